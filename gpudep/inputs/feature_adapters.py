@@ -1,0 +1,121 @@
+"""Arrays, frames and AnnData objects as `Features`."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from gpudep.inputs.features import Features, InMemory, Selection, on_cuda
+from gpudep.inputs.stored import HDF5Matrix
+from gpudep.inputs.wording import listing, not_found
+
+
+def adapt(data: Any, layer: str | None, use_raw: bool) -> Features:
+    if _is_instance(data, "anndata", "AnnData"):
+        return _from_anndata(data, layer, use_raw)
+    if layer is not None or use_raw:
+        raise ValueError(f"layer and use_raw need an AnnData, but features is {type(data)}.")
+    if isinstance(data, Features):
+        return data
+    if _is_instance(data, "pandas", "Series"):
+        data = data.to_frame()
+    if _is_instance(data, "pandas", "DataFrame"):
+        return _from_frame(data)
+    if isinstance(data, str) or hasattr(data, "__fspath__"):
+        raise TypeError("features is a path. Open it first, with gpudep.io.read_features.")
+    return _from_matrix(data)
+
+
+def check_matrix_choice(layer: str | None, use_raw: bool, layers: Any, has_raw: bool) -> None:
+    """Refuse a layer or a raw matrix that an AnnData does not have."""
+    if layer is not None and use_raw:
+        raise ValueError("Choose a layer or the raw matrix, not both.")
+    if layer is not None and layer not in layers:
+        raise ValueError(not_found("layer", layer, layers, "the AnnData"))
+    if use_raw and not has_raw:
+        raise ValueError("The raw matrix was asked for, but the AnnData has none.")
+
+
+def _is_instance(data: Any, module: str, name: str) -> bool:
+    return module in sys.modules and isinstance(data, getattr(sys.modules[module], name))
+
+
+def _from_anndata(adata: Any, layer: str | None, use_raw: bool) -> Features:
+    check_matrix_choice(layer, use_raw, adata.layers, adata.raw is not None)
+    holder = adata.raw if use_raw else adata
+    names, ids = holder.var_names.to_numpy(), adata.obs_names.to_numpy()
+    if not adata.isbacked or layer is not None:  # anndata holds layers in memory even when backed
+        matrix = holder.X if layer is None else adata.layers[layer]
+        if matrix is None:
+            raise ValueError("The AnnData has no X. Name one of its layers with layer=.")
+        return _from_matrix(matrix, names, ids)
+    stored = HDF5Matrix(adata.filename, "raw/X" if use_raw else "X")
+    rows = columns = None
+    if adata.is_view:
+        # Asking a backed view for X would load it, and its indices have no public name.
+        rows = np.arange(stored.n_samples)[adata._oidx]
+        columns = None if use_raw else np.arange(stored.n_features)[adata._vidx]
+    return Selection(stored, rows, columns, (names, ids))
+
+
+def _from_frame(frame: Any) -> Features:
+    import pandas as pd
+
+    names, ids = frame.columns.to_numpy(), frame.index.to_numpy()
+    if any(dtype == np.object_ for dtype in set(frame.dtypes)):
+        frame = frame.convert_dtypes()
+    dtypes = set(frame.dtypes)
+    if dtypes and all(isinstance(d, pd.SparseDtype) and d.fill_value == 0 for d in dtypes):
+        return _from_matrix(frame.sparse.to_coo(), names, ids)
+    labels = np.array([dtype.kind not in "biufc" for dtype in frame.dtypes], dtype=bool)
+    if labels.any():
+        labels &= frame.notna().any().to_numpy()  # an empty column is neither labels nor numbers
+    if not labels.any():
+        if all(isinstance(d, np.dtype) and d.kind in "biufc" for d in dtypes):
+            values = frame.to_numpy(dtype=np.result_type(np.bool_, *dtypes))
+        else:
+            values = frame.astype("Float64").to_numpy(dtype=np.float64, na_value=np.nan)
+        return _from_matrix(values, names, ids)
+    if any(dtype.kind in "iufc" for dtype in frame.loc[:, frame.notna().any().to_numpy()].dtypes):
+        raise ValueError(
+            f"features mixes numbers with labels. The labels are in {listing(names[labels])}. "
+            "Drop those columns, or screen them apart."
+        )
+    codes = np.empty(frame.shape, dtype=np.float32, order="F")
+    for position, (_, column) in enumerate(frame.items()):
+        codes[:, position] = pd.factorize(column)[0]
+    codes[codes < 0] = np.nan
+    return InMemory(codes, names, ids, discrete=True)
+
+
+def _from_matrix(
+    data: Any, names: NDArray[Any] | None = None, ids: NDArray[Any] | None = None
+) -> Features:
+    if sparse.issparse(data):
+        matrix: Any = sparse.csc_array(data.reshape(-1, 1) if data.ndim == 1 else data)
+    elif on_cuda(data):
+        matrix = data.tocsc() if hasattr(data, "tocsc") else data
+    elif isinstance(data, np.ma.MaskedArray):
+        matrix = data.astype(np.result_type(data.dtype, np.float32)).filled(np.nan)
+    else:
+        try:
+            matrix = np.asarray(data)
+        except ValueError as error:
+            raise ValueError("features has rows of different lengths.") from error
+    if matrix.ndim == 1:
+        matrix = matrix[:, None]
+    if matrix.ndim != 2:
+        raise ValueError(f"features must have shape (samples, features), but has {matrix.shape}.")
+    if matrix.dtype.kind in "OUST":
+        from gpudep.runtime.extras import require
+
+        table = _from_frame(require("pandas", "screen").DataFrame(matrix))
+        table.names, table.sample_ids = table.names if names is None else names, ids
+        return table
+    if matrix.dtype.kind not in "biuf":
+        raise TypeError(f"features must hold real numbers or labels, but holds {matrix.dtype}.")
+    return InMemory(matrix, names, ids)

@@ -1,0 +1,236 @@
+"""A samples-by-features matrix that is read a block of features at a time."""
+
+from __future__ import annotations
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Block: TypeAlias = Any  # NumPy or CuPy array, or SciPy or cupyx CSC matrix: (n_samples, width)
+
+
+class Features(ABC):
+    """A matrix with samples in rows, which may be far larger than memory.
+
+    Blocks may be read any number of times, in any order and from several threads. One that is
+    backed by a file pickles as its path and settings.
+
+    Attributes
+    ----------
+    n_samples, n_features
+    names
+        One name per feature. Duplicates are kept. Unnamed features are numbered from 0.
+    sample_ids
+        One ID per sample, or None.
+    annotations
+        Further columns that describe the features, such as ``chromosome`` and ``position``.
+    sparse
+        Whether blocks are sparse.
+    discrete
+        Whether the values are arbitrary codes of labels, to be compared only for equality.
+    bytes_per_feature
+        The mean size of one feature in a block.
+    """
+
+    n_samples: int
+    names: NDArray[Any]
+    bytes_per_feature: float
+    sample_ids: NDArray[Any] | None = None
+    annotations: Mapping[str, NDArray[Any]] = MappingProxyType({})
+    sparse: bool = False
+    discrete: bool = False
+
+    @property
+    def n_features(self) -> int:
+        return len(self.names)
+
+    def block(self, start: int, stop: int) -> Block:
+        """Features ``start`` to ``stop``, with shape (n_samples, width). Do not write to it.
+
+        The dtype is the stored one, except that booleans become uint8 and float16 becomes
+        float32. Missing values are NaN. A sparse block is CSC with sorted indices, and holds no
+        duplicates or explicit zeros. CuPy input stays on its device.
+        """
+        stop = min(stop, self.n_features)
+        return _canonical(self._read(min(start, stop), stop))
+
+    def take(self, columns: ArrayLike) -> Block:
+        """The features at these positions, in this order, as one block."""
+        return _canonical(self._take(np.asarray(columns, dtype=np.intp)))
+
+    def select_samples(self, rows: ArrayLike) -> Features:
+        """The samples at these positions, in this order, or under this mask. Nothing is read."""
+        rows = np.arange(self.n_samples)[np.asarray(rows)]
+        if np.array_equal(rows, np.arange(self.n_samples)):
+            return self
+        return Selection(self, rows=rows)
+
+    def select_features(self, columns: ArrayLike) -> Features:
+        """The features at these positions, in this order, or under this mask. Nothing is read."""
+        return Selection(self, columns=np.arange(self.n_features)[np.asarray(columns)])
+
+    def fingerprint(self) -> str:
+        """A SHA-256 digest of every value and name. It costs about a second per gigabyte."""
+        digest = hashlib.sha256()
+        ids = None if self.sample_ids is None else self.sample_ids.tolist()
+        digest.update(repr((self.n_samples, self.discrete, self.names.tolist(), ids)).encode())
+        self._hash_values(digest)
+        return digest.hexdigest()
+
+    @abstractmethod
+    def _read(self, start: int, stop: int) -> Block:
+        """A dense block, or a CSC block that shares no memory with the caller's data."""
+
+    def _take(self, columns: NDArray[np.intp]) -> Block:
+        if not len(columns):
+            return self._read(0, 0)
+        wanted, order = np.unique(columns, return_inverse=True)
+        # Near neighbours are read together: a read costs about as much as 256 kB more of one.
+        apart = np.diff(wanted) > self._width(2**18)
+        apart |= np.diff(wanted // self._width(2**26)) > 0
+        runs = np.split(wanted, np.flatnonzero(apart) + 1)
+        parts = [self._read(int(run[0]), int(run[-1]) + 1)[:, run - run[0]] for run in runs]
+        joined = join_blocks(parts, axis=1)
+        return joined if np.array_equal(wanted, columns) else joined[:, order]
+
+    def _hash_values(self, digest: Any) -> None:
+        width = self._width(2**25)
+        for start in range(0, self.n_features, width):
+            block = self.block(start, start + width)
+            for part in (block.indptr, block.indices, block.data) if self.sparse else (block,):
+                digest.update(part.dtype.str.encode())
+                digest.update(np.ascontiguousarray(part.get() if on_cuda(part) else part).data)
+
+    def _width(self, n_bytes: int) -> int:
+        return max(1, int(n_bytes / max(self.bytes_per_feature, 1)))
+
+
+class Selection(Features):
+    """Some rows and columns of other features. `labels` replaces their names and sample IDs."""
+
+    def __init__(
+        self,
+        base: Features,
+        rows: NDArray[np.intp] | None = None,
+        columns: NDArray[np.intp] | None = None,
+        labels: tuple[NDArray[Any], NDArray[Any]] | None = None,
+    ) -> None:
+        self.base, self.rows, self.columns, self._labels = base, rows, columns, labels
+        kept_rows = slice(None) if rows is None else rows
+        kept_columns = slice(None) if columns is None else columns
+        self.n_samples = base.n_samples if rows is None else len(rows)
+        self.names = base.names[kept_columns]
+        self.sample_ids = None if base.sample_ids is None else base.sample_ids[kept_rows]
+        if labels is not None:
+            self.names, self.sample_ids = labels
+        self.annotations = {key: values[kept_columns] for key, values in base.annotations.items()}
+        self.sparse, self.discrete = base.sparse, base.discrete
+        # Whole features are read before their rows are picked.
+        self.bytes_per_feature = base.bytes_per_feature
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Selection, (self.base, self.rows, self.columns, self._labels)
+
+    def _read(self, start: int, stop: int) -> Block:
+        if self.columns is None:
+            return self._pick_rows(self.base._read(start, stop))
+        return self._take(np.arange(start, stop))
+
+    def _take(self, columns: NDArray[np.intp]) -> Block:
+        columns = columns if self.columns is None else self.columns[columns]
+        return self._pick_rows(self.base._take(columns))
+
+    def _pick_rows(self, block: Block) -> Block:
+        if self.rows is None:
+            return block
+        if not self.sparse and block.flags.f_contiguous:
+            return block.T.take(self.rows, axis=1).T  # each feature stays contiguous
+        return block[self.rows]
+
+    def _hash_values(self, digest: Any) -> None:
+        self.base._hash_values(digest)
+        for positions in (self.rows, self.columns):
+            digest.update(b"all" if positions is None else positions.astype(np.int64).tobytes())
+
+
+class InMemory(Features):
+    """A dense array or a CSC matrix, on the host or on a GPU."""
+
+    def __init__(
+        self,
+        matrix: Block,
+        names: NDArray[Any] | None = None,
+        sample_ids: NDArray[Any] | None = None,
+        *,
+        discrete: bool = False,
+    ) -> None:
+        self.matrix = matrix
+        self.n_samples, n_features = matrix.shape
+        self.names = np.arange(n_features) if names is None else names
+        self.sample_ids, self.discrete = sample_ids, discrete
+        self.sparse = hasattr(matrix, "indptr")
+        size = matrix.data.nbytes + matrix.indices.nbytes if self.sparse else matrix.nbytes
+        self.bytes_per_feature = size / max(n_features, 1)
+
+    def _read(self, start: int, stop: int) -> Block:
+        if not self.sparse:
+            return self.matrix[:, start:stop]
+        matrix = self.matrix
+        indptr = matrix.indptr[start : stop + 1]
+        stored = slice(int(indptr[0]), int(indptr[-1]))
+        arrays = matrix.data[stored].copy(), matrix.indices[stored].copy(), indptr - indptr[0]
+        return type(matrix)(arrays, shape=(self.n_samples, stop - start))
+
+    def _take(self, columns: NDArray[np.intp]) -> Block:
+        return self.matrix[:, columns]
+
+
+def as_features(data: Any, *, layer: str | None = None, use_raw: bool = False) -> Features:
+    """Adapt an array, list, sparse matrix, DataFrame or AnnData that has samples in rows.
+
+    ``layer`` and ``use_raw`` choose an AnnData's matrix. One dimension is one feature. A table
+    that holds only labels is coded, and marked ``discrete``.
+    """
+    from gpudep.inputs.feature_adapters import adapt
+
+    features = adapt(data, layer, use_raw)
+    if not features.n_samples or not features.n_features:
+        raise ValueError(
+            f"features is empty: {features.n_samples} samples by {features.n_features} features."
+        )
+    return features
+
+
+def join_blocks(parts: list[Block], axis: int) -> Block:
+    """Concatenate blocks on the host."""
+    if len(parts) == 1:
+        return parts[0]
+    if not hasattr(parts[0], "indptr"):
+        return np.concatenate([part.T for part in parts], axis=1 - axis).T
+    from scipy import sparse
+
+    return (sparse.hstack if axis else sparse.vstack)(parts, format="csc")
+
+
+def on_cuda(array: Any) -> bool:
+    return type(array).__module__.startswith("cupy")
+
+
+def _canonical(block: Block) -> Block:
+    if block.dtype == np.bool_:
+        # cupyx has no integer sparse matrices.
+        block = block.astype(np.float32 if on_cuda(block) else np.uint8)
+    elif block.dtype.kind == "f" and block.dtype.itemsize not in (4, 8):
+        block = block.astype(np.float32 if block.dtype.itemsize < 4 else np.float64)
+    elif not block.dtype.isnative:
+        block = block.astype(block.dtype.newbyteorder("="))
+    if hasattr(block, "indptr"):
+        block.sum_duplicates()
+        if not block.data.all():
+            block.eliminate_zeros()
+    return block
