@@ -1,0 +1,43 @@
+"""Tests of dependence of any kind: MGC, distance correlation and HSIC, on CPU and CUDA."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+# Names load on first use, so that importing the package costs nothing.
+_HOMES = {
+    "DcorResult": "inference.results",
+    "MGCResult": "inference.results",
+    "array_api_only": "primitives.dispatch",
+    "dcor": "inference.distance_correlation",
+    "hsic": "inference.distance_correlation",
+    "induced_kernel": "geometry.bijection",
+    "induced_metric": "geometry.bijection",
+    "mgc": "inference.graph_correlation",
+}
+_SUBPACKAGES = ("datasets", "io", "plots")
+__all__ = sorted(_HOMES)
+
+if TYPE_CHECKING:
+    from gpudep.geometry.bijection import induced_kernel as induced_kernel
+    from gpudep.geometry.bijection import induced_metric as induced_metric
+    from gpudep.inference.distance_correlation import dcor as dcor
+    from gpudep.inference.distance_correlation import hsic as hsic
+    from gpudep.inference.graph_correlation import mgc as mgc
+    from gpudep.inference.results import DcorResult as DcorResult
+    from gpudep.inference.results import MGCResult as MGCResult
+    from gpudep.primitives.dispatch import array_api_only as array_api_only
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBPACKAGES:
+        return import_module(f"gpudep.{name}")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'gpudep' has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"gpudep.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_SUBPACKAGES, "__version__"]

@@ -1,0 +1,1 @@
+"""From samples to dissimilarities: metrics, kernels, the bijection, centring and ranks."""

@@ -1,0 +1,96 @@
+"""One variable's pairwise dissimilarities, computed a block at a time."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gpudep.inputs.conversion import distinct_rows
+from gpudep.primitives.distances import NORMS, distances
+from gpudep.runtime.arrays import Array, beside, joined, namespace, submatrix, to_numpy
+from gpudep.runtime.threads import spread, task_spans
+
+ALL = slice(None)
+
+
+@dataclass(frozen=True)
+class Dissimilarity:
+    """Distances between samples, and optionally a kernel's induced metric on top of them.
+
+    Everything is rescaled to be of order 1, so that products neither overflow nor underflow.
+    """
+
+    points: Array  # (n, p) float64 coordinates, or for "precomputed" the (n, n) distances
+    metric: str  # one of NORMS, "discrete" (points are label codes), "precomputed", or SciPy's
+    unit: float = 1.0  # a value here, times this, is on the user's scale
+    tolerance: float = 0.0  # distances this close are tied
+    kernel: str | None = None  # "gaussian" or "laplacian": values are 1 - k(distance)
+    bandwidth: float = 1.0  # on the scale of `distances`
+
+    @property
+    def n(self) -> int:
+        return int(self.points.shape[0])
+
+    def distances(self, rows: slice = ALL, columns: slice = ALL) -> Array:
+        """A block of the underlying distances, which decide ranks. It may be a view."""
+        if self.metric == "precomputed":
+            return self.points[rows, columns]
+        x, y = self.points[rows, :], self.points[columns, :]
+        if self.metric == "discrete" or self.metric in NORMS:
+            return distances(x, y, "mismatches" if self.metric == "discrete" else self.metric)
+        return beside(_scipy_distances(to_numpy(x), to_numpy(y), self.metric), x)
+
+    def through_kernel(self, distance: Array) -> Array:
+        """The dissimilarity at each distance."""
+        if self.kernel is None:
+            return distance
+        xp = namespace(distance)
+        with np.errstate(over="ignore"):
+            ratio = distance / self.bandwidth
+            return -xp.expm1(-0.5 * ratio * ratio if self.kernel == "gaussian" else -ratio)
+
+    def block(self, rows: slice = ALL, columns: slice = ALL) -> Array:
+        """A block of the dissimilarity matrix. It may be a view."""
+        return self.through_kernel(self.distances(rows, columns))
+
+    def take(self, index: Array) -> "Dissimilarity":
+        """The same measure, with the same bandwidth, on the samples in `index`."""
+        if self.metric == "precomputed":
+            return replace(self, points=submatrix(self.points, index, index))
+        return replace(self, points=namespace(self.points).take(self.points, index, axis=0))
+
+    @cached_property
+    def distinct(self) -> "Distinct":
+        """The distinct samples. It costs a sort of the points, and their copy to the host."""
+        points = to_numpy(self.points)
+        if self.metric != "precomputed" and np.unique(points[:, 0]).size == self.n:
+            first = codes = np.arange(self.n)
+        else:
+            first, codes = distinct_rows(points)
+        counts = np.bincount(codes).astype(np.float64)
+        values = self if len(first) == self.n else self.take(beside(first, self.points))
+        return Distinct(
+            values, beside(codes.astype(np.int32), self.points), beside(counts, self.points)
+        )
+
+
+@dataclass(frozen=True)
+class Distinct:
+    """A variable as its m distinct values, in order of first appearance."""
+
+    values: Dissimilarity
+    codes: Array  # (n,) int32: which value each sample has
+    counts: Array  # (m,) float64
+
+
+def _scipy_distances(x: Any, y: Any, metric: Any) -> Any:
+    from scipy.spatial.distance import cdist
+
+    tasks = task_spans(len(x), y.size * 2e-9)
+    block = joined(spread(lambda rows: cdist(x[rows], y, metric), tasks))
+    if not np.isfinite(block).all():
+        raise ValueError(
+            f"metric={metric!r} is undefined between some samples, as it is for rows of zeros"
+        )
+    return block

@@ -1,0 +1,97 @@
+"""The step every two-variable test starts with: from its arguments to a checked, placed pair."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+from gpudep.geometry.dissimilarity import Dissimilarity
+from gpudep.geometry.measure import Measure
+from gpudep.inputs.conversion import Sample
+from gpudep.inputs.samples import complete_samples
+from gpudep.nulls.resampling import (
+    Codes,
+    RandomSource,
+    Shuffles,
+    draw_seed,
+    first_members,
+    label_codes,
+    shuffled_strata,
+)
+from gpudep.runtime.arrays import Array, beside, namespace
+from gpudep.runtime.devices import Execution, Place, home
+
+
+@dataclass(frozen=True)
+class Design:
+    """The keywords that say which samples count, and which may trade places."""
+
+    strata: Any = None
+    units: Any = None
+    nan_policy: str = "raise"
+    rng: RandomSource = None
+
+
+@dataclass(frozen=True)
+class Pair:
+    """Two variables on the device that does the work."""
+
+    x: Dissimilarity
+    y: Dissimilarity  # one point per unit, if there are units
+    shuffles: Shuffles  # of y's points
+    strata: Codes | None  # of y's points
+    units: Array | None  # (n,) int32: each sample's unit
+    home: Place  # where results go
+
+    @property
+    def n(self) -> int:
+        return self.x.n
+
+
+def _one_per_unit(y: Sample, units: Codes, square: bool) -> Sample:
+    xp, first = namespace(y.values), beside(first_members(units), y.values)
+    values = xp.take(y.values, first, axis=0)
+    return replace(y, values=xp.take(values, first, axis=1) if square else values)
+
+
+@contextmanager
+def paired(
+    x: Any,
+    y: Any,
+    measures: tuple[Measure, ...],
+    design: Design,
+    execution: Execution,
+    *,
+    fewest: int,
+    cpu_seconds: Callable[[int], float],
+) -> Iterator[Pair]:
+    """Yield the pair, with its device, workers and progress setting in force.
+
+    `cpu_seconds(n)` is a rough cost on one core, for `device="auto"`.
+    """
+    if x is None or y is None:
+        raise TypeError(f"{'x' if x is None else 'y'} must be an array of samples, not None")
+    by_name = dict(zip("xy", measures, strict=True))
+    samples = complete_samples(
+        {"x": x, "y": y, "strata": design.strata, "units": design.units},
+        nan_policy=design.nan_policy,
+        discrete=["strata", "units", *(name for name in by_name if by_name[name].discrete)],
+        square=[name for name in by_name if by_name[name].precomputed],
+    )
+    n = samples["x"].values.shape[0]
+    if n < fewest:
+        raise ValueError(f"x and y need at least {fewest} complete samples for this test, not {n}")
+    units = label_codes(samples.get("units"))
+    strata = shuffled_strata(samples["y"], label_codes(samples.get("strata")), units)
+    if units is not None:
+        samples["y"] = _one_per_unit(samples["y"], units, by_name["y"].precomputed)
+    seed = draw_seed(design.rng)
+
+    with execution.running((x, y), cpu_seconds(n)) as place:
+        dx, dy = (
+            measure.of(replace(samples[name], values=place.put(samples[name].values)))
+            for name, measure in by_name.items()
+        )
+        shuffles = Shuffles.of(dy.n, seed, dy.points, strata)
+        placed_units = None if units is None else place.put(units.astype("int32"))
+        yield Pair(dx, dy, shuffles, strata, placed_units, home((x, y)))

@@ -1,0 +1,125 @@
+"""What the tests return."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from gpudep.nulls.permutation import Null
+from gpudep.runtime.arrays import Array
+from gpudep.runtime.devices import Place
+
+
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class Result:
+    """The outcome of a test. It unpacks as `statistic, pvalue`.
+
+    Attributes
+    ----------
+    test : str
+        The statistic's name.
+    statistic, pvalue : float
+        The p-value is NaN if no null was asked for.
+    n : int
+        The number of samples used.
+    method : str
+        How the statistic was computed: "exact", "grid" or "blocks".
+    null : str or None
+        The null that was used.
+    n_resamples : int
+        The number of resamples drawn.
+    null_distribution : array or None
+        The statistic under each resample.
+    """
+
+    test: str
+    statistic: float
+    pvalue: float
+    n: int
+    method: str
+    null: str | None
+    n_resamples: int
+    null_distribution: Array | None
+
+    def __iter__(self) -> Iterator[float]:
+        return iter((self.statistic, self.pvalue))
+
+    def _details(self) -> dict[str, str]:
+        return {}
+
+    def __repr__(self) -> str:
+        drawn = f", {self.n_resamples:,} resamples" if self.n_resamples else ""
+        methods = {"grid": "grid of scales", "blocks": "blocks (an estimate in linear time)"}
+        rows = {
+            "statistic": f"{self.statistic:.6g}",
+            **({"p-value": f"{self.pvalue:.3g}"} if self.null else {}),
+            **self._details(),
+            "null": f"{self.null or 'none'}{drawn}",
+            "method": methods.get(self.method, self.method),
+        }
+        lines = (f"  {name:<{max(map(len, rows))}}  {text}" for name, text in rows.items())
+        return "\n".join((f"{self.test}, n = {self.n:,}", *lines))
+
+    def plot(self) -> Any:
+        """Draw the null distribution with the observed value, and return the matplotlib Figure."""
+        from gpudep.plots.results import null_figure
+
+        return null_figure(self)
+
+
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class DcorResult(Result):
+    """The outcome of `dcor` or `hsic`: a `Result`, and
+
+    Attributes
+    ----------
+    covariance : float
+        Dcov or HSIC, before normalising.
+    """
+
+    covariance: float
+
+    def _details(self) -> dict[str, str]:
+        return {"covariance": f"{self.covariance:.6g}"}
+
+
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class MGCResult(Result):
+    """The outcome of `mgc`: a `Result`, and
+
+    Attributes
+    ----------
+    optimal_scale : (int, int)
+        The neighbour ranks in x and in y, counted from 1, at which the statistic was found.
+    mgc_map : array
+        The local correlation at each pair of scales.
+    scales : (array, array)
+        The neighbour rank that each row, and each column, of the map stands for.
+    """
+
+    optimal_scale: tuple[int, int]
+    mgc_map: Array
+    scales: tuple[Array, Array]
+
+    def _details(self) -> dict[str, str]:
+        largest = tuple(int(ranks[-1]) for ranks in self.scales)
+        rows = {"optimal scale": f"{self.optimal_scale} of {largest}"}
+        if tuple(self.mgc_map.shape) != largest:
+            rows["scales used"] = "{} x {}".format(*self.mgc_map.shape)
+        return rows
+
+    def plot(self) -> Any:
+        """Draw the map with its optimal scale, beside the null, and return the Figure."""
+        from gpudep.plots.results import mgc_figure
+
+        return mgc_figure(self)
+
+
+def null_fields(null: Null, home: Place) -> dict[str, Any]:
+    """The fields of a Result that come from its null."""
+    drawn = None if null.distribution is None else home.put(null.distribution)
+    return {
+        "pvalue": null.pvalue,
+        "null": null.name,
+        "n_resamples": null.n_resamples,
+        "null_distribution": drawn,
+    }

@@ -1,0 +1,1 @@
+"""The boundary where what users pass is checked and converted."""

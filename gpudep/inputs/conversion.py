@@ -1,0 +1,191 @@
+"""From whatever a user passes to a float64 matrix with samples in rows and NaN for missing."""
+
+import sys
+from dataclasses import dataclass
+from decimal import Decimal
+from numbers import Real
+from typing import Any
+
+import array_api_compat
+import numpy as np
+from numpy.typing import NDArray
+
+from gpudep.runtime.arrays import Array, beside, namespace, on_cuda, to_numpy
+from gpudep.runtime.memory import reserve
+
+EXACT_INTEGERS = 2**53
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One variable. Labels are one column of codes, numbered in order of first appearance."""
+
+    name: str
+    values: Array  # (n, p) float64
+    labels: bool = False
+
+
+def is_pandas(data: object) -> bool:
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and isinstance(data, pandas.Series | pandas.DataFrame)
+
+
+def is_sparse(data: object) -> bool:
+    return hasattr(data, "tocsr") and hasattr(data, "nnz")
+
+
+def as_sample(data: Any, name: str, *, discrete: bool = False) -> Sample:
+    """Convert `data` where it lives. With `discrete`, each distinct row is a label."""
+    if is_sparse(data):
+        reserve(
+            16.0 * np.prod(data.shape, dtype=float),
+            data,
+            f"{name}, a sparse matrix of shape {data.shape},",
+            "Pass fewer columns, such as principal components, or test each with gpudep.screen.",
+        )
+        data = data.toarray()
+    if hasattr(data, "to_pandas") and not is_pandas(data):  # Arrow, Polars, xarray
+        data = data.to_pandas()
+    if hasattr(data, "to_series"):  # a pandas Index
+        data = data.to_series()
+    if hasattr(data, "categories") and hasattr(data, "codes"):
+        data = sys.modules["pandas"].Series(data)
+    if is_pandas(data):
+        return _from_frame(data.to_frame() if data.ndim == 1 else data, name, discrete)
+    if array_api_compat.is_array_api_obj(data) and namespace(data) is not np:
+        xp = namespace(data)
+        if not discrete and (xp.isdtype(data.dtype, "real floating") or _is_small_integer(data)):
+            return Sample(name, xp.astype(_as_matrix(data, name), xp.float64, copy=False))
+        sample = as_sample(to_numpy(data), name, discrete=discrete)
+        return Sample(name, beside(sample.values, data), sample.labels)
+    return _from_numpy(_as_matrix(_as_numpy(data, name), name), name, discrete)
+
+
+def _is_small_integer(array: Array) -> bool:
+    xp = namespace(array)
+    return on_cuda(array) and xp.isdtype(array.dtype, "integral") and array.dtype.itemsize < 8
+
+
+def _as_numpy(data: Any, name: str) -> NDArray[Any]:
+    if isinstance(data, np.ma.MaskedArray):
+        return np.where(np.ma.getmaskarray(data), np.array(None), data.data.astype(object))
+    try:
+        array = np.asarray(data)
+    except ValueError as error:
+        raise ValueError(f"{name} must have rows of one length: {error}") from None
+    # NumPy turns the numbers and NaNs in a list of strings into text.
+    as_text = array.dtype.kind in "US" and not isinstance(data, np.ndarray)
+    return np.asarray(data, dtype=object) if as_text else array
+
+
+def _as_matrix(array: Array, name: str) -> Array:
+    if array.ndim not in (1, 2) or 0 in array.shape[1:]:
+        raise ValueError(
+            f"{name} must have shape (n,) or (n, p), with samples in rows, not {tuple(array.shape)}"
+        )
+    return array[:, None] if array.ndim == 1 else array
+
+
+def _from_frame(frame: Any, name: str, discrete: bool) -> Sample:
+    if all(isinstance(kind, np.dtype) and kind.kind == "f" for kind in frame.dtypes):
+        return _from_numpy(_as_matrix(frame.to_numpy(), name), name, discrete)
+    columns = []
+    for _, column in frame.items():
+        if hasattr(column, "cat"):
+            codes = column.cat.codes.to_numpy()
+            columns.append(_labels(name, np.where(codes < 0, np.nan, codes)[:, None]))
+            continue
+        if column.dtype.kind == "M":  # drops a time zone
+            column = column - column.min()
+        plain = isinstance(column.dtype, np.dtype)
+        values = column.to_numpy() if plain else column.to_numpy(dtype=object, na_value=None)
+        if column.dtype.kind == "b" and frame.shape[1] > 1:
+            values = values.astype(float)
+        columns.append(_from_numpy(values[:, None], name, discrete))
+    matrix = np.hstack([column.values for column in columns])
+    labelled = [title for title, column in zip(frame, columns, strict=True) if column.labels]
+    if discrete or len(labelled) == len(columns) == 1:
+        return _labels(name, matrix)
+    if labelled:
+        numeric = [title for title in frame if title not in labelled]
+        found = f"mixes labels {labelled} and numbers {numeric[:10]}" if numeric else None
+        raise ValueError(_several_labels(name, found or f"has several label columns {labelled}"))
+    return Sample(name, matrix)
+
+
+def _several_labels(name: str, found: str) -> str:
+    return (
+        f"{name} {found}. Pass one column of labels, encode the labels as numbers, or declare "
+        'each distinct row a label with metric="discrete"'
+    )
+
+
+def _from_numpy(array: NDArray[Any], name: str, discrete: bool) -> Sample:
+    kind = array.dtype.kind
+    if kind == "O":
+        return _from_objects(array, name, discrete)
+    if kind == "V":
+        raise TypeError(f"{name} is a structured array: pass a DataFrame or a plain array")
+    if kind in "UST" and array.shape[1] > 1 and not discrete:
+        raise ValueError(_several_labels(name, f"has {array.shape[1]} columns of text"))
+    if kind in "UST" or (discrete and kind in "iu"):
+        return _labels(name, np.unique(array, return_inverse=True)[1].reshape(array.shape))
+    if kind in "mM":
+        absent = np.isnat(array)
+        ticks = array.astype(np.int64)
+        origin = ticks[~absent].min() if not absent.all() else 0
+        array = np.where(absent, np.nan, ticks - origin)
+    elif kind == "c":
+        array = np.hstack([array.real, array.imag])
+    elif kind in "iu" and array.size and max(int(array.max()), -int(array.min())) > EXACT_INTEGERS:
+        array = (array - array.min(axis=0)).astype(np.uint64)  # keeps the differences exact
+    values = np.asarray(array, dtype=np.float64)
+    if discrete or (kind == "b" and array.shape[1] == 1):
+        return _labels(name, values)
+    return Sample(name, values)
+
+
+def _is_missing(value: object) -> bool:
+    return value is None or type(value).__name__ == "NAType" or bool(value != value)
+
+
+def _from_objects(array: NDArray[Any], name: str, discrete: bool) -> Sample:
+    numbering: dict[object, int] = {}
+    try:
+        flat = [numbering.setdefault(value, len(numbering)) for value in array.ravel().tolist()]
+    except TypeError as error:
+        raise TypeError(f"{name} must hold numbers or labels: {error}") from None
+    codes = np.array(flat, dtype=np.intp).reshape(array.shape)
+    absent = np.array([_is_missing(value) for value in numbering], dtype=bool)
+    present = [value for value, gone in zip(numbering, absent, strict=True) if not gone]
+    numbers = [value for value in present if isinstance(value, Real | Decimal | np.bool_)]
+    if len(numbers) == len(present) and not discrete:
+        table = np.full(len(numbering), np.nan)
+        table[~absent] = [float(value) for value in numbers]
+        flags = array.shape[1] == 1 and all(isinstance(v, bool | np.bool_) for v in numbers)
+        return _labels(name, table[codes]) if flags else Sample(name, table[codes])
+    if numbers and not discrete:
+        text = next(value for value in present if not isinstance(value, Real | Decimal))
+        raise ValueError(
+            f"{name} mixes numbers and text, such as {numbers[0]!r} and {text!r}. Write missing "
+            'values as NaN, or declare the values labels with metric="discrete"'
+        )
+    if array.shape[1] > 1 and not discrete:
+        raise ValueError(_several_labels(name, f"has {array.shape[1]} columns of text"))
+    return _labels(name, np.where(absent[codes], np.nan, codes))
+
+
+def distinct_rows(matrix: NDArray[Any]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """Where each distinct row first appears, in that order, and each row's place in that list."""
+    rows = np.ascontiguousarray(matrix + 0.0)  # -0.0 becomes 0.0
+    keys = rows[:, 0] if rows.shape[1] == 1 else rows.view(f"V{rows.shape[1] * 8}")[:, 0]
+    _, codes = np.unique(keys, return_inverse=True)
+    first = np.full(codes.max(initial=-1) + 1, len(codes))
+    np.minimum.at(first, codes, np.arange(len(codes)))
+    order = np.argsort(first)
+    return first[order], np.argsort(order)[codes]
+
+
+def _labels(name: str, matrix: NDArray[Any]) -> Sample:
+    codes = np.where(np.isfinite(matrix).all(axis=1), distinct_rows(matrix)[1], np.nan)
+    return Sample(name, codes[:, None], labels=True)

@@ -1,0 +1,98 @@
+"""The permutation null."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from gpudep.nulls.resampling import Shuffles
+from gpudep.runtime import threads
+from gpudep.runtime.arrays import Array, joined, namespace, on_cuda
+from gpudep.runtime.memory import batch_bytes, reserve
+from gpudep.runtime.progress import progress_bar
+
+# Statistics are correlations, at most 1 in size. Two that differ by less than this are tied.
+TIE = 1e-12
+# Stopping once this many resamples reach the observed value leaves a p-value within about 20%.
+ENOUGH_EXCEEDANCES = 20
+# A batch on a GPU stands for at most this much work on one core, so that Ctrl-C is prompt.
+CUDA_BATCH_CPU_SECONDS = 20.0
+
+
+class Permutable(Protocol):
+    """A statistic with everything that permutation leaves unchanged already worked out."""
+
+    @property
+    def observed(self) -> float: ...
+
+    @property
+    def resample_seconds(self) -> float:
+        """A rough cost on one core, from the data's shape alone."""
+
+    @property
+    def resample_bytes(self) -> int:
+        """The working memory that each resample adds to a batch."""
+
+    def permuted(self, index: Array) -> Array:
+        """(B,) statistics, where item i takes the y of item `index[b, i]`."""
+
+
+@dataclass(frozen=True)
+class Null:
+    """A p-value and how it was found."""
+
+    name: str | None
+    pvalue: float
+    n_resamples: int = 0
+    distribution: Array | None = None
+
+
+NO_NULL = Null(None, float("nan"))
+
+
+def reaches(distribution: Array, observed: float) -> Array:
+    return distribution >= observed - TIE
+
+
+def monte_carlo(name: str, distribution: Array, observed: float) -> Null:
+    """The p-value that counts the observed value as one of the draws."""
+    xp, draws = namespace(distribution), distribution.shape[0]
+    reached = int(xp.count_nonzero(reaches(distribution, observed)))
+    return Null(name, (1 + reached) / (1 + draws), draws, distribution)
+
+
+def _batches(statistic: Permutable, shuffles: Shuffles, count: int) -> list[slice]:
+    seconds = statistic.resample_seconds + 5e-9 * shuffles.n
+    most = batch_bytes(shuffles.bounds) // (statistic.resample_bytes + 16 * shuffles.n)
+    if on_cuda(shuffles.bounds):
+        return threads.spans(count, min(most, int(CUDA_BATCH_CPU_SECONDS / seconds)))
+    return threads.task_spans(count, seconds, most)
+
+
+def permutation_null(
+    statistic: Permutable, shuffles: Shuffles, n_resamples: int, *, stop_early: bool = False
+) -> Null:
+    """Compare the statistic with its value under `n_resamples` permutations.
+
+    With `stop_early`, stop at the first t at which h resamples have reached the observed value,
+    and report h / t. That p-value is valid too (Besag and Clifford, 1991).
+    """
+    xp, parts, done = namespace(shuffles.bounds), [], 0
+    reserve(24.0 * n_resamples, shuffles.bounds, "the null distribution", "Lower n_resamples.")
+
+    def draw(batch: slice) -> Array:
+        values = statistic.permuted(shuffles.batch(slice(done + batch.start, done + batch.stop)))
+        advance(batch.stop - batch.start)
+        return values
+
+    with progress_bar(n_resamples, "permutations") as advance:
+        while done < n_resamples:
+            step = max(2 * ENOUGH_EXCEEDANCES, done // 2) if stop_early else n_resamples
+            count = min(step, n_resamples - done)
+            parts += threads.spread(draw, _batches(statistic, shuffles, count))
+            done += count
+            if stop_early:
+                drawn = joined(parts)
+                (reached,) = xp.nonzero(reaches(drawn, statistic.observed))
+                if reached.shape[0] >= ENOUGH_EXCEEDANCES:
+                    t = int(reached[ENOUGH_EXCEEDANCES - 1]) + 1
+                    return Null("permutation", ENOUGH_EXCEEDANCES / t, t, drawn[:t])
+    return monte_carlo("permutation", joined(parts), statistic.observed)

@@ -1,0 +1,96 @@
+"""Which permutations a null draws: of samples or of whole units, freely or within strata."""
+
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpudep.inputs.conversion import Sample
+from gpudep.primitives.shuffle import Seed, shuffled_positions
+from gpudep.runtime.arrays import Array, beside, lookup, namespace, to_numpy
+
+RandomSource: TypeAlias = int | np.random.Generator | np.random.SeedSequence | None
+Codes: TypeAlias = NDArray[np.intp]
+
+
+def draw_seed(rng: RandomSource) -> Seed:
+    """The two words that fix every resample of a call."""
+    try:
+        words = np.random.default_rng(rng).integers(1 << 32, size=2)
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"rng must be None, a non-negative integer or a numpy Generator, not {rng!r}"
+        ) from None
+    return int(words[0]), int(words[1])
+
+
+@dataclass(frozen=True)
+class Shuffles:
+    """An endless, seeded sequence of permutations of n items, each item staying in its stratum."""
+
+    n: int
+    seed: Seed
+    bounds: Array  # (strata + 1,) int64: where each stratum starts among the sorted items
+    order: Array | None = None  # (n,) int32: the items sorted by stratum; None if there is one
+    position: Array | None = None  # the inverse of `order`
+
+    @classmethod
+    def of(cls, n: int, seed: Seed, like: Array, strata: Codes | None = None) -> "Shuffles":
+        """Shuffles on the device of `like`."""
+        if strata is None:
+            return cls(n, seed, beside(np.array([0, n], dtype=np.int64), like))
+        sizes = np.bincount(strata)
+        bounds = np.concatenate([[0], np.cumsum(sizes[sizes > 0])]).astype(np.int64)
+        order = np.argsort(strata, kind="stable").astype(np.int32)
+        position = np.argsort(order).astype(np.int32)
+        return cls(n, seed, beside(bounds, like), beside(order, like), beside(position, like))
+
+    def batch(self, resamples: slice) -> Array:
+        """(resamples, n) int32: item i takes the y of item `index[b, i]`."""
+        count = resamples.stop - resamples.start
+        index = shuffled_positions(self.bounds, self.n, self.seed, resamples.start, count)
+        if self.order is None:
+            return index
+        return lookup(self.order, namespace(index).take(index, self.position, axis=1))
+
+
+def label_codes(sample: Sample | None) -> Codes | None:
+    return None if sample is None else to_numpy(sample.values)[:, 0].astype(np.intp)
+
+
+def first_members(groups: Codes) -> Codes:
+    return np.unique(groups, return_index=True)[1]
+
+
+def _varies_within(values: NDArray[Any], groups: Codes) -> NDArray[np.bool_]:
+    """For each sample, whether its row differs from that of the first sample in its group."""
+    differs = values != values[first_members(groups)[groups]]
+    return np.asarray(differs.reshape(len(groups), -1).any(axis=1))
+
+
+def shuffled_strata(y: Sample, strata: Codes | None, units: Codes | None) -> Codes | None:
+    """The stratum of each shuffled item (sample or unit), once the design is known to be sound."""
+    if strata is None and units is None:
+        return None
+    values = to_numpy(y.values)
+    if units is not None and (varies := _varies_within(values, units)).any():
+        raise ValueError(
+            f"units needs {y.name} to be constant within each unit, but row {varies.argmax()} "
+            "differs from the first of its unit. To permute within groups, pass them as strata"
+        )
+    if strata is None:
+        return None
+    if (values != values[0]).any() and not _varies_within(values, strata).any():
+        raise ValueError(
+            f"{y.name} is constant within every stratum, so permuting within strata changes "
+            "nothing. If it belongs to whole groups, such as donors, pass them as units instead"
+        )
+    if units is None:
+        return strata
+    if (varies := _varies_within(strata, units)).any():
+        raise ValueError(
+            f"each of the units must lie within one of the strata, but that of row "
+            f"{varies.argmax()} spans several"
+        )
+    return strata[first_members(units)]

@@ -1,0 +1,1 @@
+"""The hot loops: an array-API definition each, with bodies in `cpu` and `cuda`."""

@@ -1,0 +1,1 @@
+"""numba bodies of the primitives."""

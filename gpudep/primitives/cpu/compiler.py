@@ -1,0 +1,31 @@
+"""numba's settings, in one place."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def _compile(function: Function, **options: Any) -> Function:
+    options |= {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    try:
+        return cast(Function, numba.njit(cache=True, **options)(function))
+    except RuntimeError:  # no writable cache folder: compile in every process
+        return cast(Function, numba.njit(**options)(function))
+
+
+def loop(function: Function) -> Function:
+    """Compile on first use, releasing the GIL, with IEEE arithmetic in the order written."""
+    return _compile(function)
+
+
+def summing_loop(function: Function) -> Function:
+    """As `loop`, but sums may be reordered and fused so that they vectorise."""
+    return _compile(function, fastmath={"reassoc", "contract", "nsz"})
+
+
+def inline(function: Function) -> Function:
+    """A small function for loops to call, which LLVM always inlines."""
+    return cast(Function, numba.njit(error_model="numpy", forceinline=True)(function))

@@ -1,0 +1,133 @@
+"""Eight-lane float64 vectors for numba loops that LLVM cannot vectorise by itself.
+
+The IR is generic: LLVM splits the vectors into whatever registers the processor has. Offsets
+count elements from the start of a C-contiguous array, and nothing is bounds-checked.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+LANES = 8
+_DOUBLES = ir.VectorType(ir.DoubleType(), LANES)
+_INT32 = ir.IntType(32)
+
+
+class _VectorType(types.Type):  # type: ignore[misc]
+    def __init__(self) -> None:
+        super().__init__(name="gpudep.float64x8")
+
+
+vector = _VectorType()
+register_model(_VectorType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _DOUBLES))
+
+
+def _address(context: Any, builder: Any, signature: Any, args: Any, pointee: Any = _DOUBLES) -> Any:
+    data = context.make_array(signature.args[0])(context, builder, args[0]).data
+    return builder.bitcast(builder.gep(data, [args[1]]), pointee.as_pointer())
+
+
+def _call(builder: Any, name: str, result: Any, args: Any) -> Any:
+    kind = ir.FunctionType(result, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+
+
+def _shuffle(builder: Any, first: Any, second: Any, lanes: list[int]) -> Any:
+    return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(_INT32, LANES), lanes))
+
+
+def _lanewise(count: int, emit: Callable[..., Any], result: Any = vector) -> Any:
+    """An intrinsic of one or two vectors."""
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return emit(builder, *args)
+
+    if count == 1:
+        return intrinsic(lambda context, a: (result(vector), codegen))
+    return intrinsic(lambda context, a, b: (result(vector, vector), codegen))
+
+
+def _load(context: Any, array: Any, offset: Any) -> Any:
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_address(context, builder, signature, args), align=8)
+
+    return vector(array, types.intp), codegen
+
+
+def _store(context: Any, array: Any, offset: Any, value: Any) -> Any:
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.store(args[2], _address(context, builder, signature, args), align=8)
+
+    return types.void(array, types.intp, vector), codegen
+
+
+def _splat(context: Any, value: Any) -> Any:
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        first = builder.insert_element(_DOUBLES(None), args[0], _INT32(0))
+        return _shuffle(builder, first, first, [0] * LANES)
+
+    return vector(types.float64), codegen
+
+
+def _prefetch(context: Any, array: Any, offset: Any) -> Any:
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        address = _address(context, builder, signature, args, ir.IntType(8))
+        read, every_level, data = _INT32(0), _INT32(3), _INT32(1)
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), [address, read, every_level, data])
+
+    return types.void(array, types.intp), codegen
+
+
+def _running_sum(builder: Any, value: Any) -> Any:
+    for step in (1, 2, 4):
+        shifted = _shuffle(builder, _DOUBLES(None), value, [LANES - step + i for i in range(LANES)])
+        value = builder.fadd(value, shifted)
+    return value
+
+
+def _lane_sum(builder: Any, value: Any) -> Any:
+    for step in (4, 2, 1):
+        value = builder.fadd(value, _shuffle(builder, value, value, [i ^ step for i in range(8)]))
+    return builder.extract_element(value, _INT32(0))
+
+
+def _greater(builder: Any, a: Any, b: Any) -> Any:
+    return builder.bitcast(builder.fcmp_ordered(">", a, b), ir.IntType(LANES))
+
+
+load: Any = intrinsic(_load)
+store: Any = intrinsic(_store)
+splat: Any = intrinsic(_splat)
+prefetch: Any = intrinsic(_prefetch)
+absolute = _lanewise(1, lambda builder, a: _call(builder, "llvm.fabs.v8f64", _DOUBLES, [a]))
+square_root = _lanewise(1, lambda builder, a: _call(builder, "llvm.sqrt.v8f64", _DOUBLES, [a]))
+maximum = _lanewise(2, lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
+differs = _lanewise(  # 1.0 or 0.0
+    2, lambda builder, a, b: builder.uitofp(builder.fcmp_ordered("!=", a, b), _DOUBLES)
+)
+running_sum = _lanewise(1, _running_sum)
+last_lane = _lanewise(1, lambda builder, a: _shuffle(builder, a, a, [LANES - 1] * LANES))
+lane_sum = _lanewise(1, _lane_sum, types.float64)
+greater_bits = _lanewise(2, _greater, types.uint8)  # lane i in bit i
+
+
+def _define(operation: Any, instruction: str) -> None:
+    emit = _lanewise(
+        2, lambda builder, a, b: getattr(builder, instruction)(a, b, flags=("contract",))
+    )
+
+    def implementation(a: Any, b: Any) -> Any:
+        return (lambda a, b: emit(a, b)) if a == vector and b == vector else None
+
+    implementation.__annotations__ = {}  # numba compares this signature with the lambda's
+    overload(operation, jit_options={"forceinline": True})(implementation)
+
+
+_define(operator.add, "fadd")
+_define(operator.sub, "fsub")
+_define(operator.mul, "fmul")

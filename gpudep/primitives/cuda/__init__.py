@@ -1,0 +1,1 @@
+"""CUDA bodies of the primitives."""

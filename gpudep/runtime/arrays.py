@@ -1,0 +1,100 @@
+"""The array operations that the array API standard lacks, and moves between libraries."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import array_api_compat
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = Any  # the standard has no static type
+Namespace: TypeAlias = Any
+
+
+def namespace(array: Array) -> Namespace:
+    """The array-API namespace of `array`. NumPy 2 is its own."""
+    return np if isinstance(array, np.ndarray) else array_api_compat.array_namespace(array)
+
+
+def device_of(array: Array) -> Any:
+    return array_api_compat.device(array)
+
+
+def on_cuda(array: object) -> bool:
+    """Whether `array` is a CuPy array or a cupyx sparse matrix."""
+    return type(array).__module__.partition(".")[0] in ("cupy", "cupyx")
+
+
+def to_numpy(array: Array) -> NDArray[Any]:
+    """`array` on the host, copied only if it lives elsewhere."""
+    if on_cuda(array):
+        return np.asarray(array.get())
+    if array_api_compat.is_torch_array(array):
+        return np.asarray(array.detach().cpu())
+    return np.asarray(array)
+
+
+def beside(values: Any, other: Array, dtype: Any = None) -> Array:
+    """`values` as an array in the library and on the device of `other`."""
+    return namespace(other).asarray(values, dtype=dtype, device=device_of(other))
+
+
+def submatrix(matrix: Array, rows: Array, columns: Array) -> Array:
+    """`matrix[rows][:, columns]`, for index vectors with the same leading batch axes."""
+    xp = namespace(matrix)
+    if xp is np and rows.ndim == 1:
+        return matrix.take(rows, axis=0).take(columns, axis=1)
+    if xp is np and rows.shape[-1] * columns.shape[-1] > 1 << 12:
+        # Whole rows, then columns within cached rows: three times faster than one gather.
+        taken = np.empty((*rows.shape, columns.shape[-1]), dtype=matrix.dtype)
+        for b in np.ndindex(rows.shape[:-1]):
+            matrix.take(rows[b], axis=0).take(columns[b], axis=1, out=taken[b], mode="clip")
+        return taken
+    return matrix[rows[..., :, None], columns[..., None, :]]
+
+
+def lookup(table: Array, index: Array) -> Array:
+    """`table[index]` for a vector and an index of any shape."""
+    xp = namespace(table)
+    return xp.reshape(xp.take(table, xp.reshape(index, (-1,))), index.shape)
+
+
+def sum_by_bin(bins: Array, weights: Array, size: int) -> Array:
+    """The float64 sum of `weights` in each of `size` bins. Both arrays have one shape."""
+    xp = namespace(bins)
+    bins, weights = xp.reshape(bins, (-1,)), xp.reshape(weights, (-1,))
+    if xp is np:
+        return np.bincount(bins, weights, size)
+    if on_cuda(bins):
+        sums = xp.zeros(size, dtype=xp.float64)
+        xp.add.at(sums, bins, weights)  # unlike bincount, this does not synchronise
+        return sums
+    order = xp.argsort(bins)
+    running = xp.cumulative_sum(xp.take(weights, order), dtype=xp.float64, include_initial=True)
+    edges = xp.arange(size + 1, dtype=bins.dtype, device=device_of(bins))
+    at_edges = xp.take(running, xp.searchsorted(xp.take(bins, order), edges))
+    return at_edges[1:] - at_edges[:-1]
+
+
+def diagonal(matrix: Array) -> Array:
+    xp = namespace(matrix)
+    index = xp.arange(matrix.shape[0], device=device_of(matrix))
+    return matrix[index, index]
+
+
+def without_diagonal(matrix: Array) -> Array:
+    """Square matrices with zeros on their diagonals."""
+    xp = namespace(matrix)
+    same = xp.eye(matrix.shape[-1], dtype=xp.bool, device=device_of(matrix))
+    return xp.where(same, beside(0, matrix, matrix.dtype), matrix)
+
+
+def contiguous(array: Array) -> Array:
+    """`array` in row-major memory, for the libraries whose arrays the loops read directly."""
+    xp = namespace(array)
+    return xp.ascontiguousarray(array) if xp is np or on_cuda(array) else array
+
+
+def joined(parts: Sequence[Array], axis: int = 0) -> Array:
+    """The concatenation of `parts`, without a copy when there is one."""
+    return parts[0] if len(parts) == 1 else namespace(parts[0]).concat(list(parts), axis=axis)

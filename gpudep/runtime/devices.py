@@ -1,0 +1,143 @@
+"""The `device`, `workers` and `progress` keywords: where a call runs, and how."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import array_api_compat
+import numpy as np
+
+from gpudep.runtime import progress, threads
+from gpudep.runtime.arrays import Array, Namespace, device_of, namespace, on_cuda, to_numpy
+
+# Work that takes less than this on the CPU gains nothing from a GPU's launches and transfers.
+CROSSOVER_SECONDS = 0.01
+# CuPy's pool keeps freed blocks for the next call. Growth beyond this goes back to the driver.
+KEPT_POOL_BYTES = 256 << 20
+
+
+class DeviceError(RuntimeError):
+    """CUDA was asked for and cannot be used."""
+
+
+def cuda_problem() -> str | None:
+    """Why CUDA cannot be used and what to do about it, or None if it can."""
+    extras = 'pip install ".[cuda13]" in a clone of gpudep (".[cuda12]" for a driver before 580)'
+    libraries = "CuPy cannot load the CUDA libraries ({}). They come with the extra: run " + extras
+    try:
+        import cupy
+    except ImportError as error:
+        if isinstance(error, ModuleNotFoundError) and error.name == "cupy":
+            return f"CuPy is not installed: run {extras}"
+        return libraries.format(" ".join(str(error.__cause__ or error).split())[:200])
+    try:
+        cupy.cuda.runtime.getDeviceCount()
+    except cupy.cuda.runtime.CUDARuntimeError as error:
+        return (
+            f"no NVIDIA GPU with a working driver was found ({error}). Install or update the "
+            "driver until nvidia-smi lists the GPU, and check CUDA_VISIBLE_DEVICES"
+        )
+    try:
+        cupy.cuda.nvrtc.getVersion()
+    except (ImportError, OSError, RuntimeError) as error:
+        return libraries.format(" ".join(str(error).split())[:200])
+    return None
+
+
+@dataclass(frozen=True)
+class Place:
+    """An array library and one of its devices."""
+
+    xp: Namespace = np
+    device: Any = "cpu"
+
+    @property
+    def is_cuda(self) -> bool:
+        return bool(array_api_compat.is_cupy_namespace(self.xp))
+
+    def put(self, array: Array) -> Array:
+        """`array` here, without a copy if it already is."""
+        if namespace(array) is self.xp and device_of(array) == self.device:
+            return array
+        if self.xp is np:
+            return to_numpy(array)
+        if self.is_cuda:
+            return self.xp.asarray(array if hasattr(array, "__cuda_array_interface__") else
+                                   to_numpy(array))  # fmt: skip
+        return self.xp.asarray(to_numpy(array), device=self.device, copy=True)
+
+
+def home(inputs: Sequence[object]) -> Place:
+    """Where the inputs live: with the first one that is not host data, if any."""
+    for array in inputs:
+        if on_cuda(array):
+            stored: Array = array if hasattr(array, "device") else array.data  # type: ignore[attr-defined]
+            return Place(namespace(stored), stored.device)
+    for array in inputs:
+        if array_api_compat.is_array_api_obj(array) and namespace(array) is not np:
+            return Place(namespace(array), device_of(array))
+    return Place()
+
+
+def _cuda_place(number: int | None) -> Place:
+    if problem := cuda_problem():
+        raise DeviceError(f'device="cuda" cannot be used: {problem}. Or pass device="cpu".')
+    import array_api_compat.cupy as xp
+
+    count = xp.cuda.runtime.getDeviceCount()
+    if number is not None and number >= count:
+        raise DeviceError(f'device="cuda:{number}" does not exist: this machine has {count} GPU(s)')
+    return Place(xp, xp.cuda.Device(number))
+
+
+@dataclass(frozen=True)
+class Execution:
+    """The keywords that say how a call runs. None of them changes its result."""
+
+    device: str | None = None
+    workers: int | None = None
+    progress: bool | None = None
+
+    def __post_init__(self) -> None:
+        if self.device is not None and not (
+            isinstance(self.device, str) and re.fullmatch(r"cpu|auto|cuda(:\d+)?", self.device)
+        ):
+            raise ValueError(
+                f'device must be None, "cpu", "cuda", "cuda:N" or "auto", not {self.device!r}'
+            )
+        count: object = self.workers
+        if count not in (None, -1) and not (isinstance(count, Integral) and int(count) > 0):
+            raise ValueError(f"workers must be a positive integer or None, not {count!r}")
+        if self.progress not in (None, True, False):
+            raise ValueError(f"progress must be True, False or None, not {self.progress!r}")
+
+    def _place(self, given: Place, cpu_seconds: float) -> Place:
+        if self.device is None or (given.is_cuda and self.device in ("auto", "cuda")):
+            return given
+        if self.device == "auto":
+            worthwhile = cpu_seconds > CROSSOVER_SECONDS and cuda_problem() is None
+            return _cuda_place(None) if worthwhile else Place()
+        if self.device == "cpu":
+            return Place()
+        number = self.device.partition(":")[2]
+        return _cuda_place(int(number) if number else None)
+
+    @contextmanager
+    def running(self, inputs: Sequence[object], cpu_seconds: float) -> Iterator[Place]:
+        """Set up a call on `inputs` that would take about `cpu_seconds` on one core."""
+        count = self.workers if self.workers not in (None, -1) else None
+        count = int(count or threads.usable_cores())
+        place = self._place(home(inputs), cpu_seconds / count)
+        with ExitStack() as stack:
+            if place.is_cuda:
+                count = 1  # CuPy's current device and stream belong to the calling thread
+                stack.enter_context(place.xp.cuda.Device(place.device.id))
+                pool = place.xp.get_default_memory_pool()
+                most = pool.total_bytes() + KEPT_POOL_BYTES
+                stack.callback(lambda: pool.total_bytes() > most and pool.free_all_blocks())
+            stack.callback(threads.workers.reset, threads.workers.set(count))
+            stack.callback(progress.wanted.reset, progress.wanted.set(self.progress))
+            yield place

@@ -1,0 +1,50 @@
+"""How much memory work may use, on the host or on a GPU."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from gpudep.runtime.arrays import Array, on_cuda
+
+HOST_BATCH_BYTES = 32 << 20  # per worker; larger batches only leave the cache
+CUDA_BATCH_BYTES = 4 << 30
+NEVER_REFUSED_BYTES = 32 << 20  # asking the system costs more than small calls do
+
+
+def _host_bytes() -> int:
+    import psutil
+
+    free = psutil.virtual_memory().available
+    with suppress(OSError, ValueError):  # no container, or one without a limit
+        free = min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return int(free)
+
+
+def _cuda_bytes() -> int:
+    import cupy
+
+    pool = cupy.get_default_memory_pool()
+    free = cupy.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
+    return int(min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free)
+
+
+def free_bytes(like: Array) -> int:
+    """What can still be allocated where `like` lives."""
+    return _cuda_bytes() if on_cuda(like) else _host_bytes()
+
+
+def batch_bytes(like: Array) -> int:
+    """The memory one batch may use where `like` lives. Results must not depend on it."""
+    return min(CUDA_BATCH_BYTES, _cuda_bytes() // 3) if on_cuda(like) else HOST_BATCH_BYTES
+
+
+def _readable(size: float) -> str:
+    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:,.0f} MB"
+
+
+def reserve(needed: float, like: Array, what: str, way_out: str) -> None:
+    """Refuse `what` before it allocates, if it cannot fit where `like` lives."""
+    if needed > NEVER_REFUSED_BYTES and needed > (free := free_bytes(like)):
+        raise MemoryError(
+            f"{what} needs about {_readable(needed)} of {'GPU' if on_cuda(like) else 'host'} "
+            f"memory, and {_readable(free)} is free. {way_out}"
+        )

@@ -1,0 +1,128 @@
+"""Work spread over threads that live for one call, so that forks and other callers are safe."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar, copy_context
+from functools import cache
+from typing import Any, TypeVar
+
+from gpudep.runtime.progress import progress_bar
+
+Item = TypeVar("Item")
+Outcome = TypeVar("Outcome")
+
+# Starting a thread costs about 0.1 ms, and Ctrl-C waits for the tasks under way.
+SHORTEST_TASK_SECONDS = 3e-4
+LONGEST_TASK_SECONDS = 0.1
+
+workers: ContextVar[int] = ContextVar("workers", default=1)
+_failures: ContextVar[list[BaseException] | None] = ContextVar("failures", default=None)
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def spans(total: int, size: int) -> list[slice]:
+    """`range(total)` cut into slices of `size`."""
+    size = max(size, 1)
+    return [slice(start, min(start + size, total)) for start in range(0, total, size)]
+
+
+def task_spans(total: int, seconds_each: float, most: int | None = None) -> list[slice]:
+    """`range(total)` cut into tasks worth a thread, short enough to interrupt, of at most `most`.
+
+    The cuts depend on the worker count, so results must not depend on the cuts.
+    """
+    seconds = total * seconds_each
+    share = seconds if workers.get() == 1 else seconds / (4 * workers.get())
+    task = min(max(share, SHORTEST_TASK_SECONDS), LONGEST_TASK_SECONDS)
+    size = int(task / max(seconds_each, 1e-12)) + 1
+    return spans(total, size if most is None else min(size, most))
+
+
+def spread(
+    task: Callable[[Item], Outcome], items: Sequence[Item], label: str | None = None
+) -> list[Outcome]:
+    """`[task(item) for item in items]` on the current workers, with a progress bar if labelled.
+
+    A `spread` inside a threaded one runs in its own thread, and stops when the outer one fails.
+    """
+    outcomes: list[Any] = [None] * len(items)
+    pending = iter(range(len(items)))
+    outer = _failures.get()
+    failures = [] if outer is None else outer
+
+    def drain() -> None:
+        for position in pending:
+            if failures:
+                raise failures[0]
+            outcomes[position] = task(items[position])
+            advance(1)
+
+    def work() -> None:
+        workers.set(1)
+        _failures.set(failures)
+        try:
+            drain()
+        except BaseException as failure:
+            failures.append(failure)
+
+    with progress_bar(len(items), label if len(items) > 1 else None) as advance:
+        count = min(workers.get(), len(items))
+        if count <= 1:
+            drain()
+            return outcomes
+        helpers = [
+            threading.Thread(target=copy_context().run, args=(work,)) for _ in range(count - 1)
+        ]
+        try:
+            for helper in helpers:
+                helper.start()
+            copy_context().run(work)
+            for helper in helpers:
+                helper.join()
+        except BaseException as interrupt:
+            failures.append(interrupt)
+    if failures:
+        raise failures[0]
+    return outcomes
+
+
+class _BlasLimit:
+    """BLAS's thread count is one setting for the process, so concurrent callers share a limit."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.users = 0
+        self.limit: Any = None
+
+
+_blas = _BlasLimit()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: setattr(_blas, "lock", threading.Lock()))
+
+
+@cache
+def _thread_pools() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """Keep each matrix product on one core, for tasks that `spread` already runs in parallel."""
+    with _blas.lock:
+        if _blas.users == 0:
+            _blas.limit = _thread_pools().limit(limits=1, user_api="blas")
+        _blas.users += 1
+    try:
+        yield
+    finally:
+        with _blas.lock:
+            _blas.users -= 1
+            if _blas.users == 0:
+                _blas.limit.restore_original_limits()

@@ -1,0 +1,1 @@
+"""The statistics, written against the array API and batched over resamples."""

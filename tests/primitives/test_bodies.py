@@ -1,0 +1,61 @@
+import pkgutil
+from importlib import import_module
+from importlib.resources import files
+
+import numpy as np
+import pytest
+
+import gpudep
+from gpudep import primitives
+from gpudep.primitives import dispatch
+from gpudep.primitives.cuda import launcher
+from gpudep.runtime.arrays import to_numpy
+from tests.primitives import cases
+
+for found in pkgutil.iter_modules(primitives.__path__, "gpudep.primitives."):
+    import_module(found.name)
+KERNEL_FILES = sorted(
+    path.name for path in files("gpudep.primitives.cuda").iterdir() if path.name.endswith(".cu")
+)
+
+
+def moved(value, put):
+    if isinstance(value, tuple):
+        parts = [moved(part, put) for part in value]
+        return type(value)(*parts) if hasattr(value, "_fields") else tuple(parts)
+    return put(value.copy()) if isinstance(value, np.ndarray) else value
+
+
+def assert_same(actual, expected):
+    if isinstance(expected, tuple):
+        for pair in zip(actual, expected, strict=True):
+            assert_same(*pair)
+        return
+    actual, expected = to_numpy(actual), np.asarray(expected)
+    size = np.abs(expected[np.isfinite(expected)].astype(float)).max(initial=0)
+    slack = 1e-12 * size if expected.dtype.kind == "f" else 0
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=slack, strict=True)
+
+
+@pytest.mark.parametrize("name", sorted(dispatch.registered))
+def test_every_body_matches_its_definition(name, backend):
+    if backend.name == "numpy":
+        pytest.skip("the definition in NumPy is the reference")
+    definition = dispatch.registered[name]
+    primitive = getattr(import_module(definition.__module__), name)
+    for args in getattr(cases, name)(np.random.default_rng(0)):
+        with gpudep.array_api_only():
+            expected = definition(*moved(args, np.asarray))
+        assert_same(primitive(*moved(args, backend)), expected)
+
+
+@pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])
+@pytest.mark.parametrize("file", KERNEL_FILES)
+def test_nvrtc_compiles_every_kernel(file, architecture):
+    nvrtc = pytest.importorskip("cuda.bindings.nvrtc")
+    _, program = nvrtc.nvrtcCreateProgram(launcher.source(file).encode(), file.encode(), 0, [], [])
+    options = [option.encode() for option in (*launcher.OPTIONS, f"-arch={architecture}")]
+    (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
+    log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
+    nvrtc.nvrtcGetProgramLog(program, log)
+    assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, log.decode()
