@@ -18,3 +18,9 @@ def distances(g):
     for norm in NORMS:
         for m, n, p in ((1, 5, 1), (67, 131, 11)):
             yield g.normal(size=(m, p)).round(1), g.normal(size=(n, p)).round(1), norm
+
+
+def permuted_inner(g):
+    for n, m, count in ((1, 1, 1), (5, 5, 2), (67, 67, 11), (131, 9, 3), (21, 150, 35)):
+        a, b = g.normal(size=(n, n)), g.normal(size=(m, m))
+        yield a + a.T, b + b.T, g.integers(m, size=(count, n), dtype=np.int32)
