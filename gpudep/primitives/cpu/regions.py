@@ -1,0 +1,163 @@
+"""The map a row at a time: cumulate, compare, and join each run above the threshold to its region."""
+
+from typing import Any
+
+import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
+
+from gpudep.primitives.cpu import simd
+from gpudep.primitives.cpu.compiler import inline, loop
+from gpudep.primitives.regions import MARGIN, Maxima, Smoothing
+from gpudep.runtime.arrays import Array
+
+# The columns of the table of runs. A region's totals are kept in its first run, the root.
+PARENT, START, STOP, AREA, CELL = range(5)
+# The rows of the lines in work, each one row of the map long.
+TOTAL, WEIGHT, SUMS, LOCAL = range(4)
+
+
+def stride_of(smoothing: Smoothing) -> int:
+    """A row's length, in whole vectors."""
+    return -(-len(smoothing.y.total) // simd.LANES) * simd.LANES
+
+
+def scanner(smoothing: Smoothing) -> tuple[Any, ...]:
+    """What `scan_rows` reads, and its working memory. Only the runs that occur touch theirs."""
+    x, y, floor, least_area = smoothing
+    lines = np.zeros((4, stride_of(smoothing)))
+    lines[TOTAL, : len(y.total)], lines[WEIGHT, : len(y.total)] = y.total, y.weight
+    most_runs = len(x.total) * (len(y.total) + 1) // 2
+    above = np.zeros(lines.shape[1] // 64 + 1, dtype=np.uint64)
+    runs, peaks = np.empty((most_runs, 5), dtype=np.int64), np.empty(most_runs)
+    return tuple(x), y.edges, float(floor), int(least_area), lines, above, runs, peaks
+
+
+def outputs(count: int, smoothing: Smoothing, keep_maps: bool) -> Maxima:
+    shape = (count * keep_maps, len(smoothing.x.total), len(smoothing.y.total))
+    return Maxima(np.empty(count), np.empty(count, dtype=np.int64), np.empty(shape))
+
+
+@inline
+def _root(runs: Array, run: int) -> int:
+    while runs[run, PARENT] != run:
+        runs[run, PARENT] = runs[runs[run, PARENT], PARENT]
+        run = runs[run, PARENT]
+    return run
+
+
+@inline
+def _join(runs: Array, peaks: Array, a: int, b: int) -> None:
+    a, b = _root(runs, a), _root(runs, b)
+    a, b = min(a, b), max(a, b)
+    if a != b:
+        runs[b, PARENT] = a
+        runs[a, AREA] += runs[b, AREA]
+        if peaks[b] > peaks[a] or (peaks[b] == peaks[a] and runs[b, CELL] > runs[a, CELL]):
+            peaks[a], runs[a, CELL] = peaks[b], runs[b, CELL]
+
+
+@inline
+def threshold_for(scan: Any, total: float) -> float:
+    """The threshold of the map whose histogram sums to `total`."""
+    (x_total, x_weight, _), y_edges, floor, _, lines, _, _, _ = scan
+    last = len(y_edges) - 2
+    overall = (total - x_total[-1] * lines[TOTAL, last]) * x_weight[-1] * lines[WEIGHT, last]
+    return max(floor, min(overall, 1.0)) + MARGIN  # type: ignore[no-any-return]
+
+
+@loop
+def scan_rows(
+    histogram: Array,
+    rows: tuple[int, int],
+    threshold: float,
+    seen: Any,
+    scan: Any,
+    b: int,
+    out: Any,
+) -> tuple[int, int]:
+    """Consume `rows` of histogram b from the start of a flat buffer, leaving zeros.
+
+    `seen` is the range of the last row's runs, and is returned for the next call. After the last
+    row the result is written to `out`.
+    """
+    (x_total, x_weight, x_edges), y_edges, _, least_area, lines, above, runs, peaks = scan
+    statistic, cell, maps = out
+    length, stride = len(y_edges) - 1, lines.shape[1]
+    earlier, count = seen
+    flags = above.view(np.uint8)
+    zero, limit = simd.splat(0.0), simd.splat(threshold if threshold < 1 else np.inf)
+    if rows[0] == 0:
+        for l in range(stride):
+            lines[SUMS, l] = 0
+    for k in range(rows[0], rows[1]):
+        carry, total, weight = zero, simd.splat(x_total[k]), simd.splat(x_weight[k])
+        row, any_above = (k - rows[0]) * stride, 0
+        for v in range(stride >> 3):
+            l = 8 * v
+            running = simd.running_sum(simd.load(histogram, row + l))
+            simd.store(histogram, row + l, zero)
+            sums = simd.load(lines, SUMS * stride + l) + (running + carry)
+            carry = carry + simd.last_lane(running)
+            simd.store(lines, SUMS * stride + l, sums)
+            covariance = sums - total * simd.load(lines, TOTAL * stride + l)
+            local = covariance * (weight * simd.load(lines, WEIGHT * stride + l))
+            simd.store(lines, LOCAL * stride + l, local)
+            flags[v] = simd.greater_bits(local, limit)
+            any_above |= flags[v]
+        if len(maps):
+            for l in range(length):
+                maps[b, k, l] = min(lines[LOCAL, l], 1.0)
+
+        first, start, inside = count, -1, np.uint64(0)
+        for word in range(len(above) if any_above else 0):
+            changes = above[word] ^ ((above[word] << np.uint64(1)) | inside)
+            inside = above[word] >> np.uint64(63)
+            while changes:
+                l = 64 * word + np.int64(trailing_zeros(changes))
+                changes &= changes - np.uint64(1)
+                if start < 0:
+                    start = l
+                    continue
+                peak, at = -np.inf, start
+                for i in range(start, l):
+                    if min(lines[LOCAL, np.uint64(i)], 1.0) >= peak:
+                        peak, at = min(lines[LOCAL, np.uint64(i)], 1.0), i
+                runs[count, PARENT], runs[count, START], runs[count, STOP] = count, start, l
+                runs[count, AREA] = (x_edges[k + 1] - x_edges[k]) * (y_edges[l] - y_edges[start])
+                peaks[count], runs[count, CELL] = peak, k * length + at
+                while earlier < first and runs[earlier, START] < l:
+                    if runs[earlier, STOP] > start:
+                        _join(runs, peaks, earlier, count)
+                    if runs[earlier, STOP] > l:
+                        break
+                    earlier += 1
+                count, start = count + 1, -1
+        earlier = first
+
+    if rows[1] == len(x_total):
+        statistic[b], cell[b] = min(lines[LOCAL, length - 1], 1.0), rows[1] * length - 1
+        largest = least_area - 1
+        for run in range(count):
+            if runs[run, PARENT] == run and runs[run, AREA] > largest:
+                largest, statistic[b], cell[b] = runs[run, AREA], peaks[run], runs[run, CELL]
+    return earlier, count
+
+
+@loop
+def _scan_all(histograms: Array, totals: Array, scan: Any, out: Any) -> None:
+    rows, stride = histograms.shape[1], scan[4].shape[1]
+    padded = np.zeros(rows * stride)
+    for b in range(len(totals)):
+        for k in range(rows):
+            for l in range(histograms.shape[2]):
+                padded[np.uint64(k * stride + l)] = histograms[b, k, l]
+        scan_rows(padded, (0, rows), threshold_for(scan, totals[b]), (0, 0), scan, b, out)
+
+
+def smoothed_maxima(histograms: Array, smoothing: Smoothing, keep_maps: bool) -> Maxima:
+    out, histograms = (
+        outputs(len(histograms), smoothing, keep_maps),
+        np.ascontiguousarray(histograms),
+    )
+    _scan_all(histograms, histograms.sum(axis=(1, 2)), scanner(smoothing), tuple(out))
+    return out

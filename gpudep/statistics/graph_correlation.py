@@ -1,0 +1,153 @@
+"""Multiscale graph correlation at every scale (Vogelstein et al., 2019; Shen et al., 2020).
+
+1. Centre each sample's distances, and rank its neighbours (`local_correlations`).
+2. Sum the products of x's and y's centred distances by their pair of ranks, and cumulate. That
+   gives the local covariance at every scale (`permuted_maxima`, or `table_histograms` when there
+   are few distinct values).
+3. Divide by the local variances (`scales_from`).
+4. Threshold the map (`smoothing_for`).
+5. Take the maximum of the largest region above the threshold (`smoothed_maxima`).
+
+Permuting y changes only the products in step 2, so the rest is worked out once.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from gpudep.geometry.dissimilarity import Dissimilarity
+from gpudep.primitives.dispatch import body_for
+from gpudep.primitives.neighbours import MOST_POINTS, Reverse
+from gpudep.primitives.permuted_regions import permuted_maxima
+from gpudep.primitives.regions import Maxima, Scales, Smoothing, smoothed_maxima
+from gpudep.runtime.arrays import Array, device_of, joined, lookup, namespace, sum_by_bin
+from gpudep.runtime.memory import reserve
+from gpudep.statistics.local_correlations import Ranked, centred_neighbours, smoothing_for
+from gpudep.statistics.rank_tables import RankTables, table_seconds
+
+SECONDS_PER_PAIR = 1.2e-9
+
+
+@dataclass(frozen=True)
+class LocalMap:
+    """MGC of the samples as they were paired."""
+
+    statistic: float
+    optimal_scale: tuple[int, int]
+    correlations: Array  # (K, L)
+    scales: tuple[Array, Array]  # the rank that each row and each column stands for
+
+    @classmethod
+    def of(cls, maxima: Maxima, smoothing: Smoothing) -> "LocalMap":
+        rows, columns = smoothing.x.edges[1:], smoothing.y.edges[1:]
+        k, l = divmod(int(maxima.cell[0]), columns.shape[0])
+        scale = int(rows[k]), int(columns[l])
+        return cls(float(maxima.statistic[0]), scale, maxima.maps[0, ...], (rows, columns))
+
+
+class GraphCorrelation(ABC):
+    """MGC under permutations of y's points, which are units if `units` gives each sample's."""
+
+    resample_seconds: float
+    resample_bytes: int
+    x_scales: Scales
+
+    def __init__(self, n: int, y: Dissimilarity, units: Array | None) -> None:
+        self.n, self.units, self.y_codes = n, units, y.distinct.codes
+        ranked = Ranked.of(y.distinct.values)
+        self.y_scales, self.y = ranked.reversed(y.distinct.counts, n if units is None else y.n)
+        self._ranked_units = None if units is None else ranked
+
+    @abstractmethod
+    def maxima(self, codes: Array, y: Reverse, smoothing: Smoothing, keep_maps: bool) -> Maxima:
+        """MGC where sample i has y's distinct value `codes[b, i]`."""
+
+    @cached_property
+    def smoothing(self) -> Smoothing:
+        return smoothing_for(self.x_scales, self.y_scales, self.n)
+
+    def _arguments(self, codes: Array) -> list[tuple[Array, Reverse, Smoothing]]:
+        """Units differ in size, so each of their resamples centres y anew. Its ranks stay."""
+        if self._ranked_units is None:
+            return [(codes, self.y, self.smoothing)]
+        xp, resamples = namespace(codes), []
+        for b in range(codes.shape[0]):
+            row = xp.take(codes[b : b + 1, :], self.units, axis=1)
+            counts = sum_by_bin(row, xp.ones_like(row, dtype=xp.float64), self.y.words.shape[0])
+            scales, y = self._ranked_units.reversed(counts, self.n)
+            resamples.append((row, y, self.smoothing._replace(y=scales)))
+        return resamples
+
+    @cached_property
+    def local_map(self) -> LocalMap:
+        ((codes, y, smoothing),) = self._arguments(self.y_codes[None, :])
+        return LocalMap.of(self.maxima(codes, y, smoothing, True), smoothing)
+
+    @property
+    def observed(self) -> float:
+        return self.local_map.statistic
+
+    def permuted(self, index: Array) -> Array:
+        batches = self._arguments(lookup(self.y_codes, index))
+        return joined([self.maxima(*batch, False).statistic for batch in batches])
+
+
+class OverPairs(GraphCorrelation):
+    """A resample visits every pair of samples."""
+
+    def __init__(self, x: Dissimilarity, y: Dissimilarity, units: Array | None) -> None:
+        super().__init__(x.n, y, units)
+        self.x_scales, self.x = centred_neighbours(x)
+        self.scratch: dict[str, Any] = {}
+        self.resample_seconds = SECONDS_PER_PAIR * x.n**2
+        per_pair = {"cpu": 8, "cuda": 0, "definition": 72}[body_for(x.points)]
+        self.resample_bytes = per_pair * x.n**2 + (units is not None) * 8 * self.y.words.size
+
+    def maxima(self, codes: Array, y: Reverse, smoothing: Smoothing, keep_maps: bool) -> Maxima:
+        return permuted_maxima(self.x, y, codes, smoothing, keep_maps, self.scratch)
+
+
+class OverTables(GraphCorrelation):
+    """A resample is a contingency table of distinct values."""
+
+    def __init__(self, x: Dissimilarity, y: Dissimilarity, units: Array | None) -> None:
+        super().__init__(x.n, y, units)
+        self.x_codes = x.distinct.codes
+        self.x_scales, self.x = Ranked.of(x.distinct.values).reversed(x.distinct.counts, x.n)
+        self.tables = RankTables(self.x, self.y, self.smoothing)
+        self.resample_seconds = table_seconds(x.distinct.values.n, y.distinct.values.n) + 4e-9 * x.n
+        self.resample_bytes = self.tables.bytes_per_table + 32 * x.n
+
+    def of_tables(self, tables: Array) -> Array:
+        """(B,) statistics from (B, x's values, y's values) float64 counts with the data's margins."""
+        return smoothed_maxima(self.tables.histograms(tables), self.smoothing, False).statistic
+
+    def maxima(self, codes: Array, y: Reverse, smoothing: Smoothing, keep_maps: bool) -> Maxima:
+        xp, shape = namespace(codes), (codes.shape[0], self.x.words.shape[0], y.words.shape[0])
+        resample = xp.arange(shape[0], dtype=xp.int64, device=device_of(codes))[:, None]
+        cells = (resample * shape[1] + self.x_codes) * shape[2] + codes
+        ones = xp.ones_like(cells, dtype=xp.float64)
+        counts = xp.reshape(sum_by_bin(cells, ones, shape[0] * shape[1] * shape[2]), shape)
+        tables = self.tables if y is self.y else RankTables(self.x, y, smoothing)
+        return smoothed_maxima(tables.histograms(counts), smoothing, keep_maps)
+
+
+def prefers_tables(x: Dissimilarity, y: Dissimilarity) -> bool:
+    """Whether there are so few distinct values that their table is cheaper than all pairs."""
+    return table_seconds(x.distinct.values.n, y.distinct.values.n) < SECONDS_PER_PAIR * x.n**2
+
+
+def graph_correlation(
+    x: Dissimilarity, y: Dissimilarity, units: Array | None = None
+) -> GraphCorrelation:
+    """Exact MGC, ready to permute, by the cheaper route."""
+    tables = prefers_tables(x, y)
+    rows, columns = x.distinct.values.n if tables else x.n, y.distinct.values.n
+    way_out = 'Pass method="grid", whose memory is linear in n.'
+    if max(rows, columns) > MOST_POINTS:
+        raise ValueError(f"MGC at every scale takes at most {MOST_POINTS:,} samples. {way_out}")
+    per_pair = 30 if body_for(x.points) == "cpu" else 90
+    needed = per_pair * max(rows, columns) ** 2 + 10 * min(rows, columns) ** 2
+    reserve(needed, x.points, f"MGC at every scale on {x.n:,} samples", way_out)
+    return OverTables(x, y, units) if tables else OverPairs(x, y, units)
