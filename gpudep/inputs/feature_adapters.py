@@ -9,22 +9,23 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from gpudep.inputs.features import Features, InMemory, Selection, on_cuda
+from gpudep.inputs.conversion import is_pandas
+from gpudep.inputs.features import Features, InMemory, Selection
 from gpudep.inputs.stored import HDF5Matrix
 from gpudep.inputs.wording import listing, not_found
+from gpudep.runtime.arrays import on_cuda
+from gpudep.runtime.extras import require
 
 
 def adapt(data: Any, layer: str | None, use_raw: bool) -> Features:
-    if _is_instance(data, "anndata", "AnnData"):
+    if "anndata" in sys.modules and isinstance(data, sys.modules["anndata"].AnnData):
         return _from_anndata(data, layer, use_raw)
     if layer is not None or use_raw:
         raise ValueError(f"layer and use_raw need an AnnData, but features is {type(data)}.")
     if isinstance(data, Features):
         return data
-    if _is_instance(data, "pandas", "Series"):
-        data = data.to_frame()
-    if _is_instance(data, "pandas", "DataFrame"):
-        return _from_frame(data)
+    if is_pandas(data):
+        return _from_frame(data.to_frame() if data.ndim == 1 else data)
     if isinstance(data, str) or hasattr(data, "__fspath__"):
         raise TypeError("features is a path. Open it first, with gpudep.io.read_features.")
     return _from_matrix(data)
@@ -38,10 +39,6 @@ def check_matrix_choice(layer: str | None, use_raw: bool, layers: Any, has_raw: 
         raise ValueError(not_found("layer", layer, layers, "the AnnData"))
     if use_raw and not has_raw:
         raise ValueError("The raw matrix was asked for, but the AnnData has none.")
-
-
-def _is_instance(data: Any, module: str, name: str) -> bool:
-    return module in sys.modules and isinstance(data, getattr(sys.modules[module], name))
 
 
 def _from_anndata(adata: Any, layer: str | None, use_raw: bool) -> Features:
@@ -111,8 +108,6 @@ def _from_matrix(
     if matrix.ndim != 2:
         raise ValueError(f"features must have shape (samples, features), but has {matrix.shape}.")
     if matrix.dtype.kind in "OUST":
-        from gpudep.runtime.extras import require
-
         table = _from_frame(require("pandas", "screen").DataFrame(matrix))
         table.names, table.sample_ids = table.names if names is None else names, ids
         return table

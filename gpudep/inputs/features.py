@@ -11,6 +11,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from gpudep.runtime.arrays import on_cuda, to_numpy
+
 Block: TypeAlias = Any  # NumPy or CuPy array, or SciPy or cupyx CSC matrix: (n_samples, width)
 
 
@@ -104,7 +106,7 @@ class Features(ABC):
             block = self.block(start, start + width)
             for part in (block.indptr, block.indices, block.data) if self.sparse else (block,):
                 digest.update(part.dtype.str.encode())
-                digest.update(np.ascontiguousarray(part.get() if on_cuda(part) else part).data)
+                digest.update(np.ascontiguousarray(to_numpy(part)).data)
 
     def _width(self, n_bytes: int) -> int:
         return max(1, int(n_bytes / max(self.bytes_per_feature, 1)))
@@ -215,10 +217,6 @@ def join_blocks(parts: list[Block], axis: int) -> Block:
     from scipy import sparse
 
     return (sparse.hstack if axis else sparse.vstack)(parts, format="csc")
-
-
-def on_cuda(array: Any) -> bool:
-    return type(array).__module__.startswith("cupy")
 
 
 def _canonical(block: Block) -> Block:

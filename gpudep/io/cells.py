@@ -1,0 +1,45 @@
+"""What the text in a table's cells stands for."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+Cells: TypeAlias = Any  # an Arrow array or chunked array
+
+# In lower case. "None" or "-" can be a real label, so they mean missing only among numbers.
+MISSING_LABELS = ("", "na", "n/a", "n.a.", "nan", "#n/a", "<na>", "null")
+MISSING_NUMBERS = (*MISSING_LABELS, "none", "missing", "-nan", ".", "-", "--", "–", "—", "?")
+_NUMBER = r"^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
+
+
+def numbers(cells: Cells, decimal: str) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+    """The cells as numbers with NaN for missing, and a mask of the cells that are other text."""
+    if decimal == ",":
+        cells = pc.replace_substring(cells, ".", "·")  # a point may group thousands: refuse it
+    if "," in decimal:
+        cells = pc.replace_substring(cells, ",", ".")
+    common = pc.is_in(cells, pa.array(["", "NA"]))
+    try:
+        values = pc.cast(_blank(cells, common), pa.float64())
+        text = np.zeros(len(cells), dtype=bool)
+    except pa.ArrowInvalid:
+        cells = pc.utf8_lower(pc.replace_substring(pc.utf8_trim_whitespace(cells), "−", "-"))
+        other = pc.invert(pc.match_substring_regex(cells, _NUMBER))
+        values = pc.cast(_blank(cells, other), pa.float64())
+        missing = pc.is_in(cells, pa.array([*MISSING_NUMBERS, "·", "n·a·"]))
+        text = np.asarray(pc.fill_null(pc.and_not(other, missing), False))
+    return np.asarray(values, dtype=np.float64), text
+
+
+def _blank(cells: Cells, where: Cells) -> Cells:
+    return pc.if_else(where, None, cells) if pc.any(where).as_py() else cells
+
+
+def names(cells: Cells) -> NDArray[Any]:
+    """The cells as text that compares as it looks: trimmed, and with accents composed."""
+    text = pc.fill_null(pc.cast(cells, pa.string()), "")
+    text = pc.utf8_trim_whitespace(pc.replace_substring(text, "\N{NO-BREAK SPACE}", " "))
+    return np.asarray(pc.utf8_normalize(text, "NFC"), dtype=object)

@@ -1,0 +1,116 @@
+"""How a delimited text file is laid out, worked out from its first lines."""
+
+import csv
+import re
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpudep.io.opening import open_text
+
+SEPARATORS = "\t;,| "  # in order of preference, when two fit equally well
+SAMPLE_LINES = 100
+SAMPLE_CHARACTERS = 2**20
+
+BLANK = re.compile(r'[\s,;|"]*')
+_POINT = re.compile(r"[-+−]?\d*\.\d+([eE][-+]?\d+)?")
+_COMMA = re.compile(r"[-+−]?\d*,\d+([eE][-+]?\d+)?")
+_THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2},\d{3}")
+
+
+@dataclass(frozen=True)
+class Dialect:
+    separator: str
+    decimal: str  # the marks that may be the decimal one: ".", "," or, where no sign shows, ".,"
+    header: list[str]  # one name per cell of a data row
+    used: list[int]  # the columns that have a name or values
+    header_line: int  # counted from 1
+    titles: int  # lines above the header that are not blank
+
+
+def sniff(path: Path) -> Dialect:
+    lines = _first_lines(path)
+    if len(lines) < 2:
+        raise ValueError(f"{path} has no rows of data" if lines else f"{path} is empty")
+    separator, width, rows = _split_best(list(lines.values()))
+    body = [row for row in rows[len(rows) // 2 :] if len(row) == width]
+    filled = [i for i, cells in enumerate(zip(*body, strict=True)) if any(cells)]
+    for titles, (number, row) in enumerate(zip(lines, rows[:-1], strict=False)):
+        if header := _as_header(row, rows[titles + 1], width, filled):
+            data = rows[titles + 1 :]
+            used = [
+                i
+                for i, name in enumerate(header)
+                if name or any(len(cells) == width and cells[i] for cells in data)
+            ]
+            return Dialect(separator, _decimal(data, separator), header, used, number, titles)
+    raise ValueError(f"{path} has no header: no row names the {width} columns of its data")
+
+
+def tidy(line: str, separator: str) -> str:
+    """A line without the padding that would hide a quote or count as more separators."""
+    if separator == " ":
+        return " ".join(line.split())
+    return line.replace(f'{separator} "', f'{separator}"') if '"' in line else line
+
+
+def _first_lines(path: Path) -> dict[int, str]:
+    lines: dict[int, str] = {}
+    size = 0
+    with open_text(path) as text:
+        for number, line in enumerate(text, start=1):
+            if not BLANK.fullmatch(line):
+                lines[number] = line.rstrip("\n")
+                size += len(line)
+            if len(lines) == SAMPLE_LINES or (size > SAMPLE_CHARACTERS and len(lines) > 5):
+                break
+    return lines
+
+
+def _split(line: str, separator: str) -> list[str]:
+    if separator not in line:
+        return [line.strip().strip('"')]
+    try:
+        cells = next(csv.reader([tidy(line, separator)], delimiter=separator))
+    except csv.Error:  # an endless cell: this is not the separator
+        return [line]
+    return [cell.strip() for cell in cells]
+
+
+def _split_best(lines: list[str]) -> tuple[str, int, list[list[str]]]:
+    """The separator that gives the most lines one width, that width, and the lines split by it."""
+    best = (0, "\t", 1, [[line.strip().strip('"')] for line in lines])
+    for separator in SEPARATORS:
+        if separator == " " and best[0]:  # spaces occur in names, so they are the last resort
+            break
+        rows = [_split(line, separator) for line in lines]
+        width = Counter(map(len, reversed(rows[len(rows) // 2 :]))).most_common(1)[0][0]
+        count = sum(len(row) == width for row in rows)
+        if width > 1 and count > best[0]:
+            best = (count, separator, width, rows)
+    return best[1:]
+
+
+def _as_header(row: list[str], below: list[str], width: int, filled: list[int]) -> list[str] | None:
+    """The row as one name per column, or None if it is a title or a remark."""
+    if len(row) > width and not any(row[width:]):
+        row = row[:width]
+    elif len(row) == width - 1 and width - 1 not in filled:  # data rows end in a separator
+        row = [*row, ""]
+    elif len(row) == width - 1 and (width > 2 or below[-1].lstrip("-")[:1].isdigit()):
+        row = ["", *row]  # R gives its row names no header
+    needed = [i for i in filled if i > 0] or filled
+    if len(row) == width and 2 * sum(bool(row[i]) for i in needed) > len(needed):
+        return row
+    return None
+
+
+def _decimal(rows: list[list[str]], separator: str) -> str:
+    cells = {cell for row in rows for cell in row[:500]}
+    points = sum(bool(_POINT.fullmatch(cell)) for cell in cells)
+    commas = [cell for cell in cells if _COMMA.fullmatch(cell)]
+    # 1,234 could be a thousand. Semicolons are what spreadsheets use when the comma is decimal.
+    certain = separator == ";" or not all(map(_THOUSANDS.fullmatch, commas))
+    if certain and len(commas) > points:
+        return ","
+    return ".," if separator == ";" and not points else "."

@@ -1,0 +1,145 @@
+"""A table of what is known about each sample, and its columns as numbers or labels."""
+
+from __future__ import annotations
+
+import os
+import unicodedata
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from gpudep.inputs.wording import not_found
+from gpudep.io import cells
+from gpudep.io.tables import Table, open_table
+
+
+@dataclass(frozen=True, eq=False)
+class Metadata:
+    """One row per sample. Cells stay as they were written until a column is asked for."""
+
+    frame: pd.DataFrame
+    source: str
+    decimal: str = "."
+    notes: Sequence[str] = ()
+    # Variables of several columns, such as an AnnData's obsm, loaded when they are used.
+    matrices: Mapping[str, Callable[[], Any]] = field(default_factory=dict)
+    missing_code: float | None = None
+
+    @classmethod
+    def of(cls, table: Table, columns: Sequence[int]) -> Metadata:
+        frame = pd.concat([column.to_pandas() for column in table.read(columns)], axis=1)
+        if frame.empty:
+            raise ValueError(f"{table.path} has no rows of data")
+        frame.columns = pd.Index([table.header[i] for i in columns])
+        frame.index = pd.RangeIndex(1, len(frame) + 1)
+        return cls(frame, table.path.name, table.decimal, table.notes)
+
+    @property
+    def names(self) -> list[str]:
+        return [*map(str, self.frame.columns), *self.matrices]
+
+    def find(self, name: str) -> str | None:
+        """The column of this name, or else the only one that differs from it in letter case."""
+        name = unicodedata.normalize("NFC", name).strip()
+        found = [other for other in self.names if other == name]
+        found = found or [other for other in self.names if other.casefold() == name.casefold()]
+        if len(found) > 1:
+            raise ValueError(f"{self.source} has {len(found)} columns named {name!r}")
+        return found[0] if found else None
+
+    def column(self, name: str, *, labels: bool | None = None) -> Any:
+        """A Series of floats or of categories, or a DataFrame for a variable of several columns.
+
+        ``labels=True`` takes each distinct value as a label, exactly as it is written. By default
+        a column is numbers if it holds only numbers, and labels if it holds none; one that looks
+        mistyped is refused.
+        """
+        found = self.find(name)
+        if found is None:
+            raise ValueError(not_found("column", name, self.names, self.source))
+        if found in self.matrices:
+            matrix = pd.DataFrame(self.matrices[found]())
+            return matrix.set_axis(self.frame.index).add_prefix(f"{found}_")
+        column = self.frame[found]
+        if column.dtype == object or isinstance(column.dtype, pd.StringDtype):
+            column = self._from_text(column, labels)
+        elif labels or column.dtype.kind in "bO":
+            column = column.astype("category").cat.remove_unused_categories()
+        elif column.dtype.kind in "iuf":
+            column = column.astype("float64")
+        return self._without_missing_code(column)
+
+    def groups(self, name: str, *, declared: bool = False) -> Any:
+        """A column of batches or donors. Unless `declared`, near-identical labels are refused."""
+        column = self.column(name, labels=True)
+        if not declared and column.ndim == 1 and self.frame[column.name].dtype == object:
+            self._check_spelling(column)
+        return column
+
+    def take(self, rows: NDArray[np.intp]) -> Metadata:
+        def pick(load: Callable[[], Any]) -> Callable[[], Any]:
+            return lambda: np.asarray(load())[rows]
+
+        matrices = {name: pick(load) for name, load in self.matrices.items()}
+        return replace(self, frame=self.frame.iloc[rows], matrices=matrices)
+
+    def _from_text(self, column: Any, labels: bool | None) -> Any:
+        codes, distinct = pd.factorize(column.astype("string").fillna(""))
+        written = cells.names(pa.array(distinct.tolist(), pa.string()))
+        values, text = cells.numbers(pa.array(written, pa.string()), self.decimal)
+        if not labels and not text.any():
+            return pd.Series(values[codes], index=column.index, name=column.name)
+        place = f"column {column.name!r} of {self.source}"
+        declare = f"If these are labels, say so with --labels {column.name}"
+        if not labels and not np.isnan(values).all():
+            row = text[codes].argmax()
+            raise ValueError(
+                f"{place} mixes numbers with text, such as {written[codes[row]]!r} in row "
+                f"{column.index[row]!r}. Write plain numbers, and NA for a missing one. {declare}"
+            )
+        words = pd.Series(written, dtype=object)
+        kept = pd.Categorical(words.mask(words.str.lower().isin(cells.MISSING_LABELS)))
+        result = pd.Series(kept.take(codes), index=column.index, name=column.name)
+        if not labels:
+            if len(kept.categories) > max(10, result.count() / 2):
+                raise ValueError(
+                    f"{place} holds text that is different for most samples, such as "
+                    f"{kept.categories[0]!r}. Write plain numbers, without units or thousands "
+                    f"separators. {declare}"
+                )
+            self._check_spelling(result)
+        return result
+
+    def _check_spelling(self, column: Any) -> None:
+        seen: dict[str, str] = {}
+        for label in map(str, column.cat.categories):
+            plain = " ".join(unicodedata.normalize("NFKC", label).casefold().rstrip(".").split())
+            if seen.setdefault(plain, label) != label:
+                raise ValueError(
+                    f"column {column.name!r} of {self.source} has both {seen[plain]!r} and "
+                    f"{label!r}. Spell them alike or, if they are different labels, say so with "
+                    f"--labels {column.name}"
+                )
+
+    def _without_missing_code(self, column: Any) -> Any:
+        code = self.missing_code
+        if code is None:
+            return column
+        if isinstance(column.dtype, pd.CategoricalDtype):
+            coded = column.isin([code, f"{code:g}"])
+            return column.mask(coded).cat.remove_unused_categories()
+        # With other values close by, it is a measurement like them.
+        measured = (column.between(code - 1, code + 1) & (column != code)).any()
+        return column if measured else column.mask(column == code)
+
+
+def read_metadata(path: str | os.PathLike[str]) -> Metadata:
+    """Read a CSV, TSV or Parquet table with one row per sample. Rows are numbered from 1."""
+    table = open_table(Path(path))
+    return Metadata.of(table, range(len(table.header)))

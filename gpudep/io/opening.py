@@ -1,0 +1,71 @@
+"""Opening input files, with failures that name the file and the cause."""
+
+import gzip
+import io
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TextIO
+
+from gpudep.runtime.progress import progress_bar
+
+
+def extension(path: Path) -> str:
+    """The format's suffix in lower case, without any ".gz" after it."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def is_gzipped(path: Path) -> bool:
+    return path.suffix.lower() == ".gz"
+
+
+@contextmanager
+def damage_named(path: Path, *failures: type[Exception]) -> Iterator[None]:
+    """Report these failures of a reading library as a damaged file."""
+    try:
+        yield
+    except failures as error:
+        if isinstance(error, OSError) and error.errno:  # the system's complaint, not the parser's
+            raise
+        raise ValueError(
+            f"{path} is cut short, damaged or not in the format that its name suggests ({error})"
+        ) from error
+
+
+@contextmanager
+def _text_over(raw: io.BufferedReader, path: Path) -> Iterator[TextIO]:
+    stream = gzip.GzipFile(fileobj=raw) if is_gzipped(path) else raw
+    with damage_named(path, EOFError, zlib.error, gzip.BadGzipFile):
+        try:
+            yield io.TextIOWrapper(stream, encoding="utf-8-sig")
+        except UnicodeDecodeError as error:
+            raise ValueError(f"{path} is not UTF-8 text. Save it as CSV UTF-8") from error
+
+
+@contextmanager
+def open_text(path: Path) -> Iterator[TextIO]:
+    with path.open("rb") as raw, _text_over(raw, path) as text:
+        yield text
+
+
+def text_chunks(path: Path, size: int, skip: int = 0) -> Iterator[str]:
+    """Whole lines, about `size` characters at a time, after the first `skip` lines."""
+    with (
+        path.open("rb") as raw,
+        _text_over(raw, path) as text,
+        progress_bar(path.stat().st_size, f"Reading {path.name}") as advance,
+    ):
+        for _ in range(skip):
+            text.readline()
+        done = 0
+        while chunk := text.read(size):
+            parts = [chunk, text.readline()]
+            # An odd number of quotes means that a cell goes on in the next line.
+            quotes = sum(part.count('"') for part in parts)
+            while quotes % 2 and len(parts) < 100 and parts[-1]:
+                parts.append(text.readline())
+                quotes += parts[-1].count('"')
+            advance(raw.tell() - done)
+            done = raw.tell()
+            yield "".join(parts)

@@ -1,0 +1,84 @@
+"""Writing result tables."""
+
+from __future__ import annotations
+
+import gzip
+import io
+import os
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet
+
+from gpudep.io.opening import extension, is_gzipped
+from gpudep.io.tables import PARQUET
+from gpudep.runtime.atomic import replacing
+from gpudep.runtime.extras import require
+
+SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": "\t"}
+SHEET_SHAPE = (1_048_575, 16_383)  # besides the header and the names
+
+
+def check_table_name(path: Path) -> None:
+    """Refuse a name whose format cannot be written, before any work is done."""
+    if path.suffix.lower() == ".xlsx":
+        require("xlsxwriter", "io")
+    elif extension(path) not in SEPARATORS and path.suffix.lower() not in PARQUET:
+        raise ValueError(f"{path} should end in .csv, .tsv, .csv.gz, .tsv.gz, .parquet or .xlsx")
+
+
+def write_table(table: pd.DataFrame, path: str | os.PathLike[str]) -> None:
+    """Write CSV or TSV (gzipped if the name ends in .gz), Parquet or .xlsx, whole or not at all.
+
+    The index is the first column, unless it only counts the rows. In CSV and TSV, text is quoted,
+    a missing value is empty, and text that a spreadsheet would run as a formula gets an apostrophe
+    before it. Parquet and .xlsx keep all text exactly, and typed as text.
+    """
+    path = Path(path)
+    check_table_name(path)
+    if table.index.name is not None or not isinstance(table.index, pd.RangeIndex):
+        table = table.reset_index(names=table.index.name or "feature", allow_duplicates=True)
+    with replacing(path) as file:
+        if path.suffix.lower() == ".xlsx":
+            _write_workbook(table, file)
+        elif path.suffix.lower() in PARQUET:
+            pyarrow.parquet.write_table(_as_arrow(table), file)
+        else:
+            _write_text(_as_arrow(table), file, path)
+
+
+def _as_arrow(table: pd.DataFrame) -> Any:
+    columns = [pa.array(column, from_pandas=True) for _, column in table.items()]
+    return pa.Table.from_arrays(columns, names=[str(name) for name in table.columns])
+
+
+def _defused(column: Any) -> Any:
+    if pa.types.is_dictionary(column.type):
+        column = column.cast(column.type.value_type)
+    if not (pa.types.is_string(column.type) or pa.types.is_large_string(column.type)):
+        return column
+    return pc.replace_substring_regex(column, r"^([=@\t\r]|[-+].)", r"'\1")
+
+
+def _write_text(table: Any, file: BinaryIO, path: Path) -> None:
+    names = _defused(pa.array(table.column_names)).to_pylist()
+    table = pa.Table.from_arrays([_defused(column) for column in table.columns], names=names)
+    options = pyarrow.csv.WriteOptions(delimiter=SEPARATORS[extension(path)])
+    packed = gzip.GzipFile("", "wb", 6, file, mtime=0) if is_gzipped(path) else nullcontext(file)
+    with packed as stream:
+        pyarrow.csv.write_csv(table, stream, options)
+
+
+def _write_workbook(table: pd.DataFrame, file: BinaryIO) -> None:
+    if any(size > limit for size, limit in zip(table.shape, SHEET_SHAPE, strict=True)):
+        raise ValueError(f"a sheet cannot hold a table of shape {table.shape}. Write CSV instead")
+    options = {"strings_to_formulas": False, "strings_to_urls": False, "in_memory": True}
+    content = io.BytesIO()  # XlsxWriter would hide a full disk behind an error of its own
+    with pd.ExcelWriter(content, "xlsxwriter", engine_kwargs={"options": options}) as book:
+        table.to_excel(book, index=False, freeze_panes=(1, 1))
+    file.write(content.getbuffer())

@@ -1,0 +1,198 @@
+"""A matrix in any supported format, with its samples' metadata lined up beside it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from gpudep.inputs.features import Features
+from gpudep.inputs.stored import Stored
+from gpudep.inputs.wording import listing, not_found
+from gpudep.io.h5ad import AnnDataFile
+from gpudep.io.joining import ID_NAME, as_ids, find_ids, pair_rows
+from gpudep.io.metadata import Metadata, read_metadata
+from gpudep.io.opening import extension
+from gpudep.io.plink import MISSING_PHENOTYPE, Genotypes
+from gpudep.io.tables import PARQUET, Table, TableMatrix, open_table
+from gpudep.io.tenx import TenxFolder, TenxHDF5
+
+File: TypeAlias = str | os.PathLike[str]
+Axis: TypeAlias = Literal["rows", "columns"]
+
+TABLES = (".csv", ".tsv", ".txt", ".tab", *PARQUET)
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    """Features, and tables of metadata that have one row for each of their samples, in order.
+
+    `notes` says what was left out or assumed, and `files` lists what was read.
+    """
+
+    features: Features
+    tables: Sequence[Metadata]
+    files: Sequence[Path]
+    notes: Sequence[str]
+
+    def table_with(self, name: str) -> Metadata:
+        """The metadata file if it has this column, or else the data's own table."""
+        for table in self.tables:
+            if table.find(name) is not None:
+                return table
+        if not self.tables:
+            raise ValueError(f"column {name!r} needs a table of samples: name it with --metadata")
+        names = [other for table in self.tables for other in table.names]
+        place = " or ".join(table.source for table in self.tables)
+        raise ValueError(not_found("column", name, names, place))
+
+    def column(self, name: str, *, labels: bool | None = None) -> Any:
+        """A variable, indexed by sample ID. See `Metadata.column`."""
+        return self.table_with(name).column(name, labels=labels)
+
+    def take(self, rows: NDArray[np.intp]) -> Study:
+        tables = [table.take(rows) for table in self.tables]
+        return replace(self, features=self.features.select_samples(rows), tables=tables)
+
+
+def read_features(
+    path: File, *, features_in: Axis | None = None, layer: str | None = None, use_raw: bool = False
+) -> Features:
+    """Open a matrix for `gpudep.screen` or `gpudep.pairwise`, without loading it whole.
+
+    `path` is an .h5ad, a 10x folder or .h5, a PLINK .bed, or a CSV, TSV or Parquet table. A table
+    needs `features_in`: "rows" or "columns". `layer` and `use_raw` choose an h5ad's matrix.
+    """
+    return read_study(path, features_in=features_in, layer=layer, use_raw=use_raw).features
+
+
+def read_study(
+    data: File,
+    metadata: File | None = None,
+    *,
+    id_column: str | None = None,
+    features_in: Axis | None = None,
+    layer: str | None = None,
+    use_raw: bool = False,
+    variables: Collection[str] = (),
+) -> Study:
+    """Open a matrix as `read_features` does, and join a table of metadata to it by sample ID.
+
+    The IDs tell which column of the metadata holds them, and whether a table's features are in
+    its rows or its columns. Where they cannot, `id_column` and `features_in` do. Samples that
+    only one file has are left out, with a note. A table with no separate metadata may hold the
+    `variables` among its own columns, which are then not features.
+    """
+    path = _locate(Path(data))
+    if features_in not in (None, "rows", "columns"):
+        raise ValueError(f'features_in must be "rows" or "columns", not {features_in!r}')
+    if (layer is not None or use_raw) and extension(path) != ".h5ad":
+        raise ValueError(f"only an h5ad file has layers and a raw matrix, and {path} is not one")
+    extra = None if metadata is None else read_metadata(metadata)
+    if path.is_file() and extension(path) in TABLES:
+        table = open_table(path)
+        if extra is None:
+            return _self_contained(table, features_in, variables)
+        study, row_ids = _table_for(table, extra, id_column, features_in)
+    else:
+        features = _open_matrix(path, layer, use_raw)
+        own = [features.metadata()] if isinstance(features, AnnDataFile | Genotypes) else []
+        study = Study(features, own, features.files, [])
+        if extra is None:
+            return study
+        if isinstance(features, Genotypes):
+            extra = replace(extra, missing_code=MISSING_PHENOTYPE)
+        row_ids = find_ids({"": as_ids(features.sample_ids)}, extra, id_column, path.name).ids
+    ids = as_ids(study.features.sample_ids)
+    samples, rows, notes = pair_rows(ids, row_ids, path.name, extra.source)
+    study, extra = study.take(samples), extra.take(rows)
+    extra = replace(extra, frame=extra.frame.set_axis(pd.Index(study.features.sample_ids)))
+    files, notes = [*study.files, Path(metadata or "")], [*study.notes, *extra.notes, *notes]
+    return Study(study.features, [extra, *study.tables], files, notes)
+
+
+def _locate(path: Path) -> Path:
+    bed = path.with_name(f"{path.name}.bed") if path.name else path
+    if not path.exists() and bed.exists():  # PLINK's users name the three files by their prefix
+        return bed
+    path.stat()
+    return path
+
+
+def _open_matrix(path: Path, layer: str | None, use_raw: bool) -> Stored:
+    suffix = path.suffix.lower()
+    if path.is_dir() or extension(path) == ".mtx":
+        return TenxFolder(path)
+    if suffix == ".h5ad":
+        return AnnDataFile(path, layer, use_raw)
+    if suffix == ".h5":
+        return TenxHDF5(path)
+    if suffix == ".bed":
+        return Genotypes(path)
+    raise ValueError(
+        f"the format of {path} is unknown. It should be a 10x folder, or end in .h5ad, .h5, .bed, "
+        ".parquet, or .csv, .tsv or .txt with or without .gz"
+    )
+
+
+def _table_for(
+    table: Table, metadata: Metadata, id_column: str | None, features_in: Axis | None
+) -> tuple[Study, NDArray[Any]]:
+    """The table, turned so that its samples are the metadata's, and the metadata's IDs."""
+    header = np.array(table.header, dtype=object)
+    axes = {"rows": header[1:], "columns": table.first_ids()}  # the IDs, by where features are
+    if features_in == "columns":  # every ID may count, not only the first rows'
+        study = _numeric_part(table, False, range(1, len(header)))
+        axes = {"columns": as_ids(study.features.sample_ids)}
+        return study, find_ids(axes, metadata, id_column, table.path.name).ids
+    if features_in == "rows":
+        del axes["columns"]
+    match = find_ids(axes, metadata, id_column, table.path.name)
+    if match.axis == "columns":
+        return _numeric_part(table, False, range(1, len(header))), match.ids
+    # Columns that name no sample are not parsed: they often describe the genes.
+    samples, _, notes = pair_rows(header[1:], match.ids, table.path.name, metadata.source)
+    features = TableMatrix(table.path, True, (samples + 1).tolist())
+    notes = [*table.notes, *notes[: len(samples) < len(header) - 1]]
+    return Study(features, [], features.files, notes), match.ids
+
+
+def _self_contained(table: Table, features_in: Axis | None, variables: Collection[str]) -> Study:
+    name = table.path.name
+    if not variables and features_in is None:
+        raise ValueError(
+            f"nothing tells whether the features of {name} are its rows or its columns. Say "
+            'which, with --features-in (features_in="rows" or "columns" in Python)'
+        )
+    named_rows = features_in == "rows" or ID_NAME.fullmatch(table.header[0] or "id")
+    skipped = {0} if named_rows or 0 in table.text_columns() else set()
+    if features_in == "rows" or not variables:
+        columns = [i for i in range(len(table.header)) if i not in skipped]
+        return _numeric_part(table, features_in == "rows", columns)
+    own = Metadata(pd.DataFrame(columns=table.header), name)
+    for variable in variables:
+        if (found := own.find(variable)) is None:
+            advice = "If it is in another file, name that with --metadata"
+            raise ValueError(f"{not_found('column', variable, table.header, name)} {advice}")
+        skipped.add(table.header.index(found))
+    columns = [i for i in range(len(table.header)) if i not in skipped]
+    wanted = sorted(skipped)
+    return replace(_numeric_part(table, False, columns), tables=[Metadata.of(table, wanted)])
+
+
+def _numeric_part(table: Table, in_rows: bool, columns: Sequence[int]) -> Study:
+    text = set(table.text_columns()).intersection(columns)
+    if len(text) == len(columns):
+        raise ValueError(f"{table.path} has no columns of numbers")
+    features = TableMatrix(table.path, in_rows, [i for i in columns if i not in text])
+    notes = list(table.notes)
+    if text:
+        names = listing(table.header[i] for i in sorted(text))
+        notes.append(f"Left out the columns of {table.path.name} that hold text: {names}.")
+    return Study(features, [], features.files, notes)
