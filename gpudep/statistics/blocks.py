@@ -1,0 +1,72 @@
+"""Disjoint blocks of samples, for estimates whose time is linear in n."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+Indices = NDArray[np.intp]
+
+# Members of a stratum too small to put this many in every block stay together in runs of this many.
+RUN = 8
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """Every sample in one block, on the host. Sizes differ by at most one, the larger first."""
+
+    order: Indices  # (n,) the samples, block after block
+    bounds: Indices  # (count + 1,) where each block starts in `order`
+
+    @classmethod
+    def of(cls, n: int, most: int, strata: Indices | None = None) -> "Blocks":
+        """The fewest blocks of at most `most` samples, in a scattered order that n fixes.
+
+        Data often come sorted, and consecutive rows would hide a trend. Small `strata` (of the
+        samples) are not scattered, or they would leave nothing to permute within a block.
+        """
+        count = -(-n // most)
+        # The legacy generator's stream is frozen, so the blocks never change with NumPy's version.
+        order = np.random.RandomState(0).permutation(n)
+        if strata is not None and (small := np.bincount(strata) < RUN * count).any():
+            order = order[_runs_together(strata[order], small)]
+        sizes = n // count + (np.arange(count) < n % count)
+        return cls(order, np.concatenate([[0], np.cumsum(sizes)]))
+
+    @property
+    def count(self) -> int:
+        return len(self.bounds) - 1
+
+    @property
+    def codes(self) -> Indices:
+        """(n,) each sample's block."""
+        codes = np.empty_like(self.order)
+        codes[self.order] = np.repeat(np.arange(self.count), np.diff(self.bounds))
+        return codes
+
+    def members(self, block: int) -> Indices:
+        return self.order[self.bounds[block] : self.bounds[block + 1]]
+
+    def stacks(self) -> list[Indices]:
+        """The members as one or two (blocks, size) arrays, one for each size."""
+        size, larger = divmod(len(self.order), self.count)
+        cut = self.bounds[larger]
+        parts = self.order[:cut].reshape(-1, size + 1), self.order[cut:].reshape(-1, size)
+        return [part for part in parts if part.size]
+
+    def crossed(self, strata: Indices | None) -> Indices:
+        """(n,) strata for `Shuffles` that keep each sample in its block and in its own stratum."""
+        if strata is None:
+            return self.codes
+        return np.unique(self.codes * (strata.max() + 1) + strata, return_inverse=True)[1]
+
+
+def _runs_together(strata: Indices, small: NDArray[np.bool_]) -> Indices:
+    """An order that moves each member of a small stratum up to the first of its run."""
+    grouped = np.argsort(strata, kind="stable")
+    position = np.arange(len(strata))
+    within = position - np.searchsorted(strata[grouped], strata[grouped])
+    leaders = position - within % RUN * small[strata[grouped]]
+    # A run goes where one of its members was, at random: the first's place would crowd the front.
+    place = np.random.RandomState(1).permutation(len(strata))
+    return grouped[np.argsort(place[leaders], kind="stable")]
