@@ -1,0 +1,180 @@
+"""The commands and their options."""
+
+import argparse
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from gpudep import __version__
+
+TESTS = ("dcor", "hsic", "mgc")
+
+
+def parser() -> argparse.ArgumentParser:
+    top = argparse.ArgumentParser(
+        prog="gpudep",
+        description="Test for dependence of any kind, with MGC, distance correlation or HSIC.",
+        epilog="Start with: gpudep demo. For a command's options: gpudep COMMAND --help.",
+    )
+    top.add_argument("--version", action="version", version=f"gpudep {__version__}")
+    commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, add_options, summary in (
+        ("screen", _screen, "test every feature of a matrix against a phenotype, with FDR"),
+        ("test", _test, "test columns of one table against each other"),
+        ("pairwise", _pairwise, "measure the dependence between all pairs of features"),
+        ("demo", _demo, "screen the bundled blood cells, and draw a top gene's MGC map"),
+        ("info", lambda _: None, "show versions and devices, and why CUDA is unavailable"),
+    ):
+        description = f"{summary[0].upper()}{summary[1:]}."
+        command = commands.add_parser(
+            name, help=summary, description=description, allow_abbrev=False
+        )
+        command.add_argument("--debug", action="store_true", help="show an error's traceback")
+        add_options(command)
+    return top
+
+
+def _screen(command: argparse.ArgumentParser) -> None:
+    group = _data(command)
+    group.add_argument("--metadata", type=Path, metavar="FILE", help="a table of the samples")
+    group.add_argument("--id", metavar="COLUMN", help="its sample IDs (default: found by matching)")
+    group.add_argument("--groups", type=Path, metavar="GMT", help="test these sets of features")
+
+    group = command.add_argument_group("test")
+    _columns(group, "--y", "the phenotype: numbers, labels, or an obsm key", required=True)
+    _design(group)
+    group.add_argument(
+        "--fdr", type=_level, default=0.05, help="the false discovery rate (default: 0.05)"
+    )
+    nulls = group.add_mutually_exclusive_group()
+    nulls.add_argument("--statistics-only", action="store_true", help="compute no p-values")
+    nulls.add_argument(
+        "--control", action="store_true", help="screen again with y shuffled, as a negative control"
+    )
+
+    group = _output(command)
+    group.add_argument("--report", type=Path, metavar="HTML", help="also write a page with plots")
+    group.add_argument(
+        "--restart", action="store_true", help="discard the checkpoint of an unfinished run"
+    )
+    _running(command).add_argument(
+        "--scheduler", metavar="ADDRESS", help="a Dask scheduler's address, or its scheduler file"
+    )
+
+
+def _test(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "file", type=Path, metavar="FILE", help="CSV, TSV or Parquet, with samples in rows"
+    )
+    group = command.add_argument_group("test")
+    _columns(group, "--x", "the first variable", required=True)
+    _columns(group, "--y", "the second variable", required=True)
+    _design(group)
+    group.add_argument("--null", choices=("auto", "permutation", "chi2", "subsample"))
+    group.add_argument("--resamples", type=_at_least(1), metavar="N", help="(default: 999)")
+    group = command.add_argument_group("output")
+    group.add_argument("--json", action="store_true", help="print the result as JSON")
+    group.add_argument("--plot", type=Path, metavar="FILE", help="draw it as .png, .pdf or .svg")
+    _running(command)
+
+
+def _pairwise(command: argparse.ArgumentParser) -> None:
+    group = _data(command)
+    _columns(group, "--features", "only these features", metavar="NAME")
+    _columns(group, "--against", "pair them with these, not with each other", metavar="NAME")
+    command.add_argument("--test", choices=TESTS, default="dcor", help="(default: dcor)")
+    _output(command).add_argument(
+        "--top-k", type=_at_least(1), metavar="K", help="list the strongest pairs, not the matrix"
+    )
+    _running(command)
+
+
+def _demo(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--plot",
+        type=Path,
+        default=Path("mgc_map.png"),
+        metavar="FILE",
+        help="where the map goes (default: mgc_map.png)",
+    )
+    _running(command)
+
+
+def _data(command: argparse.ArgumentParser) -> Any:
+    group = command.add_argument_group("input")
+    group.add_argument(
+        "data",
+        type=Path,
+        metavar="DATA",
+        help="h5ad, a 10x folder or .h5, PLINK .bed, CSV or TSV (gzipped too), or Parquet",
+    )
+    group.add_argument(
+        "--features-in", choices=("rows", "columns"), help="for a table whose IDs cannot tell"
+    )
+    matrices = group.add_mutually_exclusive_group()
+    matrices.add_argument("--layer", metavar="NAME", help="use this layer of an h5ad, not X")
+    matrices.add_argument("--use-raw", action="store_true", help="use an h5ad's raw matrix, not X")
+    return group
+
+
+def _columns(group: Any, flag: str, text: str, metavar: str = "COLUMN", **more: Any) -> None:
+    group.add_argument(
+        flag, nargs="+", action="extend", default=[], metavar=metavar, help=text, **more
+    )
+
+
+def _design(group: Any) -> None:
+    _columns(group, "--labels", "take these columns as labels, such as cluster numbers")
+    group.add_argument("--strata", metavar="COLUMN", help="permute only within these batches")
+    group.add_argument("--units", metavar="COLUMN", help="permute y between these whole donors")
+    group.add_argument("--test", choices=TESTS, default="dcor", help="(default: dcor)")
+    group.add_argument("--seed", type=_at_least(0), default=0, metavar="N", help="(default: 0)")
+
+
+def _output(command: argparse.ArgumentParser) -> Any:
+    group = command.add_argument_group("output")
+    group.add_argument(
+        "--out",
+        type=Path,
+        required=True,
+        metavar="FILE",
+        help="the table: .csv or .tsv (either with .gz), .parquet or .xlsx",
+    )
+    return group
+
+
+def _running(command: argparse.ArgumentParser) -> Any:
+    group = command.add_argument_group("running")
+    group.add_argument("--device", type=_device, help="cpu (the default), cuda, cuda:N or auto")
+    group.add_argument("--workers", type=_at_least(1), metavar="N", help="(default: all cores)")
+    group.add_argument(
+        "--progress",
+        action=argparse.BooleanOptionalAction,
+        help="show progress (default: in a terminal)",
+    )
+    return group
+
+
+def _device(text: str) -> str:
+    if not re.fullmatch(r"cpu|auto|cuda(:\d+)?", text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not cpu, cuda, cuda:N or auto")
+    return text
+
+
+def _level(text: str) -> float:
+    try:
+        if 0 < float(text) < 1:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number between 0 and 1, such as 0.05")
+
+
+def _at_least(least: int) -> Callable[[str], int]:
+    def whole_number(text: str) -> int:
+        if not text.isdecimal() or int(text) < least:
+            raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of {least} or more")
+        return int(text)
+
+    return whole_number

@@ -1,0 +1,43 @@
+"""Summaries, as the terminal and the report both show them."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+Facts: TypeAlias = Sequence[tuple[str, str]]
+
+TOP_COLUMNS = ("chromosome", "position", "statistic", "direction", "pvalue", "qvalue", "n")
+
+
+def show(facts: Facts) -> None:
+    width = max(len(name) for name, _ in facts)
+    for name, text in facts:
+        print(f"{name:<{width}}  {text}", flush=True)
+
+
+def show_top(table: Any) -> None:
+    from gpudep.plots.screening import strongest
+
+    if len(top := strongest(table, 10)):
+        print(f"\n{readable(top).to_string(index=False)}", flush=True)
+
+
+def readable(table: Any) -> Any:
+    """A screen's rows as short text, with p-values that go on below the smallest float."""
+    shown = table[[name for name in TOP_COLUMNS if name in table and table[name].notna().any()]]
+    shown = shown.astype(object).map(_cell)
+    if "pvalue" in shown:
+        shown["pvalue"] = [_pvalue(value) for value in table["neg_log10_p"]]
+    return shown.reset_index(names=table.index.name or "feature", allow_duplicates=True)
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, float):
+        return "" if value != value else f"{value:.3g}"
+    return str(value)
+
+
+def _pvalue(neg_log10: float) -> str:
+    if not 300 < neg_log10 < float("inf"):
+        return _cell(10**-neg_log10)
+    exponent, fraction = divmod(-neg_log10, 1)
+    return f"{min(10**fraction, 9.9):.2g}e{exponent:.0f}"

@@ -1,0 +1,40 @@
+"""gpudep test"""
+
+import json
+from argparse import Namespace
+
+import gpudep
+from gpudep.cli.destinations import check_destinations, prepare_plots, save_figure
+from gpudep.cli.printing import show
+from gpudep.cli.variables import read_variables
+from gpudep.io import read_metadata
+
+JSON_FIELDS = ("test", "statistic", "pvalue", "n", "method", "null", "n_resamples", "optimal_scale")
+
+
+def run(options: Namespace) -> None:
+    check_destinations([options.plot], [options.file])
+    if options.plot:
+        prepare_plots(options.plot)
+    table = read_metadata(options.file)
+    variables = read_variables(options, ("x", "y"), lambda _: table)
+    notes = [*table.notes, *variables.notes]
+    if not options.json:
+        show([*variables.facts(), *(("note", note) for note in notes)])
+
+    chosen = {"null": options.null, "n_resamples": options.resamples}
+    result = getattr(gpudep, options.test)(
+        **variables.arguments(),
+        **{name: value for name, value in chosen.items() if value is not None},
+        rng=options.seed,
+        device=options.device,
+        workers=options.workers,
+        progress=options.progress,
+    )
+    if options.plot:
+        save_figure(result.plot(), options.plot)
+    if options.json:
+        fields = {name: getattr(result, name) for name in JSON_FIELDS if hasattr(result, name)}
+        print(json.dumps({**fields, "seed": options.seed, "notes": notes}))
+    else:
+        print(f"\n{result}", *([f"\nWrote {options.plot}"] if options.plot else []), sep="\n")

@@ -1,0 +1,96 @@
+"""From the column names on a command line to the variables that a test takes."""
+
+from argparse import Namespace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from gpudep.inputs.wording import listing
+from gpudep.io import Metadata
+
+
+@dataclass(frozen=True)
+class Variables:
+    """The variables by role (x, y, strata, units), over the samples that have them all."""
+
+    frames: dict[str, Any]
+    rows: NDArray[np.intp]
+    notes: list[str]
+
+    def arguments(self) -> dict[str, Any]:
+        """Without indexes: they are already in the data's order."""
+        return {
+            role: frame.iloc[:, 0].to_numpy() if frame.shape[1] == 1 else frame.to_numpy()
+            for role, frame in self.frames.items()
+        }
+
+    def facts(self) -> list[tuple[str, str]]:
+        return [(role, _describe(frame, role)) for role, frame in self.frames.items()]
+
+
+def read_variables(
+    options: Namespace, roles: Sequence[str], table_with: Callable[[str], Metadata]
+) -> Variables:
+    declared = {table_with(name).find(name) for name in options.labels}
+    frames = {}
+    for role in roles:
+        columns = [
+            table.column(name, labels=table.find(name) in declared)
+            for name in getattr(options, role)
+            for table in [table_with(name)]
+        ]
+        frames[role] = pd.concat([column.reset_index(drop=True) for column in columns], axis=1)
+        if frames[role].shape[1] > 1 and (labels := _label_columns(frames[role])):
+            raise ValueError(
+                f"--{role} takes one column of labels or several of numbers, but "
+                f"{listing(labels)} holds labels. To adjust for it, use --strata"
+            )
+    for role in ("strata", "units"):
+        if (name := getattr(options, role)) is not None:
+            table = table_with(name)
+            groups = table.groups(name, declared=table.find(name) in declared)
+            frames[role] = pd.DataFrame(groups).reset_index(drop=True)
+
+    notes = []
+    complete = np.ones(len(frames[roles[0]]), dtype=bool)
+    for frame in frames.values():
+        if np.isinf(frame.select_dtypes("number")).any(axis=None):
+            raise ValueError(f"{listing(frame.columns)} has an infinite value. Write NA for it")
+        missing = frame.isna().any(axis=1).to_numpy()
+        if missing.all():
+            raise ValueError(f"no sample has a value for {listing(frame.columns)}")
+        if lost := int((missing & complete).sum()):
+            where = listing(frame.columns[frame.isna().any()])
+            notes.append(f"Left out {lost:,} of {len(frame):,} samples, with no value for {where}.")
+        complete &= ~missing
+    if not complete.any():
+        raise ValueError("no sample has a value in every column that was named")
+    frames = {role: frame[complete] for role, frame in frames.items()}
+    return Variables(frames, np.flatnonzero(complete), notes)
+
+
+def _label_columns(frame: Any) -> list[str]:
+    return list(frame.select_dtypes("category").columns)
+
+
+def _describe(frame: Any, role: str) -> str:
+    if frame.shape[1] > 1:
+        return f"{listing(frame.columns, 3)}, read jointly as {frame.shape[1]} numbers per sample"
+    name, column = frame.columns[0], frame.iloc[:, 0]
+    counts = column.value_counts().loc[lambda counts: counts > 0]
+    if role in ("strata", "units"):
+        return f"{name}: {len(counts):,} groups of {counts.min():,} to {counts.max():,} samples"
+    if _label_columns(frame):
+        shown = [f"{label} ({count:,})" for label, count in counts.head(6).items()]
+        more = ", ..." if len(counts) > 6 else ""
+        return f"{name}, read as {len(counts):,} labels: {', '.join(shown)}{more}"
+    if column.dtype.kind != "f":
+        return f"{name}, read as times from {column.min()} to {column.max()}"
+    text = f"{name}, read as numbers from {column.min():.6g} to {column.max():.6g}"
+    if 2 < len(counts) <= min(50, len(column) / 3) and (column % 1 == 0).all():
+        text += f". If its {len(counts)} values are codes, add --labels {name}"
+    return text
