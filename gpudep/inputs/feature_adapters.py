@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from gpudep.inputs.conversion import is_pandas
+from gpudep.inputs.conversion import is_pandas, is_sparse
 from gpudep.inputs.features import Features, InMemory, Selection
 from gpudep.inputs.stored import HDF5Matrix
 from gpudep.inputs.wording import listing, not_found
@@ -92,12 +92,12 @@ def _from_frame(frame: Any) -> Features:
 def _from_matrix(
     data: Any, names: NDArray[Any] | None = None, ids: NDArray[Any] | None = None
 ) -> Features:
-    if sparse.issparse(data):
+    if is_sparse(data) and not on_cuda(data):
         matrix: Any = sparse.csc_array(data.reshape(-1, 1) if data.ndim == 1 else data)
     elif on_cuda(data):
         matrix = data.tocsc() if hasattr(data, "tocsc") else data
     elif isinstance(data, np.ma.MaskedArray):
-        matrix = data.astype(np.result_type(data.dtype, np.float32)).filled(np.nan)
+        matrix = np.ma.filled(data.astype(np.result_type(data.dtype, np.float32)), np.nan)
     else:
         try:
             matrix = np.asarray(data)

@@ -15,7 +15,8 @@ SAMPLE_CHARACTERS = 2**20
 BLANK = re.compile(r'[\s,;|"]*')
 _POINT = re.compile(r"[-+−]?\d*\.\d+([eE][-+]?\d+)?")
 _COMMA = re.compile(r"[-+−]?\d*,\d+([eE][-+]?\d+)?")
-_THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2},\d{3}")
+_THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2}[,.]\d{3}")
+_HUNDREDS = re.compile(r"[1-9]\d\d")
 
 
 @dataclass(frozen=True)
@@ -107,10 +108,14 @@ def _as_header(row: list[str], below: list[str], width: int, filled: list[int]) 
 
 def _decimal(rows: list[list[str]], separator: str) -> str:
     cells = {cell for row in rows for cell in row[:500]}
-    points = sum(bool(_POINT.fullmatch(cell)) for cell in cells)
+    points = [cell for cell in cells if _POINT.fullmatch(cell)]
     commas = [cell for cell in cells if _COMMA.fullmatch(cell)]
     # 1,234 could be a thousand. Semicolons are what spreadsheets use when the comma is decimal.
     certain = separator == ";" or not all(map(_THOUSANDS.fullmatch, commas))
-    if certain and len(commas) > points:
+    if certain and len(commas) > len(points):
         return ","
+    if separator == ";" and points and all(map(_THOUSANDS.fullmatch, points)):
+        values = (cell for row in rows for cell in row[1:500])
+        if any(map(_HUNDREDS.fullmatch, values)):  # 1.234 beside 987 may be a thousand too
+            return ","
     return ".," if separator == ";" and not points else "."

@@ -112,7 +112,7 @@ def read_study(
     ids = as_ids(study.features.sample_ids)
     samples, rows, notes = pair_rows(ids, row_ids, path.name, extra.source)
     study, extra = study.take(samples), extra.take(rows)
-    extra = replace(extra, frame=extra.frame.set_axis(pd.Index(study.features.sample_ids)))
+    extra = replace(extra, frame=extra.frame.set_axis(pd.Index(ids[samples])))
     files, notes = [*study.files, Path(metadata or "")], [*study.notes, *extra.notes, *notes]
     return Study(study.features, [extra, *study.tables], files, notes)
 
@@ -146,21 +146,34 @@ def _table_for(
 ) -> tuple[Study, NDArray[Any]]:
     """The table, turned so that its samples are the metadata's, and the metadata's IDs."""
     header = np.array(table.header, dtype=object)
-    axes = {"rows": header[1:], "columns": table.first_ids()}  # the IDs, by where features are
+    table.key = _named_id_column(table) or 0
+    others = [i for i in range(len(header)) if i != table.key]
+    axes = {"rows": header[others], "columns": table.first_ids()}  # IDs, by where features are
     if features_in == "columns":  # every ID may count, not only the first rows'
-        study = _numeric_part(table, False, range(1, len(header)))
+        study = _numeric_part(table, False, others)
         axes = {"columns": as_ids(study.features.sample_ids)}
         return study, find_ids(axes, metadata, id_column, table.path.name).ids
     if features_in == "rows":
         del axes["columns"]
     match = find_ids(axes, metadata, id_column, table.path.name)
     if match.axis == "columns":
-        return _numeric_part(table, False, range(1, len(header))), match.ids
+        return _numeric_part(table, False, others), match.ids
     # Columns that name no sample are not parsed: they often describe the genes.
-    samples, _, notes = pair_rows(header[1:], match.ids, table.path.name, metadata.source)
-    features = TableMatrix(table.path, True, (samples + 1).tolist())
-    notes = [*table.notes, *notes[: len(samples) < len(header) - 1]]
-    return Study(features, [], features.files, notes), match.ids
+    spare = np.flatnonzero(~pd.Index(header).isin(set(match.ids) - {""}))
+    if not spare.size:
+        raise ValueError(f"{table.path} needs a first column that names its features")
+    rest = np.delete(np.arange(len(header)), spare[0])
+    samples, _, notes = pair_rows(header[rest], match.ids, table.path.name, metadata.source)
+    features = TableMatrix(table.path, int(spare[0]), True, rest[samples].tolist())
+    left_out = notes[:1] if spare.size > 1 else []  # the metadata's are noted by the join
+    return Study(features, [], features.files, [*table.notes, *left_out]), match.ids
+
+
+def _named_id_column(table: Table) -> int | None:
+    """A first column with text or with no name, or else the first with a name like "sample_id"."""
+    if not table.header[0] or 0 in table.text_columns():
+        return 0
+    return next((i for i, name in enumerate(table.header) if ID_NAME.fullmatch(name)), None)
 
 
 def _self_contained(table: Table, features_in: Axis | None, variables: Collection[str]) -> Study:
@@ -170,8 +183,8 @@ def _self_contained(table: Table, features_in: Axis | None, variables: Collectio
             f"nothing tells whether the features of {name} are its rows or its columns. Say "
             'which, with --features-in (features_in="rows" or "columns" in Python)'
         )
-    named_rows = features_in == "rows" or ID_NAME.fullmatch(table.header[0] or "id")
-    skipped = {0} if named_rows or 0 in table.text_columns() else set()
+    key = 0 if features_in == "rows" else _named_id_column(table)
+    table.key, skipped = key or 0, set() if key is None else {key}
     if features_in == "rows" or not variables:
         columns = [i for i in range(len(table.header)) if i not in skipped]
         return _numeric_part(table, features_in == "rows", columns)
@@ -190,7 +203,7 @@ def _numeric_part(table: Table, in_rows: bool, columns: Sequence[int]) -> Study:
     text = set(table.text_columns()).intersection(columns)
     if len(text) == len(columns):
         raise ValueError(f"{table.path} has no columns of numbers")
-    features = TableMatrix(table.path, in_rows, [i for i in columns if i not in text])
+    features = TableMatrix(table.path, table.key, in_rows, [i for i in columns if i not in text])
     notes = list(table.notes)
     if text:
         names = listing(table.header[i] for i in sorted(text))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -23,13 +22,15 @@ from gpudep.io.dialect import BLANK, sniff, tidy
 from gpudep.io.opening import damage_named, extension, text_chunks
 
 PARQUET = (".parquet", ".pq")
+TOTALS = ("total", "totals", "grand total", "sum", "mean", "average")
 
 
 class Table(ABC):
-    """A file of named columns. In a matrix, the first column names the rows."""
+    """A file of named columns. In a matrix, the column numbered `key` names the rows."""
 
     path: Path
     header: list[str]
+    key = 0
     decimal = "."
     notes: Sequence[str] = ()
 
@@ -39,7 +40,7 @@ class Table(ABC):
 
     @abstractmethod
     def first_ids(self) -> NDArray[Any]:
-        """The first column, or as much of it as can be had cheaply."""
+        """The key column, or as much of it as can be had cheaply."""
 
     @abstractmethod
     def text_columns(self) -> list[int]:
@@ -47,7 +48,7 @@ class Table(ABC):
 
     @abstractmethod
     def pieces(self, columns: Sequence[int], ids: list[Any]) -> Iterator[tuple[int, int, Block]]:
-        """These columns as numbers, in pieces for a spool. The first column is added to `ids`."""
+        """These columns as numbers, in pieces for a spool. The key column is added to `ids`."""
 
 
 def open_table(path: Path) -> Table:
@@ -73,7 +74,7 @@ class TextTable(Table):
         return next(self._chunks(2**21))
 
     def first_ids(self) -> NDArray[Any]:
-        return cells.names(self._head.column(0))
+        return cells.names(self._head.column(self.key))
 
     def text_columns(self) -> list[int]:
         values, text = self._numbers(self._head.slice(0, 50), range(len(self.header)))
@@ -82,7 +83,7 @@ class TextTable(Table):
     def pieces(self, columns: Sequence[int], ids: list[Any]) -> Iterator[tuple[int, int, Block]]:
         for chunk in self._chunks(spool.PIECE_BYTES // 3):
             first = len(ids)
-            ids.extend(cells.names(chunk.column(0)))
+            ids.extend(cells.names(chunk.column(self.key)))
             values, text = self._numbers(chunk, columns)
             if text.any():
                 row, position = np.argwhere(text)[0]
@@ -113,6 +114,7 @@ class TextTable(Table):
             newlines_in_values=True,
             invalid_row_handler=lambda row: ragged.append(row) or "error",  # type: ignore[func-returns-value]
         )
+        last = ""
         for text in text_chunks(self.path, size, skip=dialect.header_line):
             lines = (line for line in text.split("\n") if not BLANK.fullmatch(line))
             data = "\n".join([tidy(line, dialect.separator) for line in lines]).encode()
@@ -125,7 +127,10 @@ class TextTable(Table):
                 chunk = pyarrow.csv.read_csv(pa.py_buffer(data), whole, parsing, as_text)
             except pa.ArrowInvalid as error:
                 self._refuse(ragged, error)
+            last = chunk.column(0)[-1].as_py().strip()
             yield chunk
+        if last.casefold().rstrip(":") in TOTALS:
+            raise ValueError(f"{self.path} ends in a row named {last!r}. Remove it, or rename it")
 
     def _refuse(self, ragged: list[Any], error: Exception) -> NoReturn:
         if not ragged:
@@ -156,7 +161,7 @@ class ParquetTable(Table):
             return list(self._file.read([self.header[i] for i in columns]).columns)
 
     def first_ids(self) -> NDArray[Any]:
-        return cells.names(self.read([0])[0])
+        return cells.names(self.read([self.key])[0])
 
     def text_columns(self) -> list[int]:
         kinds = pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal
@@ -175,10 +180,11 @@ class ParquetTable(Table):
 class TableMatrix(Stored):
     """The given columns of a table, with its features in the rows or in the columns."""
 
-    def __init__(self, path: str | os.PathLike[str], in_rows: bool, columns: Sequence[int]) -> None:
-        path = Path(path).absolute()
-        super().__init__([path], path, in_rows, tuple(columns))
+    def __init__(self, path: Path, key: int, in_rows: bool, columns: Sequence[int]) -> None:
+        path = path.absolute()
+        super().__init__([path], path, key, in_rows, tuple(columns))
         table = open_table(path)
+        table.key = key
         ids: list[Any] = []
         pieces = table.pieces(columns, ids)
         if in_rows:

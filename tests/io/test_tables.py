@@ -112,6 +112,12 @@ def test_columns_that_describe_genes_are_left_out_with_a_note(tmp_path, samples)
     assert "'chromosome'" in study.notes[0]
 
 
+@pytest.mark.parametrize("frame", [FRAME, FRAME.T.rename_axis("gene")])
+def test_the_names_may_be_in_the_last_column(tmp_path, samples, frame):
+    text = lines(lambda line: ",".join(line.split(",", 1)[::-1]))(as_text(frame))
+    assert_clean(read_study(save(tmp_path / "data.csv", text), samples))
+
+
 def test_one_table_may_hold_the_features_and_the_phenotype(tmp_path):
     data = save(tmp_path / "data.csv", "a,b,y,kind\n1,2,3,u\n4,5,6,v\n7,8,9,u\n")
     study = read_study(data, variables=["y"])
@@ -129,6 +135,7 @@ def test_one_table_may_hold_the_features_and_the_phenotype(tmp_path):
         (lambda text: text.replace("002,", "002,1,"), "has 7 cells, but the others have 6"),
         (lambda text: text.split("\n")[0], "no rows of data"),
         (lambda text: "", "is empty"),
+        (lambda text: text + "Total,1,2,3,4,5\n", "ends in a row named 'Total'"),
     ],
 )
 def test_a_table_that_cannot_be_read_names_the_cause(tmp_path, samples, change, message):
@@ -136,8 +143,9 @@ def test_a_table_that_cannot_be_read_names_the_cause(tmp_path, samples, change, 
         read_study(save(tmp_path / "data.csv", change(as_text(FRAME))), samples)
 
 
-def test_a_point_among_decimal_commas_is_not_guessed_at(tmp_path):
-    data = save(tmp_path / "data.csv", "id;a;b\ns;1,5;2,25\nt;1.234;3,5\n")
+@pytest.mark.parametrize("other", ["1,5;2,25", "987;12"])
+def test_a_point_that_may_group_thousands_is_not_guessed_at(tmp_path, other):
+    data = save(tmp_path / "data.csv", f"id;a;b\ns;{other}\nt;1.234;3\n")
     with pytest.raises(ValueError, match=r"'1\.234' in row 't'"):
         read_features(data, features_in="columns")
 

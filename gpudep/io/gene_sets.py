@@ -1,0 +1,27 @@
+"""Sets of features in GMT format, as MSigDB and Enrichr give them."""
+
+import os
+from pathlib import Path
+
+from gpudep.io.opening import open_text
+
+
+def read_gene_sets(path: str | os.PathLike[str]) -> dict[str, list[str]]:
+    """Each line has a set's name, a description and its members, with tabs between them."""
+    sets: dict[str, list[str]] = {}
+    with open_text(Path(path)) as text:
+        for number, line in enumerate(text, start=1):
+            if line.isspace():
+                continue
+            name, *rest = (cell.strip() for cell in line.split("\t"))
+            members = list(dict.fromkeys(filter(None, rest[1:])))
+            if not members:
+                raise ValueError(
+                    f"line {number} of {path} should have a name, a description and at least one "
+                    "member, with tabs between them"
+                )
+            if sets.setdefault(name, members) != members:
+                raise ValueError(f"{path} has two different sets named {name!r}")
+    if not sets:
+        raise ValueError(f"{path} is empty")
+    return sets
