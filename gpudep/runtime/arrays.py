@@ -66,14 +66,28 @@ def sum_by_bin(bins: Array, weights: Array, size: int) -> Array:
     if xp is np:
         return np.bincount(bins, weights, size)
     if on_cuda(bins):
-        sums = xp.zeros(size, dtype=xp.float64)
-        xp.add.at(sums, bins, weights)  # unlike bincount, this does not synchronise
-        return sums
+        return _sum_in_fixed_point(bins, weights, size)
     order = xp.argsort(bins)
     running = xp.cumulative_sum(xp.take(weights, order), dtype=xp.float64, include_initial=True)
     edges = xp.arange(size + 1, dtype=bins.dtype, device=device_of(bins))
     at_edges = xp.take(running, xp.searchsorted(xp.take(bins, order), edges))
     return at_edges[1:] - at_edges[:-1]
+
+
+def _sum_in_fixed_point(bins: Array, weights: Array, size: int) -> Array:
+    """CuPy's bincount synchronises, and its float atomics add in a different order each time."""
+    xp, spare_bits = namespace(bins), weights.size.bit_length()
+    sums = xp.zeros(size, dtype=xp.float64)
+    if weights.size == 0:
+        return sums
+    # Multiples of one power of two add exactly. A second pass takes what the first rounded off.
+    exponent = xp.frexp(xp.abs(weights).sum(dtype=xp.float64))[1] - 52
+    for _ in range(2):
+        step = xp.ldexp(xp.float64(1), xp.maximum(exponent, -1022))
+        rounded, part = xp.rint(weights / step) * step, xp.zeros(size, dtype=xp.float64)
+        xp.add.at(part, bins, rounded)
+        sums, weights, exponent = sums + part, weights - rounded, exponent + spare_bits - 52
+    return sums
 
 
 def diagonal(matrix: Array) -> Array:

@@ -120,7 +120,7 @@ class OverTables(GraphCorrelation):
         self.resample_bytes = self.tables.bytes_per_table + 32 * x.n
 
     def of_tables(self, tables: Array) -> Array:
-        """(B,) statistics from (B, x's values, y's values) float64 counts with the data's margins."""
+        """MGC of (B, x's values, y's values) float64 counts that have the data's margins."""
         return smoothed_maxima(self.tables.histograms(tables), self.smoothing, False).statistic
 
     def maxima(self, codes: Array, y: Reverse, smoothing: Smoothing, keep_maps: bool) -> Maxima:

@@ -1,4 +1,4 @@
-"""What MGC needs of each variable alone: steps 1 and 3 of its definition, and step 4's constants."""
+"""What MGC needs of each variable alone: centring, ranks, variances and the threshold."""
 
 import math
 from dataclasses import dataclass

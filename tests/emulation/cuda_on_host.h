@@ -144,6 +144,8 @@ template <class T> T atomicAdd(T* at, std::type_identity_t<T> v) { return std::e
 template <class T> T atomicMin(T* at, std::type_identity_t<T> v) { return std::exchange(*at, min(*at, v)); }
 template <class T> T atomicMax(T* at, std::type_identity_t<T> v) { return std::exchange(*at, max(*at, v)); }
 template <class T> T atomicOr(T* at, std::type_identity_t<T> v) { return std::exchange(*at, *at | v); }
+template <class T> T atomicCAS(T* at, std::type_identity_t<T> expected, std::type_identity_t<T> v) { return std::exchange(*at, *at == expected ? v : *at); }
+template <class T> void __stcs(T* at, T v) { *at = v; }
 template <class T> T __ldg(const T* at) { return *at; }
 template <class T> T __ldcs(const T* at) { return *at; }
 template <class T> T __ldcg(const T* at) { return *at; }

@@ -23,6 +23,8 @@ def moved(value, put):
     if isinstance(value, tuple):
         parts = [moved(part, put) for part in value]
         return type(value)(*parts) if hasattr(value, "_fields") else tuple(parts)
+    if isinstance(value, dict):
+        return dict(value)
     return put(value.copy()) if isinstance(value, np.ndarray) else value
 
 

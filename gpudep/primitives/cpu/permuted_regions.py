@@ -6,14 +6,16 @@ products into a band of the histogram, and scans it. The low bits cost each prod
 2⁻³⁷ of itself, which averages out to about 1e-14 in a correlation.
 """
 
+import threading
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from gpudep.primitives.cpu import simd
-from gpudep.primitives.cpu.compiler import loop, summing_loop
+from gpudep.primitives.cpu.compiler import inline, loop, summing_loop
 from gpudep.primitives.cpu.regions import outputs, scan_rows, scanner, stride_of, threshold_for
+from gpudep.primitives.cpu.sampled_rows import SampledRows
 from gpudep.primitives.neighbours import Neighbours, Reverse
 from gpudep.primitives.regions import Maxima, Smoothing
 from gpudep.runtime.arrays import Array
@@ -21,7 +23,7 @@ from gpudep.runtime.threads import spans, spread, task_spans
 
 BAND_CELLS = 1 << 16  # half a megabyte, for the second-level cache
 BUFFERED_PAIRS = 1 << 17  # small samples share a buffer among permutations
-ROWS_AHEAD = 6
+PRODUCTS_AHEAD = 512  # how far prefetching runs ahead of the second pass
 
 
 @loop
@@ -38,18 +40,17 @@ def _band_starts(rank: Array, band: int, starts: Array) -> None:
 
 
 @summing_loop
-def _multiply(
-    x: Any, y: Any, index: Array, layout: Any, buffer: Any, first: int, last: int
-) -> None:
+def _multiply(x: Any, y: Any, index: Array, layout: Any, buffer: Any, rows: Any) -> None:
     (values, order, rank), (words, step, bits), (band, stride, cell_mask) = x, y, layout
     (products, totals), n, m = buffer, index.shape[1], len(words)
     for b in range(len(index)):
         points = index[b]
-        for j in range(first, last):
+        for j in range(rows[0], rows[1]):
             row, near, levels, value = words[points[j]], order[j], rank[j], values[j]
             out, upcoming = products[b, j], points[min(j + 1, n - 1)] * m
             for group in range(n >> 3):
                 simd.prefetch(words, upcoming + min(8 * group, m))
+                simd.prefetch(values, j * n + 8 * group)
                 for t in range(8):
                     s = np.uint64(8 * group + t)
                     out[s] = row[np.uint32(points[near[s]])]
@@ -66,12 +67,18 @@ def _multiply(
             totals[b, j] = total
 
 
+@inline
+def _add(histogram: Array, word: int, cell_mask: int) -> None:
+    histogram[np.uint64(word & cell_mask)] += np.int64(word & ~cell_mask).view(np.float64)
+
+
 @loop
 def _add_and_scan(
     buffer: Any, starts: Array, layout: Any, histogram: Array, scan: Any, done: Any, out: Any
 ) -> None:
     (products, totals), (band, _, cell_mask), (first, count) = buffer, layout, done
-    n, scales = products.shape[1], len(scan[0][0])
+    n, scales, flat = products.shape[1], len(scan[0][0]), products.reshape(-1)
+    ahead = (PRODUCTS_AHEAD // band + 1) * n
     for b in range(count):
         total = 0.0
         for j in range(n):
@@ -79,26 +86,21 @@ def _add_and_scan(
         threshold, seen = threshold_for(scan, total), (0, 0)
         for q in range(len(starts) - 1):
             for j in range(n):
-                if len(starts) > 2:
-                    ahead = min(j + ROWS_AHEAD, n - 1)
-                    upcoming = (b * n + ahead) * n + starts[q, ahead]
-                    for line in range((band >> 3) + 1):
-                        simd.prefetch(products, upcoming + 8 * line)
-                for s in range(starts[q, j], starts[q + 1, j]):
-                    word = products[b, j, np.uint64(s)]
-                    product = np.int64(word & ~cell_mask).view(np.float64)
-                    histogram[np.uint64(word & cell_mask)] += product
+                s, stop = (b * n + j) * n + starts[q, j], (b * n + j) * n + starts[q + 1, j]
+                while s + 8 <= stop:
+                    simd.prefetch(flat, s + ahead)
+                    for t in range(8):
+                        _add(histogram, flat[np.uint64(s + t)], cell_mask)
+                    s += 8
+                simd.prefetch(flat, s + ahead)
+                for t in range(stop - s):
+                    _add(histogram, flat[np.uint64(s + t)], cell_mask)
             rows = (q * band, min((q + 1) * band, scales))
             seen = scan_rows(histogram, rows, threshold, seen, scan, first + b, out)
 
 
-def permuted_maxima(
-    x: Neighbours,
-    y: Reverse,
-    index: Array,
-    smoothing: Smoothing,
-    keep_maps: bool,
-    scratch: dict[str, Any],
+def _every_row(
+    x: Neighbours, y: Reverse, index: Array, smoothing: Smoothing, keep_maps: bool, scratch: Any
 ) -> Maxima:
     (count, n), scales, stride = index.shape, len(smoothing.x.total), stride_of(smoothing)
     band = 1 << min((BAND_CELLS // stride).bit_length() - 1, (scales - 1).bit_length())
@@ -114,16 +116,43 @@ def permuted_maxima(
         buffer, histogram = spare.pop()
     except IndexError:
         buffer = np.empty((together, n, n), dtype=np.int64), np.empty((together, n))
-        histogram = np.zeros(band * stride)
+        histogram = simd.aligned_zeros(band * stride)
 
     def multiply(part: Array, rows: slice) -> None:
-        _multiply(tuple(x), tuple(y), part, layout, buffer, rows.start, rows.stop)
+        _multiply(tuple(x), tuple(y), part, layout, buffer, (rows.start, rows.stop))
 
-    out, scan = outputs(count, smoothing, keep_maps), scanner(smoothing)
-    index, tasks = np.ascontiguousarray(index), task_spans(n, n * 1e-9)
+    out, scan, tasks = (
+        outputs(count, smoothing, keep_maps),
+        scanner(smoothing),
+        task_spans(n, n * 1e-9),
+    )
     for batch in spans(count, together):
         spread(partial(multiply, index[batch]), tasks)
         done = (batch.start, batch.stop - batch.start)
         _add_and_scan(buffer, scratch["starts"], layout, histogram, scan, done, tuple(out))
     spare.append((buffer, histogram))
+    return out
+
+
+def permuted_maxima(
+    x: Neighbours,
+    y: Reverse,
+    index: Array,
+    smoothing: Smoothing,
+    keep_maps: bool,
+    scratch: dict[str, Any],
+) -> Maxima:
+    index = np.ascontiguousarray(index)
+    first_call = scratch.setdefault("first call", (y, index[0], smoothing))
+    if keep_maps:
+        return _every_row(x, y, index, smoothing, True, scratch)
+    with scratch.setdefault("lock", threading.Lock()):
+        if "sampled" not in scratch:
+            scratch["sampled"] = SampledRows.if_useful(x, *first_call)
+    if scratch["sampled"] is None:
+        return _every_row(x, y, index, smoothing, False, scratch)
+    out, undecided = scratch["sampled"].without_region(y, index, smoothing)
+    if undecided.any():
+        rest = _every_row(x, y, index[undecided], smoothing, False, scratch)
+        out.statistic[undecided], out.cell[undecided] = rest.statistic, rest.cell
     return out

@@ -1,4 +1,4 @@
-"""The map a row at a time: cumulate, compare, and join each run above the threshold to its region."""
+"""The map a row at a time: cumulate, compare, and join runs above the threshold into regions."""
 
 from typing import Any
 
@@ -24,7 +24,7 @@ def stride_of(smoothing: Smoothing) -> int:
 def scanner(smoothing: Smoothing) -> tuple[Any, ...]:
     """What `scan_rows` reads, and its working memory. Only the runs that occur touch theirs."""
     x, y, floor, least_area = smoothing
-    lines = np.zeros((4, stride_of(smoothing)))
+    lines = simd.aligned_zeros(4, stride_of(smoothing))
     lines[TOTAL, : len(y.total)], lines[WEIGHT, : len(y.total)] = y.total, y.weight
     most_runs = len(x.total) * (len(y.total) + 1) // 2
     above = np.zeros(lines.shape[1] // 64 + 1, dtype=np.uint64)
@@ -56,7 +56,7 @@ def _join(runs: Array, peaks: Array, a: int, b: int) -> None:
             peaks[a], runs[a, CELL] = peaks[b], runs[b, CELL]
 
 
-@inline
+@loop
 def threshold_for(scan: Any, total: float) -> float:
     """The threshold of the map whose histogram sums to `total`."""
     (x_total, x_weight, _), y_edges, floor, _, lines, _, _, _ = scan
@@ -67,13 +67,7 @@ def threshold_for(scan: Any, total: float) -> float:
 
 @loop
 def scan_rows(
-    histogram: Array,
-    rows: tuple[int, int],
-    threshold: float,
-    seen: Any,
-    scan: Any,
-    b: int,
-    out: Any,
+    histogram: Array, rows: Any, threshold: float, seen: Any, scan: Any, b: int, out: Any
 ) -> tuple[int, int]:
     """Consume `rows` of histogram b from the start of a flat buffer, leaving zeros.
 

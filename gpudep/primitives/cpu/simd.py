@@ -4,10 +4,12 @@ The IR is generic: LLVM splits the vectors into whatever registers the processor
 count elements from the start of a C-contiguous array, and nothing is bounds-checked.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -16,6 +18,14 @@ from numba.extending import intrinsic, models, overload, register_model
 LANES = 8
 _DOUBLES = ir.VectorType(ir.DoubleType(), LANES)
 _INT32 = ir.IntType(32)
+
+
+def aligned_zeros(*shape: int) -> Any:
+    """float64 zeros that start on a cache line, so that no vector straddles two."""
+    size = math.prod(shape)
+    padded = np.zeros(size + LANES)
+    skip = -padded.ctypes.data // 8 % LANES
+    return padded[skip : skip + size].reshape(shape)
 
 
 class _VectorType(types.Type):  # type: ignore[misc]
@@ -84,9 +94,11 @@ def _prefetch(context: Any, array: Any, offset: Any) -> Any:
 
 
 def _running_sum(builder: Any, value: Any) -> Any:
+    # Shifting zeros in would become vexpandpd, which on AMD waits for its destination register.
     for step in (1, 2, 4):
-        shifted = _shuffle(builder, _DOUBLES(None), value, [LANES - step + i for i in range(LANES)])
-        value = builder.fadd(value, shifted)
+        below = _shuffle(builder, value, value, [(i | (step - 1)) & ~step for i in range(LANES)])
+        upper = ir.Constant(_DOUBLES, [float(i & step > 0) for i in range(LANES)])
+        value = _call(builder, "llvm.fmuladd.v8f64", _DOUBLES, [below, upper, value])
     return value
 
 

@@ -1,0 +1,78 @@
+"""MGC's permutations, a row of the histogram at a time in shared memory."""
+
+import math
+from typing import Any
+
+from gpudep.primitives.cuda.launcher import blocks, launch, limits
+from gpudep.primitives.cuda.regions import BYTES_PER_CELL, maxima_of_rows
+from gpudep.primitives.neighbours import Neighbours, Reverse
+from gpudep.primitives.regions import Maxima, Smoothing
+from gpudep.runtime.arrays import Array, contiguous, joined, namespace
+from gpudep.runtime.memory import batch_bytes
+from gpudep.runtime.threads import spans
+
+STATIC_SHARED_BYTES = 1024
+COLUMNS_PER_MULTIPROCESSOR = 1024  # enough threads for the scan to fill the memory bus
+PAIRS_PER_THREAD = 8
+
+
+def _by_rank(x: Neighbours, scales: int) -> tuple[Array, Array, Array]:
+    """x's entries listed by rank: where each rank starts, their two samples, and their values."""
+    xp, n = namespace(x.distance), x.order.shape[0]
+    rank = x.rank.ravel()
+    entries = rank.argsort()
+    starts = xp.searchsorted(rank[entries], xp.arange(scales + 1, dtype=xp.uint16))
+    pairs = (xp.arange(n, dtype=xp.uint32)[:, None] << 16) | x.order
+    return starts.astype(xp.int64), pairs.ravel()[entries], x.distance.ravel()[entries]
+
+
+def _norm(values: Array) -> float:
+    return math.sqrt(float(values.ravel() @ values.ravel()))
+
+
+def _fixed_point_scale(x_norm: float, y: Reverse, n: int) -> float:
+    """The power of two that keeps any sum of products below 2⁶², by Cauchy and Schwarz."""
+    xp, largest = namespace(y.words), 2.0 ** (63 - y.bits)
+    y_norm = n * largest
+    if y.words.shape[0] == n:  # each point is used once, and with heavy tails few are large
+        y_norm = (_norm(y.words.astype(xp.float64)) / 2**y.bits) + n
+    return math.ldexp(1.0, 62 - math.frexp(x_norm * y_norm)[1])
+
+
+def permuted_maxima(
+    x: Neighbours,
+    y: Reverse,
+    index: Array,
+    smoothing: Smoothing,
+    keep_maps: bool,
+    scratch: dict[str, Any],
+) -> Maxima:
+    xp, (count, n), card = namespace(index), index.shape, limits()
+    rows, columns = smoothing.x.total.shape[0], smoothing.y.total.shape[0]
+    if "entries" not in scratch:
+        scratch["entries"], scratch["norm"] = _by_rank(x, rows), _norm(x.distance)
+    if scratch.get("y") is not y:
+        scratch["y"], scratch["scale"] = y, _fixed_point_scale(scratch["norm"], y, n)
+
+    room = card.shared_bytes - STATIC_SHARED_BYTES
+    window = min(columns, room // 8)
+    staged = n if 8 * window + 2 * n <= room else 0
+    threads = min(1024, 32 * blocks(n * n // rows, 32 * PAIRS_PER_THREAD))
+    together = min(
+        blocks(COLUMNS_PER_MULTIPROCESSOR * card.multiprocessors, columns),
+        batch_bytes(index) // (BYTES_PER_CELL * rows * max(columns, 32)),
+    )
+
+    def maxima(batch: slice) -> Maxima:
+        size = batch.stop - batch.start
+        band = max(1, min(8, size * rows // (16 * card.multiprocessors)))
+        sums = xp.empty((size, rows, columns), dtype=xp.float64)
+        data = (*scratch["entries"], y.words, y.words.shape[0], y.bits, contiguous(index[batch]))
+        shape = (n, size, rows, columns, band, window, staged)
+        args = (*data, *shape, scratch["scale"], y.step / scratch["scale"], sums)
+        grid, shared = size * blocks(rows, band), 8 * window + 2 * staged
+        launch("permuted_regions.cu:rank_rows", grid, threads, args, shared)
+        return maxima_of_rows(sums, smoothing, keep_maps)
+
+    parts = [maxima(batch) for batch in spans(count, together)]
+    return Maxima(*(joined(field) for field in zip(*parts, strict=True)))

@@ -1,0 +1,37 @@
+"""The map scanned a column per thread, and its regions found by union-find over runs."""
+
+from gpudep.primitives.cuda.launcher import blocks, launch, limits
+from gpudep.primitives.regions import MARGIN, Maxima, Smoothing
+from gpudep.runtime.arrays import Array, contiguous, namespace
+
+LARGEST, PEAK, CELL, FIELDS = 1, 3, 4, 5  # as in regions.cu
+BYTES_PER_CELL = 15  # the map, and the nodes of its runs
+
+
+def maxima_of_rows(sums: Array, smoothing: Smoothing, keep_maps: bool) -> Maxima:
+    """From (B, K, L) histograms cumulated along each row, which are overwritten."""
+    xp, (count, rows, columns), (x, y, floor, least_area) = namespace(sums), sums.shape, smoothing
+    x_scales, y_scales = [contiguous(part) for part in x], [contiguous(part) for part in y]
+    words = rows * blocks(columns, 32)
+    above, overall = xp.empty((count, words), dtype=xp.uint32), xp.empty(count, dtype=xp.float64)
+    found = xp.zeros((count, FIELDS), dtype=xp.uint64)
+    threads, totals = 32 if columns <= 32 else 64, sums[:, :, -1].sum(axis=1)
+    rule = (float(floor), MARGIN, int(keep_maps), totals)
+    args = (sums, rows, columns, *x_scales, *y_scales, *rule, above, found, overall)
+    launch("regions.cu:scan_columns", count * blocks(columns, threads), threads, args)
+
+    nodes = [xp.empty((count, words, 16), dtype=kind) for kind in (xp.uint32, xp.uint64)]
+    grid = (count, min(blocks(words, 512), 4 * limits().multiprocessors))
+    for step in range(6):
+        args = (step, sums, rows, columns, x_scales[2], y_scales[2], least_area, above)
+        launch("regions.cu:label_runs", grid, 128, (*args, *nodes, found))
+    large = found[:, LARGEST] >= least_area
+    return Maxima(
+        xp.where(large, found.view(xp.float64)[:, PEAK], overall),
+        xp.where(large, found.view(xp.int64)[:, CELL], rows * columns - 1),
+        sums if keep_maps else xp.empty((0, rows, columns), dtype=xp.float64),
+    )
+
+
+def smoothed_maxima(histograms: Array, smoothing: Smoothing, keep_maps: bool) -> Maxima:
+    return maxima_of_rows(contiguous(histograms.cumsum(axis=2)), smoothing, keep_maps)
