@@ -42,6 +42,8 @@ class Pair:
     strata: Codes | None  # of y's points
     units: Array | None  # (n,) int32: each sample's unit
     home: Place  # where results go
+    z: Dissimilarity | None = None
+    kept: Any = None  # which of the given rows remain, if some were dropped
 
     @property
     def n(self) -> int:
@@ -64,16 +66,17 @@ def paired(
     *,
     fewest: int,
     cpu_seconds: Callable[[int], float],
+    z: Any = None,
 ) -> Iterator[Pair]:
     """Yield the pair, with its device, workers and progress setting in force.
 
-    `cpu_seconds(n)` is a rough cost on one core, for `device="auto"`.
+    `cpu_seconds(n)` is a rough cost on one core, for `device="auto"`. A third measure is z's.
     """
     if x is None or y is None:
         raise TypeError(f"{'x' if x is None else 'y'} must be an array of samples, not None")
-    by_name = dict(zip("xy", measures, strict=True))
+    by_name = dict(zip("xyz", measures, strict=False))
     samples = complete_samples(
-        {"x": x, "y": y, "strata": design.strata, "units": design.units},
+        {"x": x, "y": y, "z": z, "strata": design.strata, "units": design.units},
         nan_policy=design.nan_policy,
         discrete=["strata", "units", *(name for name in by_name if by_name[name].discrete)],
         square=[name for name in by_name if by_name[name].precomputed],
@@ -87,11 +90,12 @@ def paired(
         samples["y"] = _one_per_unit(samples["y"], units, by_name["y"].precomputed)
     seed = draw_seed(design.rng)
 
-    with execution.running((x, y), cpu_seconds(n)) as place:
-        dx, dy = (
+    with execution.running((x, y, z), cpu_seconds(n)) as place:
+        dx, dy, *dz = (
             measure.of(replace(samples[name], values=place.put(samples[name].values)))
             for name, measure in by_name.items()
         )
         shuffles = Shuffles.of(dy.n, seed, dy.points, strata)
         placed_units = None if units is None else place.put(units.astype("int32"))
-        yield Pair(dx, dy, shuffles, strata, placed_units, home((x, y)))
+        third, kept = dz[0] if dz else None, samples["x"].kept
+        yield Pair(dx, dy, shuffles, strata, placed_units, home((x, y, z)), third, kept)

@@ -23,6 +23,7 @@ class Sample:
     name: str
     values: Array  # (n, p) float64
     labels: bool = False
+    kept: NDArray[np.bool_] | None = None  # which of the given rows remain, if some were dropped
 
 
 def is_pandas(data: object) -> bool:

@@ -63,8 +63,11 @@ def complete_samples(
     if not any(rows.size for rows in missing):
         return samples
     n = next(iter(samples.values())).values.shape[0]
-    kept = np.setdiff1d(np.arange(n), np.concatenate(missing))
-    return {name: _keep(sample, kept, name in square) for name, sample in samples.items()}
+    kept = ~np.isin(np.arange(n), np.concatenate(missing))
+    return {
+        name: replace(_keep(sample, np.flatnonzero(kept), name in square), kept=kept)
+        for name, sample in samples.items()
+    }
 
 
 def check_square(matrix: Array, name: str) -> None:

@@ -1,0 +1,188 @@
+"""The public test for two time series."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpudep.geometry.dissimilarity import Dissimilarity
+from gpudep.geometry.measure import Bandwidth, Kernel, Metric, measures
+from gpudep.inference.graph_correlation import FEWEST_SAMPLES
+from gpudep.inference.pairing import Design, Pair, paired
+from gpudep.inference.results import Result, null_fields
+from gpudep.inputs.options import check_choice, check_count
+from gpudep.nulls.permutation import NO_NULL, TIE, Permutable, monte_carlo, permutation_null
+from gpudep.nulls.resampling import RandomSource
+from gpudep.nulls.series import BlockFit, BlockShuffles
+from gpudep.runtime.arrays import Array, beside, namespace
+from gpudep.runtime.devices import Execution
+from gpudep.runtime.progress import progress_bar
+from gpudep.statistics.distance_covariance import DistanceCovariance
+from gpudep.statistics.graph_correlation import graph_correlation
+
+NAMES = {"dcor": "Dcor", "hsic": "HSIC", "mgc": "MGC"}
+FEWEST_TIMES = 2 * FEWEST_SAMPLES
+
+
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class LaggedResult(Result):
+    """The outcome of `lagged`: a `Result` whose statistic is the largest over the lags, and
+
+    Attributes
+    ----------
+    best_lag : int
+        The lag with that statistic, the nearest to 0 among equals. If positive, x leads y.
+    lags, dependence : array
+        Each lag from `-max_lag` to `max_lag`, and the statistic of x[t] with y[t + lag].
+    block_length : float or None
+        The mean length of the null's blocks.
+    """
+
+    best_lag: int
+    lags: Array
+    dependence: Array
+    block_length: float | None
+
+    def _details(self) -> dict[str, str]:
+        order = ("", " (x leads)", " (y leads)")[int(np.sign(self.best_lag))]
+        blocks = {"block length": f"{self.block_length:.1f}"} if self.block_length else {}
+        return {"best lag": f"{self.best_lag}{order}", **blocks}
+
+    def plot(self) -> Any:
+        """Draw the dependence at each lag, beside the null, and return the Figure."""
+        from gpudep.plots.results import lag_figure
+
+        return lag_figure(self)
+
+
+def lagged(
+    x: Any,
+    y: Any,
+    *,
+    max_lag: int,
+    test: Literal["dcor", "hsic", "mgc"] = "dcor",
+    metric: Metric = "euclidean",
+    kernel: Kernel = None,
+    bandwidth: Bandwidth = None,
+    null: Literal["auto", "block"] | None = "auto",
+    n_resamples: int = 999,
+    nan_policy: Literal["raise", "omit"] = "raise",
+    rng: RandomSource = None,
+    device: str | None = None,
+    workers: int | None = None,
+    progress: bool | None = None,
+) -> LaggedResult:
+    """Test whether two stationary time series are independent at every lag up to `max_lag`.
+
+    The statistic is the largest dependence of x[t] with y[t + lag], over lags from `-max_lag` to
+    `max_lag`. Shuffling single samples would destroy y's autocorrelation and give false positives,
+    so the null rearranges long blocks of y, whose number is fitted to both series.
+
+    Parameters
+    ----------
+    x, y : array-like, (n,) or (n, p)
+        Evenly spaced times in rows, at least 10, without trends or a shared season.
+    max_lag : int
+        At most half the length.
+    test : {"dcor", "hsic", "mgc"}
+        The statistic at each lag. "hsic" defaults to the Gaussian kernel.
+    metric, kernel, bandwidth
+        As in that test. The median bandwidth comes from the whole series.
+    null : {"auto", "block", None}
+        None computes the statistics alone.
+    nan_policy : {"raise", "omit"}
+        "omit" leaves a gap at each time where x or y is missing, and the lags keep their meaning.
+    n_resamples, rng, device, workers, progress
+        As in `dcor`.
+
+    Returns
+    -------
+    LaggedResult
+        With `statistic`, `pvalue`, `best_lag`, `lags`, `dependence` and `plot()`.
+
+    Examples
+    --------
+    >>> import numpy as np, gpudep
+    >>> x = np.random.default_rng(0).normal(size=203)
+    >>> result = gpudep.lagged(x[3:], x[:-3] ** 2, max_lag=5, rng=0)
+    >>> result.best_lag, result.pvalue
+    (3, 0.001)
+    """
+    check_choice("test", test, NAMES)
+    check_choice("null", null, ("auto", "block", None))
+    max_lag = check_count("max_lag", max_lag, 0)
+    resamples = check_count("n_resamples", n_resamples) if null else 0
+    kernel = "gaussian" if test == "hsic" and kernel is None else kernel
+    if test == "dcor" and kernel is not None:
+        raise ValueError('kernel applies to test="hsic" and test="mgc", not to test="dcor"')
+    with paired(
+        x,
+        y,
+        measures(metric, kernel, bandwidth, for_ranks=test == "mgc"),
+        Design(nan_policy=nan_policy, rng=rng),
+        Execution(device, workers, progress),
+        fewest=FEWEST_TIMES,
+        cpu_seconds=lambda n: (2 * max_lag + 1) * (20 + resamples) * 3e-10 * n * n,
+    ) as pair:
+        lags, scattered = _lags(pair, max_lag)
+        fit = BlockFit.of(pair.x, pair.y, scattered) if null else None
+        xp, dependence, maxima = namespace(pair.x.points), np.empty(len(lags)), None
+        with progress_bar(len(lags), "lags" if max_lag else None) as advance:
+            for position, lag in enumerate(lags):
+                in_x, in_y = _overlap(pair, lag)
+                statistic = _statistic(test, _take(pair.x, in_x), _take(pair.y, in_y), resamples)
+                dependence[position] = statistic.observed
+                if fit:
+                    shuffles = BlockShuffles.within(pair.shuffles, fit.blocks, in_y)
+                    draws = permutation_null(statistic, shuffles, resamples).distribution
+                    maxima = draws if maxima is None else xp.maximum(maxima, draws)
+                del statistic
+                advance(1)
+        largest = float(dependence.max())
+        drawn = monte_carlo("block", fit.widened(maxima), largest) if fit else NO_NULL
+        return LaggedResult(
+            test=f"Lagged {NAMES[test]}",
+            statistic=largest,
+            n=pair.n,
+            method="exact",
+            best_lag=int(min(lags[dependence >= largest - TIE][::-1], key=abs)),
+            lags=pair.home.put(lags),
+            dependence=pair.home.put(dependence),
+            block_length=pair.n / fit.blocks if fit else None,
+            **null_fields(drawn, pair.home),
+        )
+
+
+def _overlap(pair: Pair, lag: int) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+    """Which samples of x have a y `lag` steps later, and which samples of y those are."""
+    present = np.ones(pair.n, dtype=bool) if pair.kept is None else pair.kept
+    padded, times = np.pad(present, abs(lag)), np.flatnonzero(present) + abs(lag)
+    return padded[times + lag], padded[times - lag]
+
+
+def _lags(pair: Pair, max_lag: int) -> tuple[NDArray[np.int64], float]:
+    """The lags, and the largest share of samples that gaps take from one of them."""
+    if max_lag > pair.n // 2:
+        raise ValueError(
+            f"max_lag must be at most half the {pair.n} complete times, {pair.n // 2}, "
+            f"not {max_lag}"
+        )
+    ahead = np.arange(max_lag + 1)
+    pairs = np.array([_overlap(pair, lag)[0].sum() for lag in ahead])
+    if (sparse := pairs < max(FEWEST_SAMPLES, pair.n // 2)).any():
+        raise ValueError(
+            f"the gaps in x and y leave only {pairs[sparse][0]} of {pair.n} complete times with a "
+            f"partner at lag {sparse.argmax()}. Lower max_lag, or use a coarser time step"
+        )
+    return np.arange(-max_lag, max_lag + 1), max(float(np.max(1 - (pairs + ahead) / pair.n)), 0)
+
+
+def _take(series: Dissimilarity, used: NDArray[np.bool_]) -> Dissimilarity:
+    return series if used.all() else series.take(beside(np.flatnonzero(used), series.points))
+
+
+def _statistic(test: str, x: Dissimilarity, y: Dissimilarity, resamples: int) -> Permutable:
+    if test == "mgc":
+        return graph_correlation(x, y)
+    return DistanceCovariance(x, y, resamples=resamples)

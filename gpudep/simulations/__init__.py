@@ -1,0 +1,1 @@
+"""Simulated relationships, and the power of a test on them."""
