@@ -1,7 +1,6 @@
 """One variable's pairwise dissimilarities, computed a block at a time."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from gpudep.inputs.conversion import distinct_rows
 from gpudep.primitives.distances import NORMS, distances
 from gpudep.runtime.arrays import Array, beside, joined, namespace, submatrix, to_numpy
+from gpudep.runtime.caching import cached_property
 from gpudep.runtime.threads import spread, task_spans
 
 ALL = slice(None)

@@ -12,11 +12,12 @@ import numpy as np
 from gpudep.geometry.bijection import symmetric
 from gpudep.geometry.dissimilarity import Dissimilarity
 from gpudep.inputs.conversion import EXACT_INTEGERS, Sample, as_sample
-from gpudep.runtime.arrays import Array, beside, namespace, to_numpy
+from gpudep.runtime.arrays import Array, beside, namespace, on_cuda, to_numpy
 from gpudep.runtime.memory import reserve
 
 # Distances are tied within this share of the largest coordinate: four float64 ulps.
 TIE = 4 * sys.float_info.epsilon
+FEW_VALUES = 1 << 14  # rescaling fewer on a GPU costs more in launches than copying them does
 
 ALIASES = {"minkowski": "euclidean", "manhattan": "cityblock", "l1": "cityblock", "l2": "euclidean"}
 # These run in SciPy, on the host.
@@ -52,6 +53,9 @@ def _power_of_two(size: float) -> float:
 
 
 def _by_differences(points: Array, norm: str) -> Dissimilarity:
+    if on_cuda(points) and points.size < FEW_VALUES:
+        on_host = _by_differences(to_numpy(points), norm)
+        return replace(on_host, points=beside(on_host.points, points))
     xp = namespace(points)
     low, high = to_numpy(xp.min(points, axis=0)), to_numpy(xp.max(points, axis=0))
     # Moving each column toward 0, and no further, never loses a digit.

@@ -2,7 +2,7 @@
 
 1. Centre each sample's distances, and rank its neighbours (`local_correlations`).
 2. Sum the products of x's and y's centred distances by their pair of ranks, and cumulate. That
-   gives the local covariance at every scale (`permuted_maxima`, or `table_histograms` when there
+   gives the local covariance at every scale (`permuted_maxima`, or `rank_tables` when there
    are few distinct values).
 3. Divide by the local variances (`scales_from`).
 4. Threshold the map (`smoothing_for`).
@@ -11,9 +11,9 @@
 Permuting y changes only the products in step 2, so the rest is worked out once.
 """
 
+import threading
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 from gpudep.geometry.dissimilarity import Dissimilarity
@@ -21,12 +21,17 @@ from gpudep.primitives.dispatch import body_for
 from gpudep.primitives.neighbours import MOST_POINTS, Reverse
 from gpudep.primitives.permuted_regions import permuted_maxima
 from gpudep.primitives.regions import Maxima, Scales, Smoothing, smoothed_maxima
-from gpudep.runtime.arrays import Array, device_of, joined, lookup, namespace, sum_by_bin
+from gpudep.primitives.shuffle import shuffled_positions
+from gpudep.runtime.arrays import Array, beside, device_of, joined, lookup, namespace, sum_by_bin
+from gpudep.runtime.caching import cached_property
 from gpudep.runtime.memory import reserve
 from gpudep.statistics.local_correlations import Ranked, centred_neighbours, smoothing_for
 from gpudep.statistics.rank_tables import RankTables, table_seconds
+from gpudep.statistics.sampled_rows import SampledRows
 
 SECONDS_PER_PAIR = 1.2e-9
+SAMPLED_FROM_ROWS, SAMPLED_FROM_CELLS = 150, 1 << 17
+TRIALS = 8
 
 
 @dataclass(frozen=True)
@@ -63,6 +68,9 @@ class GraphCorrelation(ABC):
     def maxima(self, codes: Array, y: Reverse, smoothing: Smoothing, keep_maps: bool) -> Maxima:
         """MGC where sample i has y's distinct value `codes[b, i]`."""
 
+    def statistics(self, codes: Array, y: Reverse, smoothing: Smoothing) -> Array:
+        return self.maxima(codes, y, smoothing, False).statistic
+
     @cached_property
     def smoothing(self) -> Smoothing:
         return smoothing_for(self.x_scales, self.y_scales, self.n)
@@ -89,8 +97,7 @@ class GraphCorrelation(ABC):
         return self.local_map.statistic
 
     def permuted(self, index: Array) -> Array:
-        batches = self._arguments(lookup(self.y_codes, index))
-        return joined([self.maxima(*batch, False).statistic for batch in batches])
+        return joined([self.statistics(*a) for a in self._arguments(lookup(self.y_codes, index))])
 
 
 class OverPairs(GraphCorrelation):
@@ -100,12 +107,41 @@ class OverPairs(GraphCorrelation):
         super().__init__(x.n, y, units)
         self.x_scales, self.x = centred_neighbours(x)
         self.scratch: dict[str, Any] = {}
+        self._lock = threading.Lock()
         self.resample_seconds = SECONDS_PER_PAIR * x.n**2
-        per_pair = {"cpu": 8, "cuda": 0, "definition": 72}[body_for(x.points)]
+        per_pair = 72 if body_for(x.points) == "definition" else 0
         self.resample_bytes = per_pair * x.n**2 + (units is not None) * 8 * self.y.words.size
 
     def maxima(self, codes: Array, y: Reverse, smoothing: Smoothing, keep_maps: bool) -> Maxima:
         return permuted_maxima(self.x, y, codes, smoothing, keep_maps, self.scratch)
+
+    @cached_property
+    def _sampled_rows(self) -> SampledRows | None:
+        """None for a small map, or where skewed data would leave most permutations undecided."""
+        rows, columns = self.x_scales.total.shape[0], self.y_scales.total.shape[0]
+        if (
+            self.units is not None
+            or rows < SAMPLED_FROM_ROWS
+            or rows * columns < SAMPLED_FROM_CELLS
+        ):
+            return None
+        sampled, xp = SampledRows(self.x, self.smoothing), namespace(self.y_codes)
+        trials = shuffled_positions(beside([0, self.n], self.y_codes), self.n, (0, 0), 0, TRIALS)
+        _, undecided = sampled.without_region(lookup(self.y_codes, trials), self.y, self.smoothing)
+        return sampled if int(xp.count_nonzero(undecided)) <= TRIALS // 2 else None
+
+    def statistics(self, codes: Array, y: Reverse, smoothing: Smoothing) -> Array:
+        with self._lock:
+            sampled = self._sampled_rows
+        if sampled is None:
+            return super().statistics(codes, y, smoothing)
+        xp, (values, undecided) = namespace(codes), sampled.without_region(codes, y, smoothing)
+        (rest,) = xp.nonzero(undecided)
+        if rest.shape[0] == 0:
+            return values
+        exact = super().statistics(xp.take(codes, rest, axis=0), y, smoothing)
+        place = xp.cumulative_sum(xp.astype(undecided, xp.int64), include_initial=True)[:-1]
+        return xp.where(undecided, xp.take(exact, place % rest.shape[0]), values)
 
 
 class OverTables(GraphCorrelation):
@@ -147,7 +183,7 @@ def graph_correlation(
     way_out = 'Pass method="grid", whose memory is linear in n.'
     if max(rows, columns) > MOST_POINTS:
         raise ValueError(f"MGC at every scale takes at most {MOST_POINTS:,} samples. {way_out}")
-    per_pair = 30 if body_for(x.points) == "cpu" else 90
+    per_pair = 48 if body_for(x.points) == "cpu" else 90
     needed = per_pair * max(rows, columns) ** 2 + 10 * min(rows, columns) ** 2
     reserve(needed, x.points, f"MGC at every scale on {x.n:,} samples", way_out)
     return OverTables(x, y, units) if tables else OverPairs(x, y, units)

@@ -7,7 +7,7 @@ from gpudep.geometry.dissimilarity import Dissimilarity
 from gpudep.geometry.ranks import neighbours
 from gpudep.primitives.neighbours import Neighbours, Reverse, reverse_neighbours
 from gpudep.primitives.regions import Scales, Smoothing
-from gpudep.runtime.arrays import Array, device_of, lookup, namespace
+from gpudep.runtime.arrays import Array, device_of, lookup, namespace, to_numpy
 from gpudep.runtime.threads import spread, task_spans
 
 # The share of scales that a region must cover, and of null maps that may cross the threshold.
@@ -52,8 +52,8 @@ class Ranked:
     @classmethod
     def of(cls, measure: Dissimilarity) -> "Ranked":
         around, xp = neighbours(measure), namespace(measure.points)
-        extent = 3 * float(xp.max(xp.abs(around.distance[:, :: max(measure.n - 1, 1)])))
-        return cls(around, int(xp.max(around.rank[:, -1])) + 1, extent)
+        ends = to_numpy(around.distance[:, :: max(measure.n - 1, 1)])
+        return cls(around, int(xp.max(around.rank[:, -1])) + 1, 3 * float(abs(ends).max()))
 
     def means(self, counts: Array, n: int) -> Array:
         """Each point's sum of distances to the n samples, over n - 1."""

@@ -56,7 +56,7 @@ def _join(runs: Array, peaks: Array, a: int, b: int) -> None:
             peaks[a], runs[a, CELL] = peaks[b], runs[b, CELL]
 
 
-@loop
+@inline
 def threshold_for(scan: Any, total: float) -> float:
     """The threshold of the map whose histogram sums to `total`."""
     (x_total, x_weight, _), y_edges, floor, _, lines, _, _, _ = scan

@@ -6,13 +6,18 @@ constexpr int IN_FLIGHT = 4;
 // that rank's pairs into a row of the histogram in shared memory, cumulates it, and writes it out.
 // Sums are 64-bit fixed point, so their order does not matter, held as two 32-bit halves, for
 // which shared atomics are native. A row longer than `window` takes several passes.
-KERNEL rank_rows(const i64* starts, const u32* pairs, const double* values, const i64* words,
+KERNEL __launch_bounds__(1024)
+rank_rows(const i64* starts, const u32* pairs, const double* values, const i64* words,
                  i64 m, i64 bits, const int* index, i64 n, i64 count, i64 rows, i64 columns,
-                 i64 band, i64 window, i64 staged, double scale, double unit, double* out) {
+                 i64 band, i64 group, i64 window, i64 staged, double scale, double unit,
+                 double* out) {
     DYNAMIC_SHARED(u32, low);
     u32* high = low + window;
     u16* copied = (u16*)(high + window);
-    i64 b = blockIdx.x % count, first = blockIdx.x / count * band;
+    // Blocks that run together share x's pairs across permutations, and y's rows across ranks.
+    i64 bands = (rows + band - 1) / band, first = blockIdx.x / group % bands * band;
+    i64 b = blockIdx.x / group / bands * group + blockIdx.x % group;
+    if (b >= count) return;
     index += b * n;
     for (int i = threadIdx.x; i < 2 * window; i += blockDim.x) low[i] = 0;
     for (int i = threadIdx.x; i < staged; i += blockDim.x) copied[i] = index[i];

@@ -12,8 +12,12 @@ from gpudep.runtime.memory import batch_bytes
 from gpudep.runtime.threads import spans
 
 STATIC_SHARED_BYTES = 1024
-COLUMNS_PER_MULTIPROCESSOR = 1024  # enough threads for the scan to fill the memory bus
+MOST_CELLS = (
+    1 << 28
+)  # in the maps of one launch: enough columns for the scan to fill the memory bus
+GROUP = 2  # permutations whose blocks are interleaved
 PAIRS_PER_THREAD = 8
+MOST_THREADS = 1024
 
 
 def _by_rank(x: Neighbours, scales: int) -> tuple[Array, Array, Array]:
@@ -57,20 +61,17 @@ def permuted_maxima(
     room = card.shared_bytes - STATIC_SHARED_BYTES
     window = min(columns, room // 8)
     staged = n if 8 * window + 2 * n <= room else 0
-    threads = min(1024, 32 * blocks(n * n // rows, 32 * PAIRS_PER_THREAD))
-    together = min(
-        blocks(COLUMNS_PER_MULTIPROCESSOR * card.multiprocessors, columns),
-        batch_bytes(index) // (BYTES_PER_CELL * rows * max(columns, 32)),
-    )
+    threads = min(MOST_THREADS, 32 * blocks(n * n // rows, 32 * PAIRS_PER_THREAD))
+    together = min(MOST_CELLS, batch_bytes(index) // BYTES_PER_CELL) // (rows * max(columns, 32))
 
     def maxima(batch: slice) -> Maxima:
         size = batch.stop - batch.start
-        band = max(1, min(8, size * rows // (16 * card.multiprocessors)))
+        band = max(1, min(8 * rows // n, size * rows // (16 * card.multiprocessors)))
         sums = xp.empty((size, rows, columns), dtype=xp.float64)
         data = (*scratch["entries"], y.words, y.words.shape[0], y.bits, contiguous(index[batch]))
-        shape = (n, size, rows, columns, band, window, staged)
+        shape = (n, size, rows, columns, band, GROUP, window, staged)
         args = (*data, *shape, scratch["scale"], y.step / scratch["scale"], sums)
-        grid, shared = size * blocks(rows, band), 8 * window + 2 * staged
+        grid, shared = GROUP * blocks(size, GROUP) * blocks(rows, band), 8 * window + 2 * staged
         launch("permuted_regions.cu:rank_rows", grid, threads, args, shared)
         return maxima_of_rows(sums, smoothing, keep_maps)
 
