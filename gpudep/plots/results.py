@@ -1,0 +1,75 @@
+"""The figures behind a result's `plot()`."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gpudep.runtime.arrays import beside, submatrix, to_numpy
+from gpudep.runtime.extras import require
+
+if TYPE_CHECKING:
+    from gpudep.inference.results import MGCResult, Result
+
+MOST_DRAWN_SCALES = 600  # more than a panel has pixels
+MARK = "#d55e00"
+
+
+def _panels(count: int) -> Any:
+    pyplot = require("matplotlib.pyplot", "plot")
+    figure, axes = pyplot.subplots(
+        1, count, figsize=(5 * count, 4), layout="constrained", squeeze=False
+    )
+    return figure, axes[0]
+
+
+def draw_null(axes: Any, result: "Result") -> None:
+    """The null distribution, with the observed value."""
+    drawn = to_numpy(result.null_distribution)
+    low, high = min(drawn.min(), result.statistic), max(drawn.max(), result.statistic)
+    # A null far narrower than its distance from the observed value still gets a visible bar.
+    width = max(np.ptp(drawn) / 40, (high - low) / 150, 1e-9)
+    bins = drawn.min() + width * np.arange(int(np.ptp(drawn) / width) + 2)
+    axes.hist(drawn, bins=bins, color="#8da0b6", label=f"{result.null} null")
+    axes.axvline(result.statistic, color=MARK, label=f"observed, {result.statistic:.3g}")
+    axes.set(xlabel=result.test, ylabel="resamples", title=f"p = {result.pvalue:.3g}")
+    axes.legend(loc="upper center")
+
+
+def draw_map(axes: Any, result: "MGCResult") -> None:
+    """The local correlations, each cell as wide as the ranks it stands for."""
+    kept = [
+        np.unique(np.linspace(0, size - 1, min(size, MOST_DRAWN_SCALES)).round().astype(np.int64))
+        for size in result.mgc_map.shape
+    ]
+    values = to_numpy(submatrix(result.mgc_map, *(beside(k, result.mgc_map) for k in kept)))
+    x_edges, y_edges = (
+        np.append(0, to_numpy(ranks)[k]) + 0.5 for ranks, k in zip(result.scales, kept, strict=True)
+    )
+    mesh = axes.pcolormesh(x_edges, y_edges, values.T, cmap="viridis", rasterized=True)
+    axes.figure.colorbar(mesh, ax=axes, label="local correlation")
+    marker = {"s": 110, "marker": "X", "color": MARK, "edgecolor": "white", "clip_on": False}
+    axes.scatter(*result.optimal_scale, zorder=3, **marker)
+    axes.locator_params(integer=True)
+    title = f"{result.test} {result.statistic:.3g} at scale {result.optimal_scale}"
+    if result.method != "exact":
+        title += "\n{}: {} x {} scales".format(result.method, *result.mgc_map.shape)
+    axes.set(xlabel="neighbour rank in x", ylabel="neighbour rank in y", title=title)
+
+
+def null_figure(result: "Result") -> Any:
+    if result.null_distribution is None:
+        raise ValueError(
+            f"there is no null distribution to draw, because null={result.null!r} draws no "
+            'resamples. Run the test with null="permutation"'
+        )
+    figure, (axes,) = _panels(1)
+    draw_null(axes, result)
+    return figure
+
+
+def mgc_figure(result: "MGCResult") -> Any:
+    figure, axes = _panels(1 if result.null_distribution is None else 2)
+    draw_map(axes[0], result)
+    if result.null_distribution is not None:
+        draw_null(axes[1], result)
+    return figure
