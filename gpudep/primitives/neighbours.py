@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from gpudep.primitives.dispatch import primitive
-from gpudep.runtime.arrays import Array, device_of, lookup, namespace, sum_by_bin
+from gpudep.runtime.arrays import Array, device_of, inverse, lookup, namespace, sum_by_bin
 
 MOST_POINTS = 65_535  # positions and ranks are uint16
 
@@ -48,7 +48,7 @@ def reverse_neighbours(
     xp, m = namespace(means), means.shape[0]
     centre = xp.arange(m, dtype=xp.int64, device=device_of(means))[:, None]
     order, rank = xp.astype(around.order, xp.int64), xp.astype(around.rank, xp.int64)
-    place = _inverse(order)
+    place = inverse(order)
     mirror_rank = xp.take_along_axis(xp.take_along_axis(rank, place, axis=1).T, order, axis=1)
     mirror = around.distance - lookup(means, order)
     pairs = counts[:, None] * (lookup(counts, order) - xp.astype(order == centre, xp.float64))
@@ -63,12 +63,3 @@ def reverse_neighbours(
         return sums, xp.empty((0, m), dtype=xp.int64, device=device_of(means))
     words = xp.astype(xp.round(mirror / step), xp.int64) * (1 << bits) + mirror_rank
     return sums, xp.take_along_axis(words, place, axis=1)
-
-
-def _inverse(order: Array) -> Array:
-    xp = namespace(order)
-    if not hasattr(xp, "put_along_axis"):  # the standard cannot scatter
-        return xp.argsort(order, axis=1)
-    place = xp.empty_like(order)
-    place[xp.arange(order.shape[0])[:, None], order] = xp.arange(order.shape[1])
-    return place

@@ -12,9 +12,7 @@ from gpudep.runtime.memory import batch_bytes
 from gpudep.runtime.threads import spans
 
 STATIC_SHARED_BYTES = 1024
-MOST_CELLS = (
-    1 << 28
-)  # in the maps of one launch: enough columns for the scan to fill the memory bus
+MOST_CELLS = 1 << 28  # per launch: enough columns for the scan to fill the memory bus
 GROUP = 2  # permutations whose blocks are interleaved
 PAIRS_PER_THREAD = 8
 MOST_THREADS = 1024

@@ -1,0 +1,167 @@
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.spatial.distance import cdist
+from scipy.stats import multiscale_graphcorr
+
+import gpudep
+from gpudep.geometry.measure import Measure
+from gpudep.inputs.conversion import as_sample
+from gpudep.runtime.arrays import to_numpy
+from gpudep.statistics.graph_correlation import OverPairs, OverTables, graph_correlation
+
+
+def scipy_mgc(x, y, **options):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return multiscale_graphcorr(np.asarray(x, float), np.asarray(y, float), reps=0, **options)
+
+
+def assert_agrees(result, expected):
+    assert result.statistic == pytest.approx(expected.statistic, abs=1e-9)
+    assert result.optimal_scale == tuple(expected.mgc_dict["opt_scale"])
+    np.testing.assert_allclose(to_numpy(result.mgc_map), expected.mgc_dict["mgc_map"], atol=1e-9)
+
+
+def relationship(kind, n, seed=0):
+    g = np.random.default_rng(seed)
+    x = g.normal(size=(n, 1))
+    wave = np.sin(3 * x) + 0.2 * g.normal(size=(n, 1))
+    return {
+        "linear": (x, x + g.normal(size=(n, 1))),
+        "wave": (x, wave),
+        "independent": (g.lognormal(size=(n, 1)), g.lognormal(size=(n, 1))),
+        "cauchy": (g.standard_cauchy(size=(n, 2)), wave),
+        "multivariate": (np.hstack([x, 0.1 * g.normal(size=(n, 9))]), np.hstack([wave, x**2])),
+        "tied": (np.round(12 * x), np.round(20 * wave)),
+        "few values": (np.round(2 * x), np.round(wave)),
+        "few values in x": (np.round(wave), np.round(3 * x)),
+        "binary y": (x, 1.0 * (wave > 0)),
+        "binary x": (1.0 * (wave > 0), x),
+    }[kind]
+
+
+KINDS = ["linear", "wave", "independent", "cauchy", "multivariate", "tied", "few values"]
+KINDS += ["few values in x", "binary y", "binary x"]
+
+
+def dissimilarities(*samples):
+    return [Measure().of(as_sample(values, "x")) for values in samples]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_statistic_map_and_scale_are_scipys(kind, backend):
+    x, y = relationship(kind, 83)
+    assert_agrees(gpudep.mgc(backend(x), backend(y), null=None), scipy_mgc(x, y))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_maps_larger_than_the_cache_are_scipys(kind, device):
+    x, y = relationship(kind, 411)
+    assert_agrees(gpudep.mgc(x, y, null=None, device=device), scipy_mgc(x, y))
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_tiny_samples_are_scipys(seed):
+    g = np.random.default_rng(seed)
+    x, y = g.normal(size=(2, g.integers(5, 20), g.integers(1, 4)))
+    y += g.integers(3) * x**2
+    assert_agrees(gpudep.mgc(x, y, null=None), scipy_mgc(x, y))
+
+
+@pytest.mark.parametrize("kind", ["independent", "tied", "few values", "binary y"])
+def test_each_resample_is_scipys_statistic_of_the_permuted_data(kind):
+    x, y = relationship(kind, 90)
+    index = np.random.default_rng(1).permuted(np.tile(np.arange(90, dtype="i4"), (25, 1)), axis=1)
+    drawn = graph_correlation(*dissimilarities(x, y)).permuted(np.ascontiguousarray(index))
+    np.testing.assert_allclose(drawn, [scipy_mgc(x, y[i]).statistic for i in index], atol=1e-9)
+
+
+def test_sampled_rows_never_miss_a_region():
+    statistic = OverPairs(*dissimilarities(*np.random.default_rng(3).random((2, 370))), None)
+    index = np.argsort(np.random.default_rng(0).random((300, 370))).astype("i4")
+    whole = statistic.maxima(index, statistic.y, statistic.smoothing, False)
+    assert statistic._sampled_rows is not None and (whole.cell != 370**2 - 1).sum() > 3
+    np.testing.assert_allclose(statistic.permuted(index), whole.statistic, atol=1e-12)
+
+
+def test_few_distinct_values_need_no_matrix_of_pairs():
+    x, y = relationship("few values", 200_000)
+    assert isinstance(graph_correlation(*dissimilarities(x, y)), OverTables)
+    assert gpudep.mgc(x, y, null="permutation", method="exact", n_resamples=9).pvalue == 0.1
+
+
+@pytest.mark.parametrize("decimals", [0, 6])
+def test_a_resample_of_units_is_scipys_statistic_of_the_reassigned_data(decimals):
+    g = np.random.default_rng(0)
+    units = g.choice(6, size=120, p=[0.05, 0.05, 0.1, 0.2, 0.25, 0.35]).astype("i4")
+    x, y = (units + g.normal(size=120)).round(decimals), np.array([0.0, 1, 1, 4, 9, 25])
+    index = np.argsort(g.random((10, 6))).astype("i4")
+    drawn = graph_correlation(*dissimilarities(x, y), units).permuted(index)
+    np.testing.assert_allclose(
+        drawn, [scipy_mgc(x, y[i][units]).statistic for i in index], atol=1e-9
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "statistic", "scale"),
+    [
+        ("linear", 0.97199617, (100, 100)),
+        ("spiral", 0.17697569, (7, 6)),
+        ("spiral_1000", 0.14386065, (39, 47)),
+    ],
+)
+def test_the_tutorials_values(shared_data, name, statistic, scale):
+    table = pd.read_csv(shared_data / "mgc_tutorial" / f"{name}.csv")
+    result = gpudep.mgc(table.x, table.y, rng=0)
+    assert result.statistic == pytest.approx(statistic, abs=1e-7)
+    assert result.optimal_scale == scale and result.pvalue <= 0.003
+
+
+def test_decimal_ties_give_the_answer_of_the_data_in_integers(shared_data, backend):
+    iris = pd.read_csv(shared_data / "szekely" / "iris.csv")
+    result = gpudep.mgc(backend(iris["Sepal.Length"]), backend(iris["Sepal.Width"]), null=None)
+    assert result.statistic == pytest.approx(0.22686882, abs=1e-8)
+    assert result.optimal_scale == (16, 10)
+
+
+@pytest.mark.parametrize("columns", [1, 3])
+def test_distances_equal_up_to_rounding_are_ties(columns, backend):
+    g = np.random.default_rng(0)
+    x = g.integers(-20, 20, size=(70, columns))
+    y = np.cos(x[:, :1] / 4) + 0.2 * g.normal(size=(70, 1))
+    assert_agrees(gpudep.mgc(backend(0.1 * x + 0.3), backend(y), null=None), scipy_mgc(x, y))
+
+
+@pytest.mark.parametrize("kernel", ["gaussian", "laplacian"])
+def test_kernel_mgc_is_mgc_on_the_induced_metric(kernel, backend):
+    x, y = relationship("wave", 60)
+    kernels = []
+    for d in (cdist(x, x), cdist(y, y)):
+        u = d / np.median(d[np.triu_indices(60, 1)])
+        kernels.append(np.exp(-(u**2) / 2 if kernel == "gaussian" else -u))
+    expected = scipy_mgc(1 - kernels[0], 1 - kernels[1], compute_distance=None)
+    assert_agrees(gpudep.mgc(backend(x), backend(y), kernel=kernel, null=None), expected)
+    assert_agrees(gpudep.mgc(*map(backend, kernels), kernel="precomputed", null=None), expected)
+
+
+def test_a_saturated_kernel_keeps_every_rank(xy):
+    assert gpudep.mgc(*xy, kernel="gaussian", bandwidth=0.01, null=None).mgc_map.shape == (50, 50)
+
+
+def test_a_kernel_whose_diagonal_varies_uses_its_fixed_point_metric():
+    x, y = relationship("wave", 60)
+    result = gpudep.mgc(x + 5, y + 5, kernel=lambda z: z @ z.T, null=None)
+    assert_agrees(result, scipy_mgc(x, y, compute_distance=lambda z: cdist(z, z, "sqeuclidean")))
+
+
+def test_a_variable_against_itself_is_1_at_the_global_scale(xy, backend):
+    result = gpudep.mgc(backend(xy[0]), backend(xy[0]), null=None)
+    assert result.statistic == pytest.approx(1) and result.optimal_scale == (50, 50)
+
+
+def test_the_chi_square_null_is_refused_with_the_alternative(xy):
+    with pytest.raises(ValueError, match="subsample"):
+        gpudep.mgc(*xy, null="chi2")
