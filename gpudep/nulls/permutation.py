@@ -1,6 +1,8 @@
 """The permutation null."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol
 
 from gpudep.nulls.resampling import Shuffles
@@ -15,6 +17,7 @@ TIE = 1e-12
 ENOUGH_EXCEEDANCES = 20
 # A batch on a GPU stands for at most this much work on one core, so that Ctrl-C is prompt.
 CUDA_BATCH_CPU_SECONDS = 20.0
+SHARED_BATCH = 128  # enough resamples to make the work that they share negligible
 
 
 class Permutable(Protocol):
@@ -59,9 +62,17 @@ def monte_carlo(name: str, distribution: Array, observed: float) -> Null:
     return Null(name, (1 + reached) / (1 + draws), draws, distribution)
 
 
+def _shares_work(statistic: Permutable) -> bool:
+    """Whether a batch's resamples share work, which the statistic spreads over threads itself."""
+    return bool(getattr(statistic, "shares_work", False))
+
+
 def _batches(statistic: Permutable, shuffles: Shuffles, count: int) -> list[slice]:
     seconds = statistic.resample_seconds + 5e-9 * shuffles.n
     most = batch_bytes(shuffles.bounds) // (statistic.resample_bytes + 16 * shuffles.n)
+    if _shares_work(statistic) and not on_cuda(shuffles.bounds):
+        steps = max(SHARED_BATCH, int(threads.workers.get() / seconds))
+        return threads.spans(count, min(most * threads.workers.get(), steps))
     if on_cuda(shuffles.bounds):
         return threads.spans(count, min(most, int(CUDA_BATCH_CPU_SECONDS / seconds)))
     return threads.task_spans(count, seconds, most)
@@ -70,29 +81,45 @@ def _batches(statistic: Permutable, shuffles: Shuffles, count: int) -> list[slic
 def permutation_null(
     statistic: Permutable, shuffles: Shuffles, n_resamples: int, *, stop_early: bool = False
 ) -> Null:
-    """Compare the statistic with its value under `n_resamples` permutations.
+    """Compare the statistic with its value under `n_resamples` permutations."""
+    reserve(24.0 * n_resamples, shuffles.bounds, "the null distribution", "Lower n_resamples.")
+    with progress_bar(n_resamples, "permutations") as advance:
+        draw = partial(permuted_values, statistic, shuffles, advance)
+        return sequential_null(draw, statistic.observed, n_resamples, stop_early)
+
+
+def permuted_values(
+    statistic: Permutable, shuffles: Shuffles, advance: Callable[[float], None], resamples: slice
+) -> Array:
+    """The statistic under a range of the shuffles, drawn in batches."""
+    first = resamples.start
+
+    def draw(batch: slice) -> Array:
+        values = statistic.permuted(shuffles.batch(slice(first + batch.start, first + batch.stop)))
+        advance(batch.stop - batch.start)
+        return values
+
+    batches = _batches(statistic, shuffles, resamples.stop - first)
+    return joined(list((map if _shares_work(statistic) else threads.spread)(draw, batches)))
+
+
+def sequential_null(
+    draw: Callable[[slice], Array], observed: float, n_resamples: int, stop_early: bool
+) -> Null:
+    """The permutation null, from a function that draws a range of the resamples.
 
     With `stop_early`, stop at the first t at which h resamples have reached the observed value,
     and report h / t. That p-value is valid too (Besag and Clifford, 1991).
     """
-    xp, parts, done = namespace(shuffles.bounds), [], 0
-    reserve(24.0 * n_resamples, shuffles.bounds, "the null distribution", "Lower n_resamples.")
-
-    def draw(batch: slice) -> Array:
-        values = statistic.permuted(shuffles.batch(slice(done + batch.start, done + batch.stop)))
-        advance(batch.stop - batch.start)
-        return values
-
-    with progress_bar(n_resamples, "permutations") as advance:
-        while done < n_resamples:
-            step = max(2 * ENOUGH_EXCEEDANCES, done // 2) if stop_early else n_resamples
-            count = min(step, n_resamples - done)
-            parts += threads.spread(draw, _batches(statistic, shuffles, count))
-            done += count
-            if stop_early:
-                drawn = joined(parts)
-                (reached,) = xp.nonzero(reaches(drawn, statistic.observed))
-                if reached.shape[0] >= ENOUGH_EXCEEDANCES:
-                    t = int(reached[ENOUGH_EXCEEDANCES - 1]) + 1
-                    return Null("permutation", ENOUGH_EXCEEDANCES / t, t, drawn[:t])
-    return monte_carlo("permutation", joined(parts), statistic.observed)
+    parts, done = [], 0
+    while done < n_resamples:
+        step = max(2 * ENOUGH_EXCEEDANCES, done // 2) if stop_early else n_resamples
+        parts.append(draw(slice(done, min(done + step, n_resamples))))
+        done += step
+        if stop_early:
+            drawn = joined(parts)
+            (reached,) = namespace(drawn).nonzero(reaches(drawn, observed))
+            if reached.shape[0] >= ENOUGH_EXCEEDANCES:
+                t = int(reached[ENOUGH_EXCEEDANCES - 1]) + 1
+                return Null("permutation", ENOUGH_EXCEEDANCES / t, t, drawn[:t])
+    return monte_carlo("permutation", joined(parts), observed)

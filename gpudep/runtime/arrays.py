@@ -59,6 +59,17 @@ def lookup(table: Array, index: Array) -> Array:
     return xp.reshape(xp.take(table, xp.reshape(index, (-1,))), index.shape)
 
 
+def inverse(order: Array) -> Array:
+    """The inverse of each permutation along the last axis."""
+    xp = namespace(order)
+    if xp is not np and not on_cuda(order):
+        return xp.astype(xp.argsort(order, axis=-1), order.dtype)
+    rows, places = xp.reshape(order, (-1, order.shape[-1])), xp.arange(order.shape[-1])
+    inverted = xp.empty(rows.shape, dtype=order.dtype)
+    inverted[0 if len(rows) == 1 else xp.arange(len(rows))[:, None], rows] = places
+    return xp.reshape(inverted, order.shape)
+
+
 def sum_by_bin(bins: Array, weights: Array, size: int) -> Array:
     """The float64 sum of `weights` in each of `size` bins. Both arrays have one shape."""
     xp = namespace(bins)

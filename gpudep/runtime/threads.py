@@ -43,6 +43,12 @@ def task_spans(total: int, seconds_each: float, most: int | None = None) -> list
     return spans(total, size if most is None else min(size, most))
 
 
+def stop_if_failed() -> None:
+    """For a long task to call now and then: end it if another has failed or been interrupted."""
+    if failures := _failures.get():
+        raise failures[0]
+
+
 def spread(
     task: Callable[[Item], Outcome], items: Sequence[Item], label: str | None = None
 ) -> list[Outcome]:

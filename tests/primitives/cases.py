@@ -4,13 +4,17 @@ Each function is named after its primitive, takes a Generator and yields argumen
 avoid multiples of a vector, a warp or a block.
 """
 
+from itertools import pairwise
+
 import numpy as np
 
+from gpudep.geometry.dissimilarity import Dissimilarity
 from gpudep.geometry.measure import Measure
 from gpudep.inputs.conversion import as_sample
 from gpudep.primitives.distances import NORMS
 from gpudep.primitives.neighbours import sorted_neighbours as sort_rows
 from gpudep.primitives.regions import Scales, Smoothing
+from gpudep.primitives.tiles import KERNELS, Shifted
 from gpudep.statistics.local_correlations import Ranked, centred_neighbours, smoothing_for
 
 
@@ -60,13 +64,78 @@ def smoothed_maxima(g):
 
 
 def permuted_maxima(g):
-    for n, draw in ((5, g.normal), (67, g.lognormal), (90, g.geometric), (270, g.normal)):
+    for n, draw in ((5, g.normal), (67, g.lognormal), (90, g.geometric), (370, g.normal)):
         x, y = (Measure().of(as_sample(draw(0.1, size=n), name)) for name in "xy")
         x_scales, around = centred_neighbours(x)
         y_scales, reverse = Ranked.of(y.distinct.values).reversed(y.distinct.counts, n)
-        index = g.permuted(np.tile(y.distinct.codes, (5, 1)), axis=1)
+        index = g.permuted(np.tile(y.distinct.codes, (3, 1)), axis=1)
         index[0] = y.distinct.codes[np.argsort(y.points[:, 0])][
             np.argsort(np.argsort(x.points[:, 0] ** 2))
         ]
         smoothing = smoothing_for(x_scales, y_scales, n)
         yield around, reverse, np.ascontiguousarray(index), smoothing, n < 100, {}
+
+
+def _shifted_matrices(g, n):
+    """Every norm and kernel, and a stored matrix."""
+    for norm, kernel in [*((norm, None) for norm in NORMS), *zip(NORMS[::2], KERNELS[1:] * 2, strict=False),
+                         ("cityblock", "gaussian"), ("euclidean", "laplacian")]:  # fmt: skip
+        d = Dissimilarity(g.normal(size=(n, 3)).round(1), norm, kernel=kernel, bandwidth=0.4)
+        yield Shifted(d, g.random(n))
+    yield Shifted(Dissimilarity(d.block(), "precomputed"), g.random(n))
+
+
+def pair_sums(g):
+    matrices = list(_shifted_matrices(g, 67))
+    for both in pairwise(matrices):
+        yield g.integers(1, 4, 67).astype(float), both
+    for n in (1, 128, 301):
+        yield np.ones(n), (next(_shifted_matrices(g, n)),)
+
+
+def permuted_pair_sums(g):
+    for a, b in zip(_shifted_matrices(g, 67), list(_shifted_matrices(g, 90))[::-1], strict=True):
+        yield g.integers(90, size=(2, 67), dtype=np.int32), a, b
+    a = next(_shifted_matrices(g, 301))
+    yield g.integers(301, size=(3, 301), dtype=np.int32), a, a
+
+
+def earlier_minima(g):
+    for n, m in ((1, 1), (2, 2), (64, 8), (67, 9), (301, 700)):
+        ranks = g.integers(-m, m, size=(3, n), dtype=np.int32)
+        yield ranks, np.sort(g.random(m).round(2)), g.random(n)
+
+
+def rank_cuts(g):
+    edges = np.array([1, 2, 5, 30, 1200, 2500, 9000])
+    yield np.zeros((2, 1)), 0.0, edges
+    yield g.normal(size=(3, 7)), 1e-15, edges[:0]
+    yield g.standard_cauchy(size=(5, 2501)), 1e-15, edges
+    yield 0.1 * g.integers(30, size=(2, 1500)) + 0.1 * g.integers(9, size=1500), 1e-15, edges
+
+
+def _words(g, shape, bins):
+    return g.integers(-(2**54), 2**54, size=shape) * 256 + g.integers(bins, size=shape)
+
+
+def binned_words(g):
+    from gpudep.primitives.binned import Centres
+
+    for width, by_column in ((8, False), (64, True), (104, False), (256, True)):
+        cuts = np.sort(g.random((9, width)), axis=1)
+        cuts[:, -3:] = np.inf
+        codes = g.integers(9, size=37 if by_column else 70, dtype=np.int32)
+        centres = Centres(cuts, g.random(9), 2.0)
+        yield g.random((70, 37)), g.random((70, 37)), centres, codes, by_column
+
+
+def bin_sums(g):
+    yield _words(g, (1, 3), 1), 1, 1
+    yield _words(g, (37, 1100), 64), 64, 4
+
+
+def pair_histograms(g):
+    yield _words(g, (3, 531), 5), _words(g, (3, 531), 2), None, (5, 2)
+    for n, m, shape in ((37, 9, (64, 64)), (21, 30, (200, 41))):
+        index = g.integers(m, size=(3, n), dtype=np.int32)
+        yield _words(g, (n, n), shape[0]), _words(g, (m, m), shape[1]), index, shape

@@ -1,4 +1,5 @@
 import pkgutil
+from dataclasses import is_dataclass, replace
 from importlib import import_module
 from importlib.resources import files
 
@@ -20,6 +21,8 @@ KERNEL_FILES = sorted(
 
 
 def moved(value, put):
+    if is_dataclass(value):
+        return replace(value, points=put(value.points))
     if isinstance(value, tuple):
         parts = [moved(part, put) for part in value]
         return type(value)(*parts) if hasattr(value, "_fields") else tuple(parts)

@@ -26,6 +26,11 @@ def summing_loop(function: Function) -> Function:
     return _compile(function, fastmath={"reassoc", "contract", "nsz"})
 
 
+def tight_loop(function: Function) -> Function:
+    """As `loop`, for code that allocates nothing. Arrays it passes on are not reference-counted."""
+    return _compile(function, _nrt=False)
+
+
 def inline(function: Function) -> Function:
     """A small function for loops to call, which LLVM always inlines."""
     return cast(Function, numba.njit(error_model="numpy", forceinline=True)(function))

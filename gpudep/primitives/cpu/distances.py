@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gpudep.primitives.cpu import simd
-from gpudep.primitives.cpu.compiler import inline, loop
+from gpudep.primitives.cpu.compiler import inline, tight_loop
 from gpudep.primitives.distances import NORMS
 from gpudep.runtime.arrays import Array
 from gpudep.runtime.threads import spread, task_spans
@@ -42,8 +42,8 @@ def _write(totals: Any, root: bool, out: Array, row: int, column: int, spare: Ar
             out[row, column + j] = spare[j]
 
 
-@loop
-def _fill(x: Array, panels: Array, norm: int, out: Array, spare: Array) -> None:
+@tight_loop
+def fill_distances(x: Array, panels: Array, norm: int, out: Array, spare: Array) -> None:
     count, p, last = panels.shape[0], panels.shape[1], x.shape[0] - 1
     root = norm == 0
     step = max(1, CACHED_VALUES // (PANEL * p))
@@ -79,7 +79,7 @@ def distances(x: Array, y: Array, norm: str) -> Array:
 
     def fill(quads: slice) -> None:
         rows = slice(4 * quads.start, 4 * quads.stop)
-        _fill(np.array(x[rows], order="C"), panels, NORMS.index(norm), out[rows], np.empty(PANEL))
+        fill_distances(np.array(x[rows], order="C"), panels, NORMS.index(norm), out[rows], np.empty(PANEL))
 
     spread(fill, task_spans(-(-m // 4), 4 * n * (0.6 + 0.05 * p) * 1e-9))
     return out

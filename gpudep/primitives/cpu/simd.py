@@ -108,6 +108,12 @@ def _lane_sum(builder: Any, value: Any) -> Any:
     return builder.extract_element(value, _INT32(0))
 
 
+def _power_of_two(builder: Any, exponent: Any) -> Any:
+    words = ir.VectorType(ir.IntType(64), LANES)
+    low_bits = builder.bitcast(builder.fadd(exponent, _DOUBLES([2.0**52 + 1023] * LANES)), words)
+    return builder.bitcast(builder.shl(low_bits, words([52] * LANES)), _DOUBLES)
+
+
 def _greater(builder: Any, a: Any, b: Any) -> Any:
     return builder.bitcast(builder.fcmp_ordered(">", a, b), ir.IntType(LANES))
 
@@ -122,6 +128,9 @@ maximum = _lanewise(2, lambda builder, a, b: builder.select(builder.fcmp_ordered
 differs = _lanewise(  # 1.0 or 0.0
     2, lambda builder, a, b: builder.uitofp(builder.fcmp_ordered("!=", a, b), _DOUBLES)
 )
+minimum = _lanewise(2, lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
+rounded = _lanewise(1, lambda builder, a: _call(builder, "llvm.rint.v8f64", _DOUBLES, [a]))
+power_of_two = _lanewise(1, _power_of_two)  # of whole numbers from -1022 to 1023
 running_sum = _lanewise(1, _running_sum)
 last_lane = _lanewise(1, lambda builder, a: _shuffle(builder, a, a, [LANES - 1] * LANES))
 lane_sum = _lanewise(1, _lane_sum, types.float64)

@@ -1,12 +1,25 @@
-"""The permuted sum, a warp to each row."""
+"""The permuted sum, with the scattered reads in shared memory and the others in the L2 cache."""
 
-from gpudep.primitives.cuda.launcher import blocks, launch
+from gpudep.primitives.cuda.launcher import blocks, launch, limits
 from gpudep.runtime.arrays import Array, contiguous, namespace
+
+STAGED_FROM = 128  # rows of b
+USES_PER_BLOCK = 64
+THREADS = 512
 
 
 def permuted_inner(a: Array, b: Array, index: Array) -> Array:
-    xp, (count, n) = namespace(a), index.shape
+    xp, (count, n), m = namespace(a), index.shape, b.shape[0]
+    a, b, index = contiguous(a), contiguous(b), contiguous(index)
     rows = xp.empty((count, n), dtype=xp.float64)
-    args = (contiguous(a), contiguous(b), contiguous(index), n, b.shape[0], count, rows)
-    launch("inner.cu:permuted_rows", blocks(count * n, 8), 256, args)
+    if m < STAGED_FROM or 8 * m > limits().shared_bytes or count * n < 4 * m:
+        launch("inner.cu:cached_rows", blocks(count * n, 8), 256, (a, b, index, n, m, count, rows))
+        return xp.sum(rows, axis=1)
+    height = blocks(USES_PER_BLOCK * m, count)
+    groups = blocks(n, height) * m
+    keys = xp.reshape(index.T + (xp.arange(n, dtype=xp.int32) // height * m)[:, None], (-1,))
+    uses = xp.argsort(keys)
+    starts = xp.searchsorted(xp.take(keys, uses), xp.arange(groups + 1, dtype=xp.int32))
+    args = (a, b, xp.astype(index, xp.uint16), uses, starts, n, m, count, rows)
+    launch("inner.cu:staged_rows", groups, THREADS, args, 8 * m)
     return xp.sum(rows, axis=1)

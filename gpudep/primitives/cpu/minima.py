@@ -1,0 +1,59 @@
+"""One sweep per resample, over a tree of running counts and sums with eight children to a node."""
+
+import numpy as np
+
+from gpudep.primitives.cpu import simd
+from gpudep.primitives.cpu.compiler import loop
+from gpudep.runtime.arrays import Array, contiguous
+
+CHUNK = 256  # items whose terms are added up before they join the total
+LOOKAHEAD = 16
+# Row c marks the children after c.
+AFTER = np.triu(np.ones((8, 8)), 1)
+
+
+@loop
+def _sweep(ranks: Array, heights: Array, weights: Array, after: Array, out: Array) -> None:
+    levels = 1
+    while len(heights) > 1 << 3 * levels:
+        levels += 1
+    # A node holds, for each child, the count and then the sum of the items in earlier children.
+    starts = np.zeros(levels + 1, dtype=np.int64)
+    for level in range(levels):
+        starts[level + 1] = starts[level] + 16 * ((len(heights) >> 3 * level + 3) + 1)
+    tree = np.empty(starts[levels])
+    kept = np.zeros(ranks.shape[1] + 1 + LOOKAHEAD, dtype=np.uint32)
+    for b in range(len(out)):
+        tree[:] = 0.0
+        size = 0
+        for j in range(ranks.shape[1]):
+            kept[np.uint64(size)] = j
+            size += ranks[b, j] >= 0
+        out[b] = 0.0
+        for first in range(0, size, CHUNK):
+            total = 0.0
+            for seen in range(first, min(first + CHUNK, size)):
+                ahead = ranks[b, kept[np.uint64(seen + LOOKAHEAD)]]
+                simd.prefetch(heights, ahead)
+                simd.prefetch(tree, 16 * (ahead >> 3))
+                simd.prefetch(tree, 16 * (ahead >> 3) + 8)
+                item = kept[np.uint64(seen)]
+                rank = np.int64(ranks[b, item])
+                height, count, below = heights[np.uint64(rank)], 0.0, 0.0
+                for level in range(levels):
+                    node, child = starts[level] + 16 * (rank >> 3), rank & 7
+                    count += tree[np.uint64(node + child)]
+                    below += tree[np.uint64(node + child + 8)]
+                    later = simd.load(after, 8 * child)
+                    simd.store(tree, node, simd.load(tree, node) + later)
+                    sums = simd.load(tree, node + 8) + later * simd.splat(height)
+                    simd.store(tree, node + 8, sums)
+                    rank >>= 3
+                total += weights[item] * (below + height * (seen - count))
+            out[b] += total
+
+
+def earlier_minima(ranks: Array, heights: Array, weights: Array) -> Array:
+    out = np.empty(len(ranks))
+    _sweep(contiguous(ranks), contiguous(heights), contiguous(weights), AFTER, out)
+    return out

@@ -1,0 +1,110 @@
+"""Sums over all pairs of samples, a tile at a time, so that memory is linear in n."""
+
+from typing import NamedTuple, Protocol, Self
+
+from gpudep.primitives.dispatch import primitive
+from gpudep.primitives.distances import NORMS
+from gpudep.runtime.arrays import Array, device_of, joined, namespace, on_cuda, without_diagonal
+from gpudep.runtime.threads import serial_blas, spans, spread
+
+KERNELS = (None, "gaussian", "laplacian")  # the bodies take a position in this tuple
+LABEL = "pairs of samples"
+
+
+class Pairs(Protocol):
+    """What the tiles need of a `Dissimilarity`."""
+
+    @property
+    def points(self) -> Array: ...
+    @property
+    def metric(self) -> str: ...
+    @property
+    def kernel(self) -> str | None: ...
+    @property
+    def bandwidth(self) -> float: ...
+    def block(self, rows: slice, columns: slice) -> Array: ...
+    def take(self, index: Array) -> Self: ...
+
+
+class Shifted(NamedTuple):
+    """The matrix `d[i, j] - effects[i] - effects[j]`."""
+
+    d: Pairs
+    effects: Array
+
+    def block(self, rows: slice, columns: slice) -> Array:
+        shifted = self.d.block(rows, columns) - self.effects[columns]
+        shifted -= self.effects[rows, None]
+        return shifted
+
+    def take(self, index: Array) -> "Shifted":
+        return Shifted(self.d.take(index), namespace(index).take(self.effects, index))
+
+    @property
+    def norm(self) -> int | None:
+        """The metric's position in NORMS, if the bodies can compute it."""
+        metric = "mismatches" if self.d.metric == "discrete" else self.d.metric
+        return NORMS.index(metric) if metric in NORMS else None
+
+
+def tile_spans(like: Array) -> list[slice]:
+    return spans(like.shape[0], 2048 if on_cuda(like) else 256)
+
+
+def _off_diagonal(matrix: Shifted, rows: slice, columns: slice) -> Array:
+    block = matrix.block(rows, columns)
+    return without_diagonal(block) if rows == columns else block
+
+
+@primitive
+def pair_sums(weights: Array, matrices: tuple[Shifted, ...]) -> tuple[Array, Array]:
+    """Weighted sums over i != j, for one or two symmetric (n, n) matrices.
+
+    Returns each matrix's row sums, with shape (matrices, n), and the sum of products of each two
+    matrices, with shape (matrices, matrices). Entry (i, j) counts `weights[j]` times in row i,
+    and `weights[i] * weights[j]` times in a product.
+    """
+    xp, edges, k = namespace(weights), tile_spans(weights), len(matrices)
+    sums = xp.zeros((k, weights.shape[0]), dtype=xp.float64, device=device_of(weights))
+
+    def tile(where: tuple[slice, slice]) -> tuple[Array, Array, Array]:
+        down, across = weights[where[0]], weights[where[1]]
+        blocks = [_off_diagonal(matrix, *where) for matrix in matrices]
+        half = 0.5 if where[0] == where[1] else 1.0
+        inner = {(i, j): down @ (blocks[i] * blocks[j]) @ across
+                 for i in range(k) for j in range(i + 1)}  # fmt: skip
+        return (
+            half * xp.stack([block @ across for block in blocks]),
+            half * xp.stack([down @ block for block in blocks]),
+            2 * half * xp.stack([inner[max(i, j), min(i, j)] for i in range(k) for j in range(k)]),
+        )
+
+    def band(last: int) -> Array:
+        tiles = [(edges[last], columns) for columns in edges[: last + 1]]
+        of_rows, of_columns, products = zip(*spread(tile, tiles), strict=True)
+        sums[:, edges[last]] += sum(of_rows)
+        sums[:, : edges[last].stop] += joined(of_columns, axis=1)
+        return sum(products)
+
+    with serial_blas():
+        return sums, xp.reshape(sum(band(last) for last in range(len(edges))), (k, k))
+
+
+@primitive
+def permuted_pair_sums(index: Array, a: Shifted, b: Shifted) -> Array:
+    """(B,) sums over i != j of `a[i, j] * b[index[:, i], index[:, j]]`. `index` is (B, n) int32."""
+    xp, edges = namespace(index), tile_spans(a.effects)
+
+    def tile(where: tuple[slice, slice]) -> Array:
+        left, height = _off_diagonal(a, *where), where[0].stop - where[0].start
+        both = xp.concat([index[:, where[0]], index[:, where[1]]], axis=1)
+
+        def one(resample: int) -> Array:
+            return xp.sum(
+                left * b.take(both[resample, :]).block(slice(height), slice(height, None))
+            )
+
+        return xp.stack(spread(one, range(index.shape[0]))) * (1 if where[0] == where[1] else 2)
+
+    bands = ([(rows, columns) for columns in edges[: i + 1]] for i, rows in enumerate(edges))
+    return sum(sum(spread(tile, tiles)) for tiles in bands)

@@ -1,0 +1,1 @@
+"""The parts of `DistanceCovariance`: ties, centring, and the sums that permutation changes."""
