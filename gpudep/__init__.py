@@ -15,19 +15,35 @@ _HOMES = {
     "induced_kernel": "geometry.bijection",
     "induced_metric": "geometry.bijection",
     "mgc": "inference.graph_correlation",
+    "LaggedResult": "inference.lags",
+    "PowerResult": "simulations.power",
+    "ksample": "inference.ksample",
+    "lagged": "inference.lags",
+    "partial_dcor": "inference.partial",
+    "power": "simulations.power",
+    "simulate": "simulations.relationships",
+    "spectral_clustering": "clustering",
 }
 _SUBPACKAGES = ("datasets", "io", "plots")
 __all__ = sorted(_HOMES)
 
 if TYPE_CHECKING:
+    from gpudep.clustering import spectral_clustering as spectral_clustering
     from gpudep.geometry.bijection import induced_kernel as induced_kernel
     from gpudep.geometry.bijection import induced_metric as induced_metric
     from gpudep.inference.distance_correlation import dcor as dcor
     from gpudep.inference.distance_correlation import hsic as hsic
     from gpudep.inference.graph_correlation import mgc as mgc
+    from gpudep.inference.ksample import ksample as ksample
+    from gpudep.inference.lags import LaggedResult as LaggedResult
+    from gpudep.inference.lags import lagged as lagged
+    from gpudep.inference.partial import partial_dcor as partial_dcor
     from gpudep.inference.results import DcorResult as DcorResult
     from gpudep.inference.results import MGCResult as MGCResult
     from gpudep.primitives.dispatch import array_api_only as array_api_only
+    from gpudep.simulations.power import PowerResult as PowerResult
+    from gpudep.simulations.power import power as power
+    from gpudep.simulations.relationships import simulate as simulate
 
 
 def __getattr__(name: str) -> Any:

@@ -59,7 +59,7 @@ def as_sample(data: Any, name: str, *, discrete: bool = False) -> Sample:
             return Sample(name, xp.astype(_as_matrix(data, name), xp.float64, copy=False))
         sample = as_sample(to_numpy(data), name, discrete=discrete)
         return Sample(name, beside(sample.values, data), sample.labels)
-    return _from_numpy(_as_matrix(_as_numpy(data, name), name), name, discrete)
+    return _from_numpy(_as_matrix(as_numpy(data, name), name), name, discrete)
 
 
 def _is_small_integer(array: Array) -> bool:
@@ -67,7 +67,7 @@ def _is_small_integer(array: Array) -> bool:
     return on_cuda(array) and xp.isdtype(array.dtype, "integral") and array.dtype.itemsize < 8
 
 
-def _as_numpy(data: Any, name: str) -> NDArray[Any]:
+def as_numpy(data: Any, name: str) -> NDArray[Any]:
     if isinstance(data, np.ma.MaskedArray):
         return np.where(np.ma.getmaskarray(data), np.array(None), data.data.astype(object))
     try:

@@ -8,6 +8,7 @@ from gpudep.runtime.arrays import beside, submatrix, to_numpy
 from gpudep.runtime.extras import require
 
 if TYPE_CHECKING:
+    from gpudep.inference.lags import LaggedResult
     from gpudep.inference.results import MGCResult, Result
 
 MOST_DRAWN_SCALES = 600  # more than a panel has pixels
@@ -70,6 +71,18 @@ def null_figure(result: "Result") -> Any:
 def mgc_figure(result: "MGCResult") -> Any:
     figure, axes = _panels(1 if result.null_distribution is None else 2)
     draw_map(axes[0], result)
+    if result.null_distribution is not None:
+        draw_null(axes[1], result)
+    return figure
+
+
+def lag_figure(result: "LaggedResult") -> Any:
+    figure, axes = _panels(1 if result.null_distribution is None else 2)
+    lags, dependence = to_numpy(result.lags), to_numpy(result.dependence)
+    axes[0].bar(lags, dependence, color=np.where(lags == result.best_lag, MARK, "#8da0b6"))
+    axes[0].locator_params("x", integer=True)
+    title = f"largest at lag {result.best_lag}"
+    axes[0].set(xlabel="lag (positive: x leads y)", ylabel=result.test, title=title)
     if result.null_distribution is not None:
         draw_null(axes[1], result)
     return figure

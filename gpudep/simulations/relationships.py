@@ -61,7 +61,7 @@ def _cubic(s: Matrix) -> Matrix:
 
 
 def _joint_normal(draw: Draws) -> XY:
-    """Every x has covariance 1 / 2p with every y, and each variable's own covariance is diagonal."""
+    """Every x has covariance 1 / 2p with every y. Within x, and within y, there is none."""
     x, z = draw.normal(draw.p), draw.normal(draw.p)
     variance, common = 1 + 0.5 * draw.noise_level, z.mean(axis=1, keepdims=True)
     rest = math.sqrt(variance) * (z - common) + math.sqrt(variance - 0.25) * common

@@ -1,0 +1,186 @@
+"""The public test that several samples share one distribution."""
+
+from dataclasses import replace
+from typing import Any, Literal
+
+import numpy as np
+
+from gpudep.geometry.measure import Choice, Measure
+from gpudep.inference.graph_correlation import mgc
+from gpudep.inference.pairing import Design, paired
+from gpudep.inference.results import Result, null_fields
+from gpudep.inputs.conversion import is_pandas
+from gpudep.inputs.options import check_choice, check_count
+from gpudep.inputs.pooling import pooled
+from gpudep.inputs.samples import aligned, complete_samples
+from gpudep.nulls.permutation import NO_NULL, permutation_null
+from gpudep.nulls.resampling import RandomSource, label_codes, shuffled_strata
+from gpudep.runtime.arrays import namespace
+from gpudep.runtime.devices import Execution
+from gpudep.statistics.energy import Energy, UnitEnergy
+
+
+def ksample(
+    *samples: Any,
+    test: Literal["energy", "mmd", "mgc"] = "energy",
+    groups: Any = None,
+    metric: Choice = "euclidean",
+    kernel: Choice | None = None,
+    bandwidth: float | None = None,
+    null: Any = "auto",
+    method: Any = "auto",
+    n_resamples: int = 999,
+    strata: Any = None,
+    units: Any = None,
+    nan_policy: Literal["raise", "omit"] = "raise",
+    rng: RandomSource = None,
+    device: str | None = None,
+    workers: int | None = None,
+    progress: bool | None = None,
+) -> Result:
+    """Test whether two or more samples come from one distribution.
+
+    With m[g, h] the mean distance between samples g and h, the energy statistic is the sum over
+    g < h of `n_g n_h / (n_g + n_h) * (2 m[g, h] - m[g, g] - m[h, h])`, as in R's `eqdist.e`.
+
+    Parameters
+    ----------
+    *samples : array-like, (n_g,) or (n_g, p)
+        Observations in rows. The columns of DataFrames are matched by name.
+    test : {"energy", "mmd", "mgc"}
+        "mmd" is energy on a kernel's induced metric: for two samples, `n_1 n_2 / n` times the
+        biased squared maximum mean discrepancy. "mgc" is MGC against the group label.
+    groups : array-like, (n,), optional
+        Each row's group, when one array holds all the samples. A precomputed matrix needs this.
+    metric, kernel, bandwidth
+        As in `dcor` and `hsic`, one value each. "mmd" defaults to the Gaussian kernel, with the
+        median distance in the pooled sample.
+    null, method
+        "permutation" and "exact", or for "mgc" any that `mgc` takes. `null=None` computes the
+        statistic alone.
+    strata, units : optional
+        As in `dcor`: a sequence with one array per sample, or one array beside `groups`.
+    n_resamples, nan_policy, rng, device, workers, progress
+        As in `dcor`.
+
+    Returns
+    -------
+    Result
+        With `statistic`, `pvalue` and `plot()`. For "mgc" it is an `MGCResult`.
+
+    References
+    ----------
+    Székely and Rizzo (2004), "Testing for equal distributions in high dimension", InterStat 5.
+
+    Examples
+    --------
+    >>> import numpy as np, gpudep
+    >>> narrow, wide = np.random.default_rng(0).normal(size=(2, 100, 3))
+    >>> gpudep.ksample(narrow, 2 * wide, rng=0).pvalue
+    0.001
+    """
+    check_choice("test", test, ("energy", "mmd", "mgc"))
+    if test == "energy" and kernel is not None:
+        raise ValueError('kernel applies to test="mmd" and test="mgc", not to test="energy"')
+    measure = Measure(metric, "gaussian" if test == "mmd" and kernel is None else kernel, bandwidth)
+    design = Design(strata, units, nan_policy, rng)
+    if groups is None:
+        x, groups, design = _pool(samples, measure, design)
+    elif len(samples) == 1:
+        (x,) = samples
+    else:
+        raise TypeError(f"with groups, pass one array of all the samples, not {len(samples)}")
+    _check_groups(x, groups, measure, design)
+    if test == "mgc":
+        result = mgc(
+            x,
+            groups,
+            metric=(metric, "discrete"),
+            kernel=None if kernel is None else (kernel, None),
+            bandwidth=(bandwidth, None),
+            null=null,
+            method=method,
+            n_resamples=n_resamples,
+            **vars(design),
+            **vars(Execution(device, workers, progress)),
+        )
+        return replace(result, test=f"k-sample {result.test}")
+
+    check_choice("null", null, ("auto", "permutation", None))
+    check_choice("method", method, ("auto", "exact"))
+    resamples = check_count("n_resamples", n_resamples) if null else 0
+    with paired(
+        x,
+        groups,
+        (measure, Measure("discrete")),
+        design,
+        Execution(device, workers, progress),
+        fewest=2,
+        cpu_seconds=lambda n: (100 + resamples) * 2e-11 * n * n,
+    ) as pair:
+        xp = namespace(pair.y.points)
+        codes = xp.astype(pair.y.points[:, 0], xp.int64)
+        statistic: Energy | UnitEnergy
+        if pair.units is None:
+            statistic = Energy(pair.x, codes, resamples)
+        else:
+            statistic = UnitEnergy(pair.x, codes, pair.units)
+        drawn = permutation_null(statistic, pair.shuffles, resamples) if null else NO_NULL
+        if drawn.distribution is not None:
+            drawn = replace(drawn, distribution=drawn.distribution * statistic.factor)
+        return Result(
+            test="Energy" if test == "energy" else "MMD",
+            statistic=statistic.observed * statistic.factor,
+            n=pair.n,
+            method="exact",
+            **null_fields(drawn, pair.home),
+        )
+
+
+def _pool(samples: tuple[Any, ...], measure: Measure, design: Design) -> tuple[Any, Any, Design]:
+    """Separate samples as one array, its rows' groups, and the design for those rows."""
+    if len(samples) < 2:
+        raise TypeError("ksample needs two or more samples, or one with groups=")
+    if measure.precomputed:
+        raise ValueError("a precomputed matrix covers all the samples: pass it alone, with groups=")
+    grouping = {name: getattr(design, name) for name in ("strata", "units")}
+    grouping = {name: given for name, given in grouping.items() if given is not None}
+    for name, given in grouping.items():
+        if not isinstance(given, tuple | list) or len(given) != len(samples):
+            raise ValueError(f"{name} must be a list of {len(samples)} arrays, one for each sample")
+    columns: dict[str, dict[str, Any]] = {name: {} for name in ("samples", *grouping)}
+    sizes = []
+    for g, sample in enumerate(samples):
+        own = f"samples[{g}]"
+        if sample is None:
+            raise TypeError(f"{own} must be an array of observations, not None")
+        labels = {f"{name}[{g}]": given[g] for name, given in grouping.items()}
+        if is_pandas(sample):
+            labels = {name: aligned(v, name, sample.index, own) for name, v in labels.items()}
+        discrete = [*labels, *[own] * measure.discrete]
+        parts = {own: sample, **labels}
+        complete = complete_samples(parts, nan_policy=design.nan_policy, discrete=discrete)[own]
+        if complete.values.shape[0] == 0:
+            raise ValueError(f"{own} has no complete observation")
+        sizes.append(complete.values.shape[0] if complete.kept is None else len(complete.kept))
+        for column, (name, part) in zip(columns.values(), parts.items(), strict=True):
+            column[name] = part
+    x = pooled(columns.pop("samples"), discrete=measure.discrete)
+    stacked = {name: pooled(parts, discrete=True) for name, parts in columns.items()}
+    return x, np.repeat(np.arange(len(samples)), sizes), replace(design, **stacked)
+
+
+def _check_groups(x: Any, groups: Any, measure: Measure, design: Design) -> None:
+    """The checks that `paired` would make of its y, under the names that the caller knows."""
+    if x is None:
+        raise TypeError("samples must be an array of observations, not None")
+    found = complete_samples(
+        {"samples": x, "groups": groups, "strata": design.strata, "units": design.units},
+        nan_policy=design.nan_policy,
+        discrete=["groups", "strata", "units", *["samples"] * measure.discrete],
+        square=["samples"] * measure.precomputed,
+    )
+    codes = label_codes(found["groups"])
+    if codes is None or not codes.any():
+        raise ValueError("groups must have at least two different values among the complete rows")
+    shuffled_strata(found["groups"], *(label_codes(found.get(k)) for k in ("strata", "units")))

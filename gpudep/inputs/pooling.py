@@ -1,0 +1,61 @@
+"""Several samples of one variable, stacked into one."""
+
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from gpudep.inputs.conversion import as_numpy, as_sample, is_pandas, is_sparse
+from gpudep.inputs.wording import listing
+from gpudep.runtime.devices import home
+
+
+def pooled(parts: Mapping[str, Any], *, discrete: bool = False) -> Any:
+    """The parts' rows in turn, stacked before conversion so that labels and dates mean the same."""
+    samples = [as_sample(part, name, discrete=discrete) for name, part in parts.items()]
+    first, given = samples[0], list(parts.values())
+    for sample in samples:
+        if sample.labels != first.labels:
+            text, numbers = (sample, first) if sample.labels else (first, sample)
+            raise ValueError(f"{text.name} holds labels, but {numbers.name} holds numbers")
+        if sample.values.shape[1] != first.values.shape[1]:
+            raise ValueError(
+                f"{first.name} and {sample.name} must have the same number of columns, but have "
+                f"shapes {tuple(first.values.shape)} and {tuple(sample.values.shape)}"
+            )
+    place = home(given)
+    if all(is_pandas(part) and part.ndim == given[0].ndim for part in given):
+        whole = _stacked_frames(parts)
+    elif place.xp is not np or any(map(is_sparse, given)):
+        dense = (place.put(p.toarray() if is_sparse(p) else _array(p)) for p in given)
+        return place.xp.concat([_as_rows(part, place.xp) for part in dense])
+    else:
+        whole = np.concatenate([_as_rows(as_numpy(p, name), np) for name, p in parts.items()])
+    if first.labels and not discrete and not as_sample(whole, first.name).labels:
+        return sys.modules["pandas"].Categorical(np.ravel(whole))  # categories that are numbers
+    return whole
+
+
+def _array(part: Any) -> Any:
+    return part if hasattr(part, "device") else np.asarray(part)
+
+
+def _as_rows(array: Any, xp: Any) -> Any:
+    return xp.expand_dims(array, axis=1) if array.ndim == 1 else array
+
+
+def _stacked_frames(parts: Mapping[str, Any]) -> Any:
+    """Columns are matched by name, unless each frame has only one."""
+    (first_name, first), *_ = parts.items()
+    frames = []
+    for name, frame in parts.items():
+        if frame.ndim == 2 and frame.shape[1] == 1:
+            frame = frame.iloc[:, 0]
+        elif frame.ndim == 2 and len(odd := frame.columns.symmetric_difference(first.columns)):
+            raise ValueError(
+                f"{first_name} and {name} must have the same columns, but only one has "
+                f"{listing(odd)}. To match them by position, pass .to_numpy()"
+            )
+        frames.append(frame)
+    return sys.modules["pandas"].concat(frames, ignore_index=True)

@@ -1,0 +1,116 @@
+import numpy as np
+import pytest
+from scipy.signal import lfilter
+
+import gpudep
+from gpudep.runtime.arrays import to_numpy
+
+
+def ar1(g, n, coefficient):
+    return lfilter([np.sqrt(1 - coefficient**2)], [1, -coefficient], g.normal(size=n + 100))[100:]
+
+
+@pytest.fixture
+def leading():
+    """y follows x by two steps."""
+    g = np.random.default_rng(0)
+    x = ar1(g, 82, 0.5)
+    return x[2:], x[:-2] + 0.5 * g.normal(size=80)
+
+
+def at_lag(x, y, lag):
+    return (x[: len(x) - lag], y[lag:]) if lag >= 0 else (x[-lag:], y[:lag])
+
+
+@pytest.mark.parametrize("test", ["dcor", "hsic", "mgc"])
+def test_each_lag_is_the_plain_statistic_of_the_shifted_series(test, leading, backend):
+    options = {"bandwidth": 1.0} if test == "hsic" else {}
+    keywords = {"max_lag": 2, "test": test, "n_resamples": 5, "rng": 0, **options}
+    result = gpudep.lagged(*map(backend, leading), **keywords)
+    with gpudep.array_api_only():
+        plain, function = gpudep.lagged(*leading, workers=1, **keywords), getattr(gpudep, test)
+        each = [function(*at_lag(*leading, lag), null=None, **options) for lag in range(-2, 3)]
+    np.testing.assert_allclose(to_numpy(result.dependence), [r.statistic for r in each], atol=1e-10)
+    np.testing.assert_allclose(to_numpy(result.null_distribution), plain.null_distribution)
+    assert result.statistic == to_numpy(result.dependence).max()
+
+
+def test_a_positive_lag_means_x_leads(leading):
+    x, y = leading
+    result = gpudep.lagged(x, y, max_lag=4, rng=0)
+    assert result.best_lag == 2 and result.pvalue <= 0.005
+    assert "2 (x leads)" in repr(result)
+    assert gpudep.lagged(y, x, max_lag=4, null=None).best_lag == -2
+
+
+@pytest.mark.parametrize(
+    ("test", "n", "coefficient", "transform"),
+    [
+        ("dcor", 60, 0.9, np.exp),
+        ("hsic", 100, 0.9, abs),
+        ("mgc", 40, 0.9, None),
+        ("dcor", 40, 0, None),
+    ],
+)
+def test_independent_series_are_rejected_at_the_nominal_rate(test, n, coefficient, transform):
+    g, pvalues = np.random.default_rng(0), []
+    for _ in range(400):
+        x, y = ((transform or np.asarray)(ar1(g, n, coefficient)) for _ in "xy")
+        pvalues.append(gpudep.lagged(x, y, max_lag=1, test=test, n_resamples=19, rng=g).pvalue)
+    assert np.mean(np.array(pvalues) <= 0.05) < 0.07
+    assert 0.4 < np.mean(np.array(pvalues) <= 0.5) < 0.57
+
+
+def test_stronger_autocorrelation_gets_longer_blocks():
+    g = np.random.default_rng(0)
+    weak, strong = (
+        gpudep.lagged(ar1(g, 400, c), ar1(g, 400, c), max_lag=0, n_resamples=1).block_length
+        for c in (0, 0.9)
+    )
+    assert strong > 2 * weak
+
+
+def test_a_gap_does_not_shift_later_times(leading):
+    x, y = leading
+    x[[0, 30, 31]], y[50] = np.nan, np.nan
+    with pytest.raises(ValueError, match="x has a missing"):
+        gpudep.lagged(x, y, max_lag=3)
+    result = gpudep.lagged(x, y, max_lag=3, nan_policy="omit", rng=0)
+    x, y = x + 0 * y, y + 0 * x
+    each = [gpudep.dcor(*at_lag(x, y, lag), nan_policy="omit", null=None) for lag in result.lags]
+    np.testing.assert_allclose(result.dependence, [r.statistic for r in each], atol=1e-12)
+    assert result.best_lag == 2 and result.pvalue < 0.01
+
+
+@pytest.mark.parametrize("test", ["dcor", "hsic", "mgc"])
+def test_a_constant_series_shows_nothing(test, leading):
+    result = gpudep.lagged(np.ones(80), leading[1], max_lag=2, test=test, n_resamples=19)
+    assert (result.statistic, result.pvalue, result.best_lag) == (0, 1, 0)
+
+
+def test_the_plot_has_a_bar_for_each_lag(leading):
+    pyplot = pytest.importorskip("matplotlib.pyplot")
+    figure = gpudep.lagged(*leading, max_lag=3).plot()
+    assert len(figure.axes[0].patches) == 7
+    pyplot.close(figure)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"max_lag": -1}, "max_lag must be an integer"),
+        ({"max_lag": 10**12}, "at most half"),
+        ({"max_lag": 1, "null": "permutation"}, "null must be"),
+        ({"max_lag": 1, "kernel": "gaussian"}, 'test="hsic"'),
+    ],
+)
+def test_bad_options_are_refused_by_name(options, message, leading):
+    with pytest.raises(ValueError, match=message):
+        gpudep.lagged(*leading, **options)
+
+
+def test_gaps_that_leave_a_lag_without_pairs_are_refused(leading):
+    x, y = leading
+    x[::2] = np.nan
+    with pytest.raises(ValueError, match="only 0 of 40 complete times with a partner at lag 1"):
+        gpudep.lagged(x, y, max_lag=2, nan_policy="omit")
