@@ -1,7 +1,7 @@
 """Exact MGC beside SciPy, and the costs of starting up."""
 
 import warnings
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pytest
@@ -28,11 +28,12 @@ def scipy_seconds(n, p, kind):
     x, y = sample(n, p, kind)
     estimates = []
     for workers in {1, usable_cores()}:
-        # SciPy's pool gives each worker four chunks, and copies both matrices with each one.
-        few = workers * (4 if workers > 1 else 1)
-        many = few * max(2, min(50, 1_000_000 // n**2 + 1))
+        # SciPy's pool copies both matrices four times per worker, however few the permutations.
+        few = 4 * workers if workers > 1 else 0
+        many = few + workers * max(4, min(400, 30_000_000 // n**2))
         short, long = (
-            best_seconds(lambda r=r, w=workers: scipy_mgc(x, y, r, w), 0.5) for r in (few, many)
+            min(best_seconds(partial(scipy_mgc, x, y, reps, workers), 0) for _ in range(2))
+            for reps in (few, many)
         )
         estimates.append(long + (long - short) / (many - few) * (999 - many))
     return min(estimates)
