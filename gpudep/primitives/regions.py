@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpudep.primitives.dispatch import primitive
-from gpudep.runtime.arrays import Array, beside, device_of, namespace, sum_by_bin
+from gpudep.runtime.arrays import Array, beside, device_of, joined, namespace, sum_by_bin
 
 # A scale must pass the threshold by more than rounding: many equal the global correlation.
 MARGIN = 1e-12
@@ -30,6 +30,10 @@ class Maxima(NamedTuple):
     statistic: Array  # (B,)
     cell: Array  # (B,) int64: where in the flattened map
     maps: Array  # (B, K, L) local correlations if they were asked for, otherwise (0, K, L)
+
+    @classmethod
+    def of_batches(cls, batches: list["Maxima"]) -> "Maxima":
+        return cls(*(joined(field) for field in zip(*batches, strict=True)))
 
 
 def local_correlations(histograms: Array, x: Scales, y: Scales) -> Array:
@@ -87,4 +91,4 @@ def smoothed_maxima(histograms: Array, smoothing: Smoothing, keep_maps: bool) ->
             values = xp.take(xp.reshape(maps[b, ...], (-1,)), region)
             statistic[b] = xp.max(values)
             cell[b] = xp.max(region[values == xp.max(values)])
-    return Maxima(statistic, cell, maps if keep_maps else maps[:0, ...])
+    return Maxima(statistic, cell, maps if keep_maps else xp.asarray(maps[:0, ...], copy=True))

@@ -109,8 +109,7 @@ class OverPairs(GraphCorrelation):
         self.scratch: dict[str, Any] = {}
         self._lock = threading.Lock()
         self.resample_seconds = SECONDS_PER_PAIR * x.n**2
-        per_pair = 72 if body_for(x.points) == "definition" else 0
-        self.resample_bytes = per_pair * x.n**2 + (units is not None) * 8 * self.y.words.size
+        self.resample_bytes = (units is not None) * 8 * self.y.words.size
 
     def maxima(self, codes: Array, y: Reverse, smoothing: Smoothing, keep_maps: bool) -> Maxima:
         return permuted_maxima(self.x, y, codes, smoothing, keep_maps, self.scratch)

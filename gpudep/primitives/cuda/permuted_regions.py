@@ -7,7 +7,7 @@ from gpudep.primitives.cuda.launcher import blocks, launch, limits
 from gpudep.primitives.cuda.regions import BYTES_PER_CELL, maxima_of_rows
 from gpudep.primitives.neighbours import Neighbours, Reverse
 from gpudep.primitives.regions import Maxima, Smoothing
-from gpudep.runtime.arrays import Array, contiguous, joined, namespace
+from gpudep.runtime.arrays import Array, contiguous, namespace
 from gpudep.runtime.memory import batch_bytes
 from gpudep.runtime.threads import spans
 
@@ -73,5 +73,4 @@ def permuted_maxima(
         launch("permuted_regions.cu:rank_rows", grid, threads, args, shared)
         return maxima_of_rows(sums, smoothing, keep_maps)
 
-    parts = [maxima(batch) for batch in spans(count, together)]
-    return Maxima(*(joined(field) for field in zip(*parts, strict=True)))
+    return Maxima.of_batches([maxima(batch) for batch in spans(count, together)])
