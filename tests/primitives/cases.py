@@ -69,9 +69,8 @@ def permuted_maxima(g):
         x_scales, around = centred_neighbours(x)
         y_scales, reverse = Ranked.of(y.distinct.values).reversed(y.distinct.counts, n)
         index = g.permuted(np.tile(y.distinct.codes, (3, 1)), axis=1)
-        index[0] = y.distinct.codes[np.argsort(y.points[:, 0])][
-            np.argsort(np.argsort(x.points[:, 0] ** 2))
-        ]
+        bowl = np.argsort(np.argsort(np.abs(x.points[:, 0] - np.median(x.points))))
+        index[0] = y.distinct.codes[np.argsort(y.points[:, 0])][bowl]
         smoothing = smoothing_for(x_scales, y_scales, n)
         yield around, reverse, np.ascontiguousarray(index), smoothing, n < 100, {}
 

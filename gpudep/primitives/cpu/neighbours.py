@@ -79,7 +79,7 @@ def _read_keys(
 
 
 def sorted_neighbours(distance: Array, tolerance: float) -> Neighbours:
-    distance = np.require(distance, requirements="CW")
+    distance = np.require(distance, requirements=("C", "W"))
     shape, index_bits = distance.shape, (distance.shape[1] - 1).bit_length()
     keys = np.empty(shape, dtype=np.uint32 if shape[1] <= SHORT_KEYS_UP_TO else np.uint64)
     _fill_keys(distance.view(np.int64), index_bits, keys)

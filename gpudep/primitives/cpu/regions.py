@@ -62,7 +62,7 @@ def threshold_for(scan: Any, total: float) -> float:
     (x_total, x_weight, _), y_edges, floor, _, lines, _, _, _ = scan
     last = len(y_edges) - 2
     overall = (total - x_total[-1] * lines[TOTAL, last]) * x_weight[-1] * lines[WEIGHT, last]
-    return max(floor, min(overall, 1.0)) + MARGIN  # type: ignore[no-any-return]
+    return max(floor, min(overall, 1.0)) + MARGIN
 
 
 @loop
@@ -107,7 +107,7 @@ def scan_rows(
             changes = above[word] ^ ((above[word] << np.uint64(1)) | inside)
             inside = above[word] >> np.uint64(63)
             while changes:
-                l = 64 * word + np.int64(trailing_zeros(changes))
+                l = 64 * word + int(np.int64(trailing_zeros(changes)))
                 changes &= changes - np.uint64(1)
                 if start < 0:
                     start = l
