@@ -1,15 +1,14 @@
 """The public MGC test."""
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from gpudep.geometry.measure import Bandwidth, Kernel, Metric, measures
+from gpudep.inference.graph_methods import Options, graph_test
 from gpudep.inference.pairing import Design, paired
 from gpudep.inference.results import MGCResult, null_fields
-from gpudep.inputs.options import check_choice, check_count
-from gpudep.nulls.permutation import NO_NULL, permutation_null
 from gpudep.nulls.resampling import RandomSource
 from gpudep.runtime.devices import Execution
-from gpudep.statistics.graph_correlation import SECONDS_PER_PAIR, graph_correlation
 
 FEWEST_SAMPLES = 5
 
@@ -21,9 +20,11 @@ def mgc(
     metric: Metric = "euclidean",
     kernel: Kernel = None,
     bandwidth: Bandwidth = None,
-    null: Literal["auto", "permutation"] | None = "auto",
-    method: Literal["auto", "exact"] = "auto",
+    null: Literal["auto", "permutation", "subsample"] | None = "auto",
+    method: Literal["auto", "exact", "grid", "blocks"] = "auto",
+    scales: int | Sequence[int] | None = None,
     n_resamples: int = 999,
+    subsample_size: int | None = None,
     strata: Any = None,
     units: Any = None,
     nan_policy: Literal["raise", "omit"] = "raise",
@@ -50,12 +51,20 @@ def mgc(
         "gaussian", "laplacian", "precomputed" or a callable: MGC on the kernel's induced metric.
     bandwidth : float or a pair, optional
         The kernel's σ. The default is each variable's median distance.
-    null : {"auto", "permutation", None}
-        None computes the statistic alone.
-    method : {"auto", "exact"}
-        How the statistic is computed.
+    null : {"auto", "permutation", "subsample", None}
+        "auto" permutes while that is cheap. Beyond, it permutes a subsample if a check of the
+        data allows, and otherwise stops permuting once the outcome is plain. None computes the
+        statistic alone.
+    method : {"auto", "exact", "grid", "blocks"}
+        Every scale; a grid of scales, in memory linear in n; or an estimate from disjoint blocks,
+        in time linear in n. "auto" is exact up to 4,000 samples, and turns to blocks above
+        120,000, or above 10,000 where only permutation holds.
+    scales : int or sequence of int, optional
+        How many scales the grid has on each axis (64), or their neighbour ranks.
     n_resamples : int
         The smallest p-value is `1 / (n_resamples + 1)`.
+    subsample_size : int, optional
+        For `null="subsample"`. The default is 1,024, or up to 3,072 if the data need it.
     strata : array-like, (n,), optional
         Permute only within these groups, such as batches.
     units : array-like, (n,), optional
@@ -88,15 +97,8 @@ def mgc(
     >>> gpudep.mgc(np.cos(angle), np.sin(angle), rng=0).pvalue
     0.001
     """
-    if null == "chi2":  # type: ignore[comparison-overlap]
-        raise ValueError(
-            'null="chi2" does not hold for MGC, whose local covariances vary at the rate 1/√n: '
-            'it rejects about ten times too often on skewed data. Use null="subsample"'
-        )
-    check_choice("null", null, ("auto", "permutation", None))
-    check_choice("method", method, ("auto", "exact"))
-    n_resamples = check_count("n_resamples", n_resamples)
-    passes = 20 + (n_resamples if null else 0)
+    grouped = strata is not None or units is not None
+    options = Options.checked(null, method, n_resamples, scales, subsample_size, grouped=grouped)
     with paired(
         x,
         y,
@@ -104,19 +106,17 @@ def mgc(
         Design(strata, units, nan_policy, rng),
         Execution(device, workers, progress),
         fewest=FEWEST_SAMPLES,
-        cpu_seconds=lambda n: passes * SECONDS_PER_PAIR * n * n,
+        cpu_seconds=options.cpu_seconds,
     ) as pair:
-        statistic = graph_correlation(pair.x, pair.y, pair.units)
-        found = statistic.local_map
-        drawn = permutation_null(statistic, pair.shuffles, n_resamples) if null else NO_NULL
-        del statistic
+        outcome = graph_test(pair, options)
+        found = outcome.local_map
         return MGCResult(
             test="MGC" if kernel is None else "Kernel MGC",
             statistic=found.statistic,
             n=pair.n,
-            method="exact",
+            method=outcome.method,
             optimal_scale=found.optimal_scale,
             mgc_map=pair.home.put(found.correlations),
             scales=(pair.home.put(found.scales[0]), pair.home.put(found.scales[1])),
-            **null_fields(drawn, pair.home),
+            **null_fields(outcome.null, pair.home),
         )

@@ -1,0 +1,193 @@
+"""How MGC is computed and which null it gets. The data decide both, and never the device."""
+
+import math
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpudep.inference.pairing import Pair
+from gpudep.inputs.options import check_choice, check_count
+from gpudep.nulls import subsample
+from gpudep.nulls.permutation import NO_NULL, Null, permutation_null
+from gpudep.nulls.resampling import Shuffles
+from gpudep.runtime.threads import serial_blas
+from gpudep.statistics import grid_correlation
+from gpudep.statistics.block_correlation import BlockCorrelation, blocks_for
+from gpudep.statistics.graph_correlation import SECONDS_PER_PAIR, LocalMap, graph_correlation
+from gpudep.statistics.grid_correlation import GridCorrelation
+from gpudep.statistics.rank_tables import table_seconds
+from gpudep.statistics.scale_grid import Grid
+from gpudep.statistics.subsampled import SubsampledCorrelation
+from gpudep.statistics.unit_correlation import MOST_UNITS, UnitCorrelation, has_few_units
+
+# The largest n at which "auto" still ...
+PERMUTES_FULLY = 3_000
+IS_EXACT = 4_000
+PERMUTES_ALL_PAIRS = 10_000
+VISITS_ALL_PAIRS = 120_000
+
+SUBSAMPLE_SIZES = tuple(subsample.DEFAULT_SIZE * times for times in (1, 2, 3))
+
+
+@dataclass(frozen=True)
+class Options:
+    """The keywords that choose MGC's method and null."""
+
+    null: str | None = "auto"
+    method: str = "auto"
+    n_resamples: int = 999
+    grid: Grid | None = None
+    subsample_size: int | None = None
+
+    @classmethod
+    def checked(
+        cls,
+        null: str | None,
+        method: str,
+        n_resamples: int,
+        scales: Any = None,
+        subsample_size: int | None = None,
+        *,
+        grouped: bool = False,
+    ) -> "Options":
+        """From the public keywords. `grouped` says whether there are strata or units."""
+        if null == "chi2":
+            raise ValueError(
+                'null="chi2" does not hold for MGC, whose local covariances vary at the rate 1/√n: '
+                'it rejects about ten times too often on skewed data. Use null="subsample"'
+            )
+        check_choice("null", null, ("auto", "permutation", "subsample", None))
+        check_choice("method", method, ("auto", "exact", "grid", "blocks"))
+        if method == "exact" and scales is not None:
+            raise ValueError('method="exact" uses every scale, so scales cannot be given')
+        if null == "subsample" and method in ("exact", "blocks"):
+            raise ValueError(
+                f'null="subsample" is for a grid of scales, not for method="{method}". '
+                "Leave out one of the two"
+            )
+        size = subsample.check_subsample_options(null, subsample_size, grouped)
+        grid = None if scales is None else Grid.of(scales)
+        return cls(null, method, check_count("n_resamples", n_resamples), grid, size)
+
+    def cpu_seconds(self, n: int) -> float:
+        """A rough cost on one core."""
+        permuted = min(n, IS_EXACT) ** 2 * SECONDS_PER_PAIR * self.n_resamples * bool(self.null)
+        return permuted + grid_correlation.SECONDS_PER_PAIR * n * min(n, VISITS_ALL_PAIRS)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    method: str
+    local_map: LocalMap
+    null: Null
+
+
+def graph_test(pair: Pair, options: Options) -> Outcome:
+    """MGC of a pair, with its null."""
+    method = _method(pair, options) if options.method == "auto" else options.method
+    if method == "exact":
+        statistic = graph_correlation(pair.x, pair.y, pair.units)
+        return Outcome(method, statistic.local_map, _permuted(statistic, pair, options))
+    if pair.units is not None:
+        return _of_units(pair, options, method)
+    return _on_blocks(pair, options) if method == "blocks" else _on_grid(pair, options)
+
+
+def _costs_like_samples(pair: Pair) -> float:
+    """The n of untied data whose exact permutations cost as much as these data's."""
+    if pair.n <= PERMUTES_FULLY:
+        return pair.n
+    seconds = table_seconds(pair.x.distinct.values.n, pair.y.distinct.values.n)
+    return min(pair.n, math.sqrt(seconds / SECONDS_PER_PAIR))
+
+
+def _method(pair: Pair, options: Options) -> str:
+    if options.null == "subsample":
+        return "grid"
+    if options.grid is None and _costs_like_samples(pair) <= IS_EXACT:
+        return "exact"
+    if pair.units is not None:
+        few = has_few_units(pair.n, pair.y.n)
+        return "blocks" if few and pair.n > VISITS_ALL_PAIRS else "grid"
+    must_permute = options.null == "auto" and pair.strata is not None
+    return (
+        "grid" if pair.n <= (PERMUTES_ALL_PAIRS if must_permute else VISITS_ALL_PAIRS) else "blocks"
+    )
+
+
+def _permuted(statistic: Any, pair: Pair, options: Options, *, cheap: bool = False) -> Null:
+    if options.null is None:
+        return NO_NULL
+    stop = options.null == "auto" and not cheap and _costs_like_samples(pair) > PERMUTES_FULLY
+    return permutation_null(statistic, pair.shuffles, options.n_resamples, stop_early=stop)
+
+
+def _on_grid(pair: Pair, options: Options) -> Outcome:
+    statistic = GridCorrelation(pair.x, pair.y, options.grid or Grid())
+    draws = None
+    if options.null == "subsample":
+        draws = _subsampled(statistic, options.subsample_size)
+        if not draws.representative:
+            warnings.warn(
+                f"a subsample of {draws.size:,} does not represent these data, in which a few "
+                'samples dominate, so the p-value may be too small. Use null="auto"',
+                stacklevel=4,
+            )
+    elif options.null == "auto" and pair.strata is None and pair.n > PERMUTES_FULLY:
+        draws = _subsampled(statistic, None)
+        if not draws.representative:
+            if options.method == "auto" and pair.n > PERMUTES_ALL_PAIRS:
+                del statistic, draws
+                return _on_blocks(pair, options)
+            draws = None
+    if draws is None:
+        return Outcome("grid", statistic.local_map, _permuted(statistic, pair, options))
+    null = subsample.graph_subsample_null(draws, pair.shuffles.seed, options.n_resamples)
+    return Outcome("grid", statistic.local_map, null)
+
+
+def _subsampled(statistic: GridCorrelation, size: int | None) -> SubsampledCorrelation:
+    """The smallest subsample that represents the data, or failing that the largest."""
+    for wanted in SUBSAMPLE_SIZES if size is None else (size,):
+        draws = SubsampledCorrelation(statistic, min(wanted, statistic.x.n))
+        if draws.representative:
+            break
+    return draws
+
+
+def _versions(blocks: int, n_resamples: int) -> int:
+    """Of each block: enough that the null keeps its power, and that draws seldom repeat."""
+    distinct = min(math.ceil((100 * n_resamples) ** (1 / blocks)), 4 * n_resamples)
+    return max(min(4000 // blocks, 64), 8, distinct)
+
+
+def _on_blocks(pair: Pair, options: Options) -> Outcome:
+    blocks, seed, like = blocks_for(pair.n, pair.strata), pair.shuffles.seed, pair.x.points
+    versions = _versions(blocks.count, options.n_resamples) if options.null else 1
+    within = Shuffles.of(pair.n, seed, like, blocks.crossed(pair.strata))
+    grid = options.grid or Grid()
+    statistic = BlockCorrelation(pair.x, pair.y, grid, blocks, within.batch(slice(0, versions - 1)))
+    null = NO_NULL
+    if options.null:
+        block_of = np.repeat(np.arange(blocks.count), versions)
+        picks = Shuffles.of(len(block_of), (seed[1], seed[0] ^ 1), like, block_of)
+        with serial_blas():
+            null = permutation_null(statistic, picks, options.n_resamples)
+    return Outcome("blocks", statistic.local_map, null)
+
+
+def _of_units(pair: Pair, options: Options, method: str) -> Outcome:
+    if method == "blocks" and pair.y.n > min(MOST_UNITS, pair.n // 4):
+        raise ValueError(
+            f'method="blocks" takes at most {MOST_UNITS:,} units, of 4 samples or more on average, '
+            f'but there are {pair.y.n:,} among {pair.n:,} samples. Use method="grid"'
+        )
+    blocks = blocks_for(pair.n) if method == "blocks" else None
+    statistic = UnitCorrelation(pair.x, pair.y, pair.units, options.grid or Grid(), blocks)
+    cheap = statistic.resample_seconds < SECONDS_PER_PAIR * PERMUTES_FULLY**2
+    with serial_blas():
+        return Outcome(
+            method, statistic.local_map, _permuted(statistic, pair, options, cheap=cheap)
+        )

@@ -1,0 +1,124 @@
+"""MGC from local covariances averaged over disjoint blocks, in time linear in n."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpudep.geometry.dissimilarity import Dissimilarity
+from gpudep.primitives.regions import Scales, smoothed_maxima
+from gpudep.runtime.arrays import Array, beside, device_of, joined, lookup, namespace
+from gpudep.runtime.memory import reserve
+from gpudep.runtime.threads import spread
+from gpudep.statistics.blocks import Blocks, Indices
+from gpudep.statistics.graph_correlation import LocalMap
+from gpudep.statistics.grid_correlation import Pairings
+from gpudep.statistics.grid_sums import OwnSums, all_sums
+from gpudep.statistics.local_correlations import scales_from, smoothing_for
+from gpudep.statistics.scale_grid import Binned, Grid, Ranks, edges_up_to
+
+MOST_IN_BLOCK, FEWEST_IN_BLOCK, FEWEST_BLOCKS = 2000, 32, 4
+
+
+def blocks_for(n: int, strata: Indices | None = None) -> Blocks:
+    return Blocks.of(n, min(MOST_IN_BLOCK, max(-(-n // FEWEST_BLOCKS), FEWEST_IN_BLOCK)), strata)
+
+
+def pair_count(blocks: Blocks) -> int:
+    sizes = np.diff(blocks.bounds)
+    return int(sizes @ (sizes - 1))
+
+
+def effective_samples(blocks: Blocks) -> int:
+    """The size of one sample that has as many pairs."""
+    return math.isqrt(pair_count(blocks)) + 1
+
+
+def padded(sums: Array, shape: tuple[int, ...]) -> Array:
+    """Sums by bin from a block that may lack the largest ranks."""
+    xp = namespace(sums)
+    out = xp.zeros(shape, dtype=xp.float64, device=device_of(sums))
+    out[tuple(slice(size) for size in sums.shape)] = sums
+    return out
+
+
+@dataclass(frozen=True)
+class BlockScales:
+    """One variable's share of one block, by bin, on the scale of its dissimilarities."""
+
+    sums: Array  # (2, bins) of entries, and steps of the local variance
+    largest_rank: int
+
+    @classmethod
+    def of(cls, variable: Binned, own: OwnSums, ranks: Ranks) -> "BlockScales":
+        xp, size = namespace(own.totals), variable.centres.size
+        squared = xp.cumulative_sum(own.totals, include_initial=True) ** 2
+        steps = own.mirrored - (squared[1:] - squared[:-1]) / (variable.n * (variable.n - 1))
+        sums = xp.stack([own.totals * size, steps * size**2])
+        return cls(padded(sums, (2, len(ranks) + 1)), int(variable.edges[-1]))
+
+
+def pooled_scales(parts: list[BlockScales], ranks: Ranks) -> tuple[Scales, Array]:
+    """Scales with the summed local variances and no totals, and the summed entries by bin."""
+    edges = edges_up_to(ranks, max(part.largest_rank for part in parts))
+    sums = sum(part.sums for part in parts)[:, : len(edges) - 1]  # type: ignore[index]
+    xp = namespace(sums)
+    variances = xp.stack([xp.zeros_like(sums[0, :]), sums[1, :]])
+    return scales_from(variances, 1, beside(edges, sums)), sums[0, :]
+
+
+class BlockCorrelation:
+    """Each block's local covariances as given and under a few permutations within it.
+
+    Under the null a block's `versions` are exchangeable, and the blocks independent. Picking one
+    version of each block at random is therefore an exact test, and costs no pass over the pairs.
+    `within` holds the (versions - 1, n) permutations.
+    """
+
+    def __init__(
+        self, x: Dissimilarity, y: Dissimilarity, grid: Grid, blocks: Blocks, within: Array
+    ) -> None:
+        xp, device, most = namespace(within), device_of(within), int(blocks.bounds[1])
+        ranks = grid.ranks(x, most), grid.ranks(y, most)
+        self.versions, self.count = within.shape[0] + 1, blocks.count
+        shape = self.count, self.versions, len(ranks[0]) + 1, len(ranks[1]) + 1
+        what = f"MGC on {self.count:,} blocks"
+        reserve(8.0 * math.prod(shape), x.points, what, "Pass fewer scales.")
+        histograms = xp.empty(shape, dtype=xp.float64, device=device)
+        order = beside(blocks.order.astype(np.int32), within)
+        place = np.argsort(blocks.order) - blocks.bounds[blocks.codes]  # within its block
+        places = beside(place.astype(np.int32), within)
+
+        def block(number: int) -> tuple[BlockScales, BlockScales]:
+            members = order[int(blocks.bounds[number]) : int(blocks.bounds[number + 1])]
+            a, b = Binned.of(x.take(members), ranks[0]), Binned.of(y.take(members), ranks[1])
+            given, a_sums, b_sums = all_sums(a, b)
+            sums = [given[None, ...]]
+            if self.versions > 1:
+                index = lookup(places, xp.take(within, members, axis=1))
+                sums.append(Pairings(a, b).histograms(index))
+            # The exact mean under permutation: over n², as in one sample, would leave a bias that
+            # no number of blocks averages out.
+            expected = a_sums.totals[:, None] * b_sums.totals / (a.n * (a.n - 1))
+            covariances = (joined(sums) - expected) * (a.centres.size * b.centres.size)
+            histograms[number, ...] = padded(covariances, shape[1:])
+            return BlockScales.of(a, a_sums, ranks[0]), BlockScales.of(b, b_sums, ranks[1])
+
+        parts = spread(block, range(self.count), "blocks")
+        scales = [pooled_scales([part[i] for part in parts], ranks[i])[0] for i in range(2)]
+        self.smoothing = smoothing_for(scales[0], scales[1], effective_samples(blocks))
+        self.shape = scales[0].total.shape[0], scales[1].total.shape[0]
+        histograms = histograms[..., : self.shape[0], : self.shape[1]]
+        maxima = smoothed_maxima(xp.sum(histograms[:, :1, ...], axis=0), self.smoothing, True)
+        self.local_map = LocalMap.of(maxima, self.smoothing)
+        self.observed = self.local_map.statistic
+        self._histograms = xp.reshape(histograms, (self.count * self.versions, -1))
+        self.resample_seconds = 5e-11 * self._histograms.size + 2e-5
+        self.resample_bytes = 16 * sum(self._histograms.shape) + 48 * math.prod(self.shape)
+
+    def permuted(self, index: Array) -> Array:
+        """(B,) statistics from permutations of each block's versions, whose first is picked."""
+        xp = namespace(index)
+        picked = xp.astype(index % self.versions == 0, xp.float64)
+        sums = xp.reshape(picked @ self._histograms, (index.shape[0], *self.shape))
+        return smoothed_maxima(sums, self.smoothing, False).statistic

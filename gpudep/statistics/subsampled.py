@@ -1,0 +1,220 @@
+"""Draws from the permutation distribution of MGC on a grid, at the cost of a subsample's pairs.
+
+At each scale a centred matrix is a mean, plus an effect of each row and of each column, plus a
+remainder. Under permutation the sum of products splits likewise (Hoeffding, 1951): the effects
+give a linear part of order 1/√n in a correlation, and the remainders a degenerate part of order
+1/n. A draw permutes a subsample and scales each part to the size it has in the whole sample.
+
+A subsample misses the outliers that shape the tails. So both parts are also written in the few
+leading patterns of the effects, where a permutation of all n samples costs O(n), and that share
+of the subsample's draw is swapped for the whole sample's.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpudep.primitives.binned import pair_histograms, unpacked
+from gpudep.primitives.regions import Scales, smoothed_maxima
+from gpudep.runtime.arrays import (
+    Array,
+    beside,
+    device_of,
+    namespace,
+    sum_by_bin,
+    to_numpy,
+)
+from gpudep.runtime.threads import spans
+from gpudep.statistics.grid_correlation import CACHED_SECONDS_PER_PAIR, GridCorrelation
+from gpudep.statistics.grid_sums import OwnSums, own_sums
+from gpudep.statistics.scale_grid import Binned
+
+QUADRATIC_PATTERNS = 6  # in which the degenerate part is swapped
+PATTERNS = 16  # in which the linear part is
+NEGLIGIBLE = 1e-8  # of a local variance
+
+
+def spread_subsample(key: Array, size: int) -> Array:
+    """The samples at evenly spaced quantiles of `key`, which rounding must not reorder."""
+    values, n = to_numpy(key), key.shape[0]
+    scattered = np.random.RandomState(0).permutation(n)
+    coarse = np.floor(values[scattered] * (1e6 * math.pi / (np.abs(values).max() or 1)))
+    order = scattered[np.argsort(coarse, kind="stable")]
+    return beside(order[(2 * np.arange(size) + 1) * n // (2 * size)].astype(np.int32), key)
+
+
+@dataclass(frozen=True)
+class Decomposition:
+    """A centred matrix at each scale, split into three orthogonal parts."""
+
+    mean: Array  # (K,) times the root of the number of pairs
+    effects: Array  # (n, 3, K): the sums and the differences of row and column effects, and room
+    remainder: Array  # (K,) the sum of its squares
+
+    @classmethod
+    def of(cls, sums: OwnSums, n: int, transposed: bool) -> "Decomposition":
+        xp, bins = namespace(sums.squares), sums.squares.shape[0]
+        total = xp.cumulative_sum(sums.totals)
+        effects = xp.zeros((n, 3, bins), dtype=xp.float64, device=device_of(total))
+        squares = xp.cumulative_sum(sums.squares) - total**2 / (n * (n - 1))
+        for rows in spans(n, 1 << 14):
+            centre, neighbour = (
+                xp.cumulative_sum(margin, axis=1) - total / n for margin in sums.margins_of(rows)
+            )
+            effects[rows, 0, :] = (centre + neighbour) / math.sqrt(2 * (n - 2))
+            effects[rows, 1, :] = (centre - neighbour) / math.sqrt(2 * n) * (1 - 2 * transposed)
+            squares -= xp.sum(effects[rows, ...] ** 2, axis=(0, 1))
+        return cls(total / math.sqrt(n * (n - 1)), effects, squares)
+
+
+def _flat(effects: Array) -> Array:
+    return namespace(effects).reshape(effects, (effects.shape[0], -1))
+
+
+def _leading(gram: Array, weight: Array, count: int) -> Array:
+    """Coefficients that turn features with this Gram matrix into orthonormal leading patterns."""
+    scale = to_numpy(weight)[:, None]
+    sizes, axes = np.linalg.eigh(to_numpy(gram) * scale * scale.T)
+    kept = np.flatnonzero(sizes > NEGLIGIBLE * max(sizes[-1], 1))[::-1][:count]
+    return beside(scale * axes[:, kept] / np.sqrt(sizes[kept]), gram)
+
+
+def _orthonormal(patterns: Array) -> Array:
+    """The nearest centred, orthonormal columns, less any direction that the rows lack."""
+    patterns = patterns - namespace(patterns).mean(patterns, axis=0)
+    sizes, axes = np.linalg.eigh(to_numpy(patterns.T @ patterns))
+    root = np.where(sizes > NEGLIGIBLE, sizes, np.inf) ** -0.5
+    return patterns @ beside(axes * root @ axes.T, patterns)
+
+
+def _root_ratio(wanted: Array, found: Array, weight: Array) -> Array:
+    """The factor that turns one sum of squares into another, or 0 where either is rounding."""
+    xp = namespace(wanted)
+    usable = xp.minimum(wanted, found) * weight**2 > NEGLIGIBLE
+    return xp.sqrt(xp.where(usable, wanted, 0.0) / xp.where(usable, found, 1.0))
+
+
+def _sandwiched(words: Array, patterns: Array, bins: int) -> Array:
+    """(K, r, r) UᵀAU, where A keeps the entries up to each bin."""
+    xp, (m, count) = namespace(words), patterns.shape
+    out = xp.zeros((count, bins, count), dtype=xp.float64, device=device_of(words))
+    for rows in spans(m, (1 << 18) // m):
+        values, cells = unpacked(words[rows, :])
+        height = values.shape[0]
+        cells += bins * xp.arange(height, dtype=xp.int64, device=device_of(words))[:, None]
+        for column in range(count):
+            sums = sum_by_bin(cells, values * patterns[:, column], height * bins)
+            out[:, :, column] += patterns[rows, :].T @ xp.reshape(sums, (height, bins))
+    return xp.cumulative_sum(xp.permute_dims(out, (1, 0, 2)), axis=0)
+
+
+class Side:
+    """One variable's part in the draws. y's matrix is `transposed`."""
+
+    def __init__(
+        self, variable: Binned, sums: OwnSums, scales: Scales, size: int, transposed: bool
+    ) -> None:
+        xp, n, m, bins = namespace(variable.codes), variable.n, size, variable.bins
+        chosen = spread_subsample(xp.take(variable.centres.means, variable.codes), m)
+        subsample = variable.take(chosen)
+        self.words = subsample.matrix(transposed)
+        whole = Decomposition.of(sums, n, transposed)
+        part = Decomposition.of(own_sums(subsample), m, transposed)
+        growth = math.sqrt(n * (n - 3) / (m * (m - 3)))
+        self.shares = (
+            whole.remainder * scales.weight**2,
+            part.remainder * (growth * scales.weight) ** 2,
+        )
+        # With this on each remainder, the degenerate part has the variance that it has in the whole.
+        self.gain = _root_ratio(whole.remainder, part.remainder * growth**2, scales.weight)
+        self.gain *= math.sqrt(growth)
+        self.mean, self.part_mean = whole.mean, part.mean * self.gain
+
+        features, weight = _flat(whole.effects), xp.tile(scales.weight, (3,))
+        first = features @ _leading(features.T @ features, weight, QUADRATIC_PATTERNS)
+        near = _orthonormal(xp.take(first, chosen, axis=0))
+        count = first.shape[1]
+        # The additive parts reach UᵀAU only through the diagonal, which they leave out.
+        additive = part.mean / math.sqrt(m * (m - 1)) + part.effects[:, 0, :] * math.sqrt(
+            2 / (m - 2)
+        )
+        inner = _sandwiched(self.words, near, bins) + (near.T * additive.T[:, None, :]) @ near
+        self.inner = inner * (self.gain * math.sqrt(n / m))[:, None, None]
+
+        def on_diagonal(patterns: Array) -> Array:
+            outer = xp.reshape(patterns[:, :, None] * patterns[:, None, :], (patterns.shape[0], -1))
+            entries = outer @ xp.reshape(self.inner, (bins, count * count)).T
+            return entries - xp.mean(entries, axis=0)
+
+        # A sample never meets itself, so the patterns' diagonal is taken out, as a linear term.
+        sign = -1 if transposed else 1
+        whole.effects[:, 2, :] = sign * on_diagonal(first)
+        own = part.effects * self.gain
+        own[:, 2, :] = sign * on_diagonal(near) * math.sqrt(m / n)
+
+        features = _flat(whole.effects)
+        gram, known = features.T @ features, first.T @ features
+        more = _leading(gram - known.T @ known, weight, PATTERNS - count)
+        self.patterns = xp.concat([first, features @ more - first @ (known @ more)], axis=1)
+        self.loadings = self.patterns.T @ features  # (r, 3 K)
+
+        rest = xp.take(features, chosen, axis=0)
+        others = xp.take(self.patterns, chosen, axis=0)
+        rest = rest - others @ self.loadings
+        others = others[:, count:] - near @ (near.T @ others[:, count:])
+        self.near = xp.concat([near, _orthonormal(others)], axis=1)
+        rest = rest - xp.mean(rest, axis=0) - self.near @ (self.near.T @ rest)
+        left = xp.linalg.diagonal(gram) - xp.sum(self.loadings**2, axis=0)
+        rest *= _root_ratio(left, xp.sum(rest**2, axis=0), weight)
+        standing_in = (self.near @ self.loadings + rest) * ((m - 1) / (n - 1)) ** 0.25
+        # x's row i times y's row j is what pairing them adds to the subsample's sum of products.
+        self.linear = xp.concat([standing_in, -_flat(own) if transposed else _flat(own)], axis=1)
+
+
+class SubsampledCorrelation:
+    """MGC under the null, from a permutation of a subsample and one of all samples."""
+
+    def __init__(self, statistic: GridCorrelation, size: int) -> None:
+        self.smoothing, self.size, self.n = statistic.smoothing, size, statistic.x.n
+        self.x = Side(statistic.x, statistic.x_sums, self.smoothing.x, size, False)
+        self.y = Side(statistic.y, statistic.y_sums, self.smoothing.y, size, True)
+        self.shape = statistic.x.bins, statistic.y.bins
+        self.observed, self.representative = statistic.observed, True
+        self.resample_seconds = 2 * CACHED_SECONDS_PER_PAIR * size**2 + 2e-8 * self.n
+        self.resample_bytes = 8 * (self.n * PATTERNS + 6 * size * self.shape[1]) + (1 << 18)
+
+    def _in_patterns(self, pairing: Array) -> Array:
+        """(B, K, L) sums of products, from the (B, r, r) products of x's patterns with y's."""
+        xp, x, y, (rows, columns) = namespace(pairing), self.x, self.y, self.shape
+        left = xp.reshape(x.loadings, (-1, rows))
+        right = xp.reshape(pairing @ y.loadings, (pairing.shape[0], -1, columns))
+        first = pairing[:, None, : x.inner.shape[1], : y.inner.shape[1]]
+        moved = xp.reshape(first @ y.inner @ first.mT, (pairing.shape[0], columns, -1))
+        return left.T @ right + xp.reshape(x.inner, (rows, -1)) @ moved.mT
+
+    def permuted(self, index: Array) -> Array:
+        """(B,) statistics. Each row permutes the subsample's positions, then all samples'."""
+        xp, x, y, (rows, columns) = namespace(index), self.x, self.y, self.shape
+        count, part, whole = (
+            index.shape[0],
+            index[:, : self.size],
+            index[:, self.size :] - self.size,
+        )
+
+        def moved(values: Array, index: Array, width: int) -> Array:
+            taken = xp.take(values, xp.reshape(index, (-1,)), axis=0)
+            return xp.reshape(taken, (count, values.shape[0] * values.shape[1] // width, width))
+
+        sums = pair_histograms(x.words, y.words, part, self.shape)
+        sums = xp.cumulative_sum(xp.cumulative_sum(sums, axis=2), axis=1)
+        sums *= x.gain[:, None] * y.gain
+        sums += x.mean[:, None] * y.mean - x.part_mean[:, None] * y.part_mean
+        sums += xp.reshape(x.linear, (-1, rows)).T @ moved(y.linear, part, columns)
+        if patterns := x.patterns.shape[1] and y.patterns.shape[1]:
+            shrink = math.sqrt((self.size - 1) / (self.n - 1))
+            sums += self._in_patterns(x.patterns.T @ moved(y.patterns, whole, patterns))
+            sums -= self._in_patterns(shrink * x.near.T @ moved(y.near, part, patterns))
+        sums[:, 1:, :] = sums[:, 1:, :] - sums[:, :-1, :]
+        sums[:, :, 1:] = sums[:, :, 1:] - sums[:, :, :-1]
+        return smoothed_maxima(sums, self.smoothing, False).statistic

@@ -1,0 +1,146 @@
+"""MGC on a grid of scales, or on blocks, when y belongs to whole units of samples.
+
+Units differ in size, so each permutation centres y anew. Its ranks stay.
+"""
+
+import math
+from functools import cached_property
+
+import numpy as np
+
+from gpudep.geometry.dissimilarity import ALL, Dissimilarity
+from gpudep.primitives.binned import unpacked
+from gpudep.primitives.regions import Maxima, Scales, Smoothing, smoothed_maxima
+from gpudep.runtime.arrays import Array, beside, device_of, joined, namespace, sum_by_bin, to_numpy
+from gpudep.runtime.memory import reserve
+from gpudep.runtime.progress import progress_bar
+from gpudep.runtime.threads import spans, spread
+from gpudep.statistics.block_correlation import (
+    BlockScales,
+    effective_samples,
+    pair_count,
+    pooled_scales,
+)
+from gpudep.statistics.blocks import Blocks
+from gpudep.statistics.graph_correlation import LocalMap
+from gpudep.statistics.grid_correlation import STREAMED_SECONDS_PER_PAIR, binned
+from gpudep.statistics.grid_sums import cross_sums, own_sums, tile_side
+from gpudep.statistics.local_correlations import smoothing_for
+from gpudep.statistics.scale_grid import Binned, Grid
+
+MOST_UNITS = 1024  # for which x's sums are kept by pair of units
+SAMPLES_PER_UNIT = 8  # below which that table is no smaller than the pairs
+
+
+def has_few_units(n: int, units: int) -> bool:
+    return units <= min(MOST_UNITS, n // SAMPLES_PER_UNIT)
+
+
+def _add_by_unit(x: Binned, units: Array, table: Array, label: str | None) -> None:
+    """Add A[i, j] to `table[unit of i, unit of j, bin]`, for samples that are sorted by unit."""
+    xp, (count, _, bins) = namespace(units), table.shape
+    bounds = np.searchsorted(to_numpy(units), np.arange(count + 1))
+    start = xp.astype(units, xp.int64) * bins
+    sample = xp.arange(x.n, dtype=xp.int64, device=device_of(units))
+
+    def stripe(rows: slice) -> Array:
+        values, cells = unpacked(x.words(rows, ALL, False)[0])
+        values[sample[rows, None] == sample] = 0
+        advance(values.shape[0])
+        return xp.reshape(sum_by_bin(cells + start, values, count * bins), (count, bins))
+
+    def add(unit: int) -> None:
+        first, height = int(bounds[unit]), max(tile_side(units) ** 2 // x.n, 4)
+        cuts = spans(int(bounds[unit + 1]) - first, height)
+        for group in spans(len(cuts), 16):
+            rows = [slice(first + cut.start, first + cut.stop) for cut in cuts[group]]
+            table[unit, ...] += sum(spread(stripe, rows)) * x.centres.size
+
+    with progress_bar(x.n, label) as advance:
+        spread(add, range(count))
+
+
+class UnitCorrelation:
+    """`y` has one point per unit, and `units` gives each sample's. `blocks` need few units."""
+
+    def __init__(
+        self, x: Dissimilarity, y: Dissimilarity, units: Array, grid: Grid, blocks: Blocks | None
+    ) -> None:
+        xp, self.n = namespace(units), x.n
+        self.units, self.y = units, Binned.of(y, grid.ranks(y, y.n))
+        self.table: Array | None = None
+        if blocks is not None:
+            x_scales = self._sum_blocks(x, grid, blocks)
+        elif has_few_units(x.n, y.n):
+            order = xp.argsort(units, stable=True)
+            whole = binned(x, grid, "x").take(order)
+            x_scales = own_sums(whole, "local variances").scales(whole)
+            self.table = self._empty_table(whole.bins)
+            _add_by_unit(whole, xp.take(units, order), self.table, "summing by unit")
+            self.table /= whole.centres.size
+        else:
+            self.x = binned(x, grid, "x")
+            x_scales = own_sums(self.x, "local variances").scales(self.x)
+        self.x_scales, self.effective = x_scales, effective_samples(blocks) if blocks else x.n
+        self.resample_seconds = 3 * STREAMED_SECONDS_PER_PAIR * x.n**2
+        if self.table is not None:
+            self.resample_seconds = 5e-4 + 1e-8 * x.n + 1e-7 * y.n**2 + 2e-9 * self.table.size
+        self.resample_bytes = 0
+        self.local_map = LocalMap.of(*self._maxima(units, True))
+        self.observed = self.local_map.statistic
+
+    def _empty_table(self, bins: int) -> Array:
+        xp, shape = namespace(self.units), (self.y.n, self.y.n, bins)
+        what = f"MGC on {self.y.n:,} units"
+        reserve(8.0 * math.prod(shape), self.units, what, "Pass fewer scales.")
+        return xp.zeros(shape, dtype=xp.float64, device=device_of(self.units))
+
+    def _sum_blocks(self, x: Dissimilarity, grid: Grid, blocks: Blocks) -> Scales:
+        """x is ranked and centred within each block, and y among all samples."""
+        xp, units, parts = namespace(self.units), to_numpy(self.units), []
+        ranks = grid.ranks(x, int(blocks.bounds[1]))
+        table = self._empty_table(len(ranks) + 1)
+        with progress_bar(blocks.count, "blocks") as advance:
+            for members in map(blocks.members, range(blocks.count)):
+                index = beside(members[np.argsort(units[members], kind="stable")], self.units)
+                block = Binned.of(x.take(index), ranks)
+                parts.append(BlockScales.of(block, own_sums(block), ranks))
+                _add_by_unit(block, xp.take(self.units, index), table, None)
+                advance(1)
+        scales, totals = pooled_scales(parts, ranks)
+        self.table = table[..., : totals.shape[0]]
+        share = pair_count(blocks) / (x.n * (x.n - 1))  # of y's variance, in the pairs used
+        total = xp.cumulative_sum(totals) / (x.n - 1)
+        return scales._replace(total=total, weight=scales.weight / math.sqrt(share))
+
+    def _from_table(self, table: Array, y: Binned) -> Array:
+        """The (K, L) sums of products, where unit u is sample u of `y`."""
+        xp, count = namespace(table), y.n
+        values, bins = unpacked(y.matrix(True, diagonal=True))
+        each = xp.arange(y.bins, dtype=xp.int64, device=device_of(table))
+
+        def part(rows: slice) -> Array:
+            by_bin = xp.astype(bins[rows, :, None] == each, xp.float64) * values[rows, :, None]
+            sums = xp.reshape(table[rows, ...], (-1, table.shape[2]))
+            return sums.T @ xp.reshape(by_bin, (-1, y.bins))
+
+        return sum(spread(part, spans(count, tile_side(table) ** 2 // (count * y.bins))))
+
+    def _maxima(self, sources: Array, keep_map: bool) -> tuple[Maxima, Smoothing]:
+        """MGC where sample i has the y of unit `sources[i]`."""
+        y = self.y.take(sources).recentred()
+        smoothing = smoothing_for(self.x_scales, own_sums(y).scales(y), self.effective)
+        if self.table is None:
+            sums = cross_sums(self.x, y)
+        else:
+            sums = self._from_table(self.table, y.take(self._first_members))
+        return smoothed_maxima(sums[None, ...], smoothing, keep_map), smoothing
+
+    @cached_property
+    def _first_members(self) -> Array:
+        return beside(np.unique(to_numpy(self.units), return_index=True)[1], self.units)
+
+    def permuted(self, index: Array) -> Array:
+        xp = namespace(index)
+        each = (xp.take(index[b, :], self.units) for b in range(index.shape[0]))
+        return joined([self._maxima(sources, False)[0].statistic for sources in each])
