@@ -6,18 +6,21 @@ from typing import Any, Literal
 import numpy as np
 
 from gpudep.geometry.measure import Choice, Measure
+from gpudep.inference.correlation_rule import Request, correlation_test
 from gpudep.inference.graph_correlation import mgc
-from gpudep.inference.pairing import Design, paired
+from gpudep.inference.pairing import Design, Pair, paired
 from gpudep.inference.results import Result, null_fields
 from gpudep.inputs.conversion import is_pandas
 from gpudep.inputs.options import check_choice, check_count
 from gpudep.inputs.pooling import pooled
 from gpudep.inputs.samples import aligned, complete_samples
-from gpudep.nulls.permutation import NO_NULL, permutation_null
+from gpudep.nulls.permutation import NO_NULL, Null, permutation_null
 from gpudep.nulls.resampling import RandomSource, label_codes, shuffled_strata
 from gpudep.runtime.arrays import namespace
 from gpudep.runtime.devices import Execution
-from gpudep.statistics.energy import Energy, UnitEnergy
+from gpudep.runtime.threads import serial_blas
+from gpudep.statistics.distance_covariance import DistanceCovariance
+from gpudep.statistics.energy import UnitEnergy, energy_factor, group_points
 
 
 def ksample(
@@ -56,8 +59,8 @@ def ksample(
         As in `dcor` and `hsic`, one value each. "mmd" defaults to the Gaussian kernel, with the
         median distance in the pooled sample.
     null, method
-        "permutation" and "exact", or for "mgc" any that `mgc` takes. `null=None` computes the
-        statistic alone.
+        For "mgc", as in `mgc`. Energy is always exact, and its null is "auto" (as in `dcor`),
+        "permutation", or None for the statistic alone.
     strata, units : optional
         As in `dcor`: a sequence with one array per sample, or one array beside `groups`.
     n_resamples, nan_policy, rng, device, workers, progress
@@ -118,23 +121,31 @@ def ksample(
         fewest=2,
         cpu_seconds=lambda n: (100 + resamples) * 2e-11 * n * n,
     ) as pair:
-        xp = namespace(pair.y.points)
-        codes = xp.astype(pair.y.points[:, 0], xp.int64)
-        statistic: Energy | UnitEnergy
-        if pair.units is None:
-            statistic = Energy(pair.x, codes, resamples)
-        else:
-            statistic = UnitEnergy(pair.x, codes, pair.units)
-        drawn = permutation_null(statistic, pair.shuffles, resamples) if null else NO_NULL
+        observed, factor, drawn = _energy(pair, Request(True, null, "exact", n_resamples, None))
         if drawn.distribution is not None:
-            drawn = replace(drawn, distribution=drawn.distribution * statistic.factor)
+            drawn = replace(drawn, distribution=drawn.distribution * factor)
         return Result(
             test="Energy" if test == "energy" else "MMD",
-            statistic=statistic.observed * statistic.factor,
+            statistic=observed * factor,
             n=pair.n,
             method="exact",
             **null_fields(drawn, pair.home),
         )
+
+
+def _energy(pair: Pair, request: Request) -> tuple[float, float, Null]:
+    """The statistic and its null as correlations, and the factor that makes them energies."""
+    xp = namespace(pair.y.points)
+    groups = xp.astype(pair.y.points[:, 0], xp.int64)
+    if pair.units is None:
+        found, drawn = correlation_test(replace(pair, y=group_points(groups)), request)
+        assert isinstance(found, DistanceCovariance)
+        return found.observed, energy_factor(found), drawn
+    statistic, drawn = UnitEnergy(pair.x, groups, pair.units), NO_NULL
+    if request.null:
+        with serial_blas():
+            drawn = permutation_null(statistic, pair.shuffles, request.n_resamples)
+    return statistic.observed, statistic.factor, drawn
 
 
 def _pool(samples: tuple[Any, ...], measure: Measure, design: Design) -> tuple[Any, Any, Design]:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from gpudep.geometry.dissimilarity import Dissimilarity
 from gpudep.geometry.measure import Bandwidth, Kernel, Metric, measures
 from gpudep.inference.graph_correlation import FEWEST_SAMPLES
+from gpudep.inference.graph_methods import IS_EXACT
 from gpudep.inference.pairing import Design, Pair, paired
 from gpudep.inference.results import Result, null_fields
 from gpudep.inputs.options import check_choice, check_count
@@ -20,6 +21,8 @@ from gpudep.runtime.devices import Execution
 from gpudep.runtime.progress import progress_bar
 from gpudep.statistics.distance_covariance import DistanceCovariance
 from gpudep.statistics.graph_correlation import graph_correlation
+from gpudep.statistics.grid_correlation import GridCorrelation
+from gpudep.statistics.scale_grid import Grid
 
 NAMES = {"dcor": "Dcor", "hsic": "HSIC", "mgc": "MGC"}
 FEWEST_TIMES = 2 * FEWEST_SAMPLES
@@ -66,6 +69,7 @@ def lagged(
     kernel: Kernel = None,
     bandwidth: Bandwidth = None,
     null: Literal["auto", "block"] | None = "auto",
+    method: Literal["auto", "exact", "grid"] = "auto",
     n_resamples: int = 999,
     nan_policy: Literal["raise", "omit"] = "raise",
     rng: RandomSource = None,
@@ -91,6 +95,8 @@ def lagged(
         As in that test. The median bandwidth comes from the whole series.
     null : {"auto", "block", None}
         None computes the statistics alone.
+    method : {"auto", "exact", "grid"}
+        For "mgc": "auto" uses a grid of scales beyond 4,000 times. The others are always exact.
     nan_policy : {"raise", "omit"}
         "omit" leaves a gap at each time where x or y is missing, and the lags keep their meaning.
     n_resamples, rng, device, workers, progress
@@ -111,6 +117,7 @@ def lagged(
     """
     check_choice("test", test, NAMES)
     check_choice("null", null, ("auto", "block", None))
+    check_choice("method", method, ("auto", "exact", *["grid"] * (test == "mgc")))
     max_lag = check_count("max_lag", max_lag, 0)
     resamples = check_count("n_resamples", n_resamples) if null else 0
     kernel = "gaussian" if test == "hsic" and kernel is None else kernel
@@ -125,13 +132,16 @@ def lagged(
         fewest=FEWEST_TIMES,
         cpu_seconds=lambda n: (2 * max_lag + 1) * (20 + resamples) * 3e-10 * n * n,
     ) as pair:
+        on_grid = method == "grid" or (method == "auto" and test == "mgc" and pair.n > IS_EXACT)
         lags, scattered = _lags(pair, max_lag)
         fit = BlockFit.of(pair.x, pair.y, scattered) if null else None
         xp, dependence, maxima = namespace(pair.x.points), np.empty(len(lags)), None
         with progress_bar(len(lags), "lags" if max_lag else None) as advance:
             for position, lag in enumerate(lags):
                 in_x, in_y = _overlap(pair, lag)
-                statistic = _statistic(test, _take(pair.x, in_x), _take(pair.y, in_y), resamples)
+                statistic = _statistic(
+                    test, on_grid, _take(pair.x, in_x), _take(pair.y, in_y), resamples
+                )
                 dependence[position] = statistic.observed
                 if fit:
                     shuffles = BlockShuffles.within(pair.shuffles, fit.blocks, in_y)
@@ -145,7 +155,7 @@ def lagged(
             test=f"Lagged {NAMES[test]}",
             statistic=largest,
             n=pair.n,
-            method="exact",
+            method="grid" if on_grid else "exact",
             best_lag=int(min(lags[dependence >= largest - TIE][::-1], key=abs)),
             lags=pair.home.put(lags),
             dependence=pair.home.put(dependence),
@@ -182,7 +192,9 @@ def _take(series: Dissimilarity, used: NDArray[np.bool_]) -> Dissimilarity:
     return series if used.all() else series.take(beside(np.flatnonzero(used), series.points))
 
 
-def _statistic(test: str, x: Dissimilarity, y: Dissimilarity, resamples: int) -> Permutable:
+def _statistic(
+    test: str, on_grid: bool, x: Dissimilarity, y: Dissimilarity, resamples: int
+) -> Permutable:
     if test == "mgc":
-        return graph_correlation(x, y)
+        return GridCorrelation(x, y, Grid()) if on_grid else graph_correlation(x, y)
     return DistanceCovariance(x, y, resamples=resamples)

@@ -19,13 +19,13 @@ from gpudep.runtime.threads import spans
 # Fewer blocks fall back into their own order too often to give a small p-value.
 FEWEST_BLOCKS = 6
 # More blocks are used while they lose no more than this further share of the null's mean.
-AFFORDABLE_LOSS = 0.03
+AFFORDABLE_LOSS = 0.02
 ALL_ROWS_UP_TO = 1024
 GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 
 
 def distance_autocorrelation(d: Dissimilarity) -> NDArray[np.float64]:
-    """The mean of each wrapped diagonal of the double-centred matrix, over its root mean square.
+    """The mean of each wrapped diagonal of the centred matrix, on the scale of unbiased Dcor.
 
     A long series gives scattered rows, enough that the noise summed over all lags is small.
     """
@@ -45,12 +45,13 @@ def distance_autocorrelation(d: Dissimilarity) -> NDArray[np.float64]:
     for part in strips:
         means += xp.sum(strip(part), axis=0) / count
     for part in strips:
-        centred = strip(part) - means
+        centred = xp.take_along_axis(strip(part) - means, (rows[part, None] + columns) % n, axis=1)
+        diagonals += xp.sum(centred, axis=0)
         squares += xp.sum(centred * centred, axis=0)
-        wrapped = (rows[part, None] + columns) % n
-        diagonals += xp.sum(xp.take_along_axis(centred, wrapped, axis=1), axis=0)
-    size = math.sqrt(float(xp.mean(squares)) * count)
-    return to_numpy(diagonals) / size if size > 1e-13 * count else np.zeros(n)
+    profile = to_numpy(diagonals) / count
+    level = profile[1:].mean()
+    size = math.sqrt(max(float(xp.mean(squares[1:])) / count - level**2, 0))
+    return (profile - level) / size if size > 1e-7 * abs(profile[0]) else np.zeros(n)
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,7 @@ class BlockFit:
     blocks: int
     offset: float  # what the diagonal adds to a biased statistic, which scales about 0
     widening: float
+    parted: float  # the share of neighbouring times that the cuts part
 
     @classmethod
     def of(cls, x: Dissimilarity, y: Dissimilarity, scattered: float = 0.0) -> "BlockFit":
@@ -71,22 +73,29 @@ class BlockFit:
         n = x.n
         terms = distance_autocorrelation(x) * distance_autocorrelation(y) / n
         gap = np.minimum(np.arange(n), np.arange(n, 0, -1)) / n
-        mean, tapered = float(terms.sum()), terms * np.clip(2 - 4 * gap, 0, 1)
+        mean, tapered = float(terms.sum()), terms * (1 - gap)  # long gaps are mostly noise
 
         def loss(blocks: int) -> float:
             intact = (1 - gap[1:]) ** (blocks + 1) * (1 - scattered) ** 2
             return float(np.sum(tapered[1:] * (1 - intact)))
 
         blocks, least = FEWEST_BLOCKS, loss(FEWEST_BLOCKS)
-        while (more := blocks + blocks // 4) <= 2 * math.sqrt(n):
-            if abs(loss(more) - least) > AFFORDABLE_LOSS * mean:
+        while (more := blocks + blocks // 4) <= 1.5 * math.sqrt(n):
+            if abs(loss(more) - least) > AFFORDABLE_LOSS * mean / max(n * terms[0] / 3, 1):
                 break
             blocks = more
         kept = max(mean - loss(blocks), mean / n)
-        return cls(blocks, float(terms[0]), mean / kept if mean > kept else 1.0)
+        return cls(blocks, float(terms[0]), mean / kept if mean > kept else 1.0, blocks / n)
 
     def widened(self, draws: Array) -> Array:
-        return draws + (self.widening - 1) * (draws + self.offset)
+        """The draws as they would be without the cuts.
+
+        In many dimensions MGC's small scales see little but neighbouring times. That lifts the
+        whole null above 0, and the lift shrinks with the share of neighbours parted.
+        """
+        xp = namespace(draws)
+        lift = max(float(xp.mean(draws) - 2 * xp.std(draws)), 0.0)
+        return draws + xp.clip((self.widening - 1) * (draws + self.offset), min=self.parted * lift)
 
 
 def _repeated(values: Array, counts: Array) -> Array:

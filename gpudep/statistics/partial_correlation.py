@@ -36,7 +36,7 @@ class PartialCorrelation:
         self.weights = [scale * weight for weight in (1, -zy, -xz, xz * zy)]
         self.resample_seconds = sum(part.resample_seconds for part in self.parts)
         self.resample_bytes = max((part.resample_bytes for part in self.parts), default=0)
-        self.shares_work = any(getattr(part, "shares_work", False) for part in self.parts)
+        self.shares_work = any(part.shares_work for part in self.parts)
 
     def permuted(self, index: Array) -> Array:
         terms = zip(self.weights, self.parts, strict=True)

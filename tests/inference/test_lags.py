@@ -35,6 +35,13 @@ def test_each_lag_is_the_plain_statistic_of_the_shifted_series(test, leading, ba
     assert result.statistic == to_numpy(result.dependence).max()
 
 
+def test_a_grid_of_scales_serves_mgc(leading):
+    result = gpudep.lagged(*leading, max_lag=2, test="mgc", method="grid", n_resamples=19, rng=0)
+    expected = gpudep.mgc(*at_lag(*leading, 2), method="grid", null=None).statistic
+    assert (result.method, result.pvalue) == ("grid", 0.05)
+    assert result.statistic == pytest.approx(expected)
+
+
 def test_a_positive_lag_means_x_leads(leading):
     x, y = leading
     result = gpudep.lagged(x, y, max_lag=4, rng=0)

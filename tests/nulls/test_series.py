@@ -40,6 +40,7 @@ def test_autocorrelation_is_the_mean_of_each_diagonal(most_rows, slack, backend,
     times = np.arange(256)
     x = np.random.default_rng(0).normal(np.sin(times * np.pi / 2), 0.3)[:, None]
     a = double_centre(cdist(x, x))
-    expected = np.array([a[times, (times + h) % 256].mean() for h in times]) / a.std()
+    others = a[times[:, None] != times]
+    expected = [(a[times, (times + h) % 256].mean() - others.mean()) / others.std() for h in times]
     found = series.distance_autocorrelation(Dissimilarity(backend(x), "euclidean"))
     np.testing.assert_allclose(found, expected, atol=slack)

@@ -66,7 +66,7 @@ def _add_tiles(matrix: Shifted, units: Array, summed: Array) -> None:
         summed[target, :] += strip
 
 
-def _summed_by_unit(x: Centred, units: Array, count: int) -> tuple[Array, Array]:
+def summed_by_unit(x: Centred, units: Array, count: int) -> tuple[Array, Array]:
     """x's centred matrix summed over each two units, and each unit's size."""
     xp, values, device = namespace(units), x.values, device_of(units)
     order = xp.argsort(units, stable=True)
@@ -98,7 +98,7 @@ class UnitCorrelations:
     """Dcor where unit u takes the y of unit `index[b, u]`. `y` has one point per unit."""
 
     def __init__(self, x: Centred, y: Dissimilarity, units: Array) -> None:
-        self.x, (self.summed, self.sizes) = x, _summed_by_unit(x, units, y.n)
+        self.x, (self.summed, self.sizes) = x, summed_by_unit(x, units, y.n)
         # Centring for the observed sizes leaves little to cancel under any others.
         self.y = by_matrix(Values("general", y, y, self.sizes, x.values.n), x.bias)
         self.matrix: Array = self.y.matrix
