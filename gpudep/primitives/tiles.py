@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol, Self
 from gpudep.primitives.dispatch import primitive
 from gpudep.primitives.distances import NORMS
 from gpudep.runtime.arrays import Array, device_of, joined, namespace, on_cuda, without_diagonal
+from gpudep.runtime.progress import progress_bar
 from gpudep.runtime.threads import serial_blas, spans, spread
 
 KERNELS = (None, "gaussian", "laplacian")  # the bodies take a position in this tuple
@@ -84,9 +85,10 @@ def pair_sums(weights: Array, matrices: tuple[Shifted, ...]) -> tuple[Array, Arr
         of_rows, of_columns, products = zip(*spread(tile, tiles), strict=True)
         sums[:, edges[last]] += sum(of_rows)
         sums[:, : edges[last].stop] += joined(of_columns, axis=1)
+        advance(last + 1)
         return sum(products)
 
-    with serial_blas():
+    with serial_blas(), progress_bar(len(edges) * (len(edges) + 1) / 2, LABEL) as advance:
         return sums, xp.reshape(sum(band(last) for last in range(len(edges))), (k, k))
 
 
@@ -108,3 +110,23 @@ def permuted_pair_sums(index: Array, a: Shifted, b: Shifted) -> Array:
 
     bands = ([(rows, columns) for columns in edges[: i + 1]] for i, rows in enumerate(edges))
     return sum(sum(spread(tile, tiles)) for tiles in bands)
+
+
+@primitive
+def subset_sums(members: Array, a: Shifted, own: Array) -> Array:
+    """(B,) sums of `a[i, j]` over the i and j in each subset, with `own[i]` for `a[i, i]`.
+
+    `members` is (B, n) bool.
+    """
+    xp, edges = namespace(members), tile_spans(own)
+    weights = xp.astype(members, xp.float64)
+
+    def band(i: int) -> Array:
+        left = weights[:, edges[i]]
+        across = own[edges[i]] + left @ _off_diagonal(a, edges[i], edges[i])
+        for rows in edges[:i]:
+            across += 2 * (weights[:, rows] @ a.block(rows, edges[i]))
+        return xp.sum(across * left, axis=1)
+
+    with serial_blas():
+        return sum(spread(band, range(len(edges))[::-1]))

@@ -9,12 +9,15 @@ from gpudep.runtime.arrays import Array, beside, device_of, inverse, namespace, 
 from gpudep.runtime.threads import spread
 from gpudep.statistics.dcov import units as by_unit
 from gpudep.statistics.dcov.centred import Centred, centre, centring_seconds, together
-from gpudep.statistics.dcov.matrix_sums import Dense, Table, Tiles
+from gpudep.statistics.dcov.matrix_sums import Dense, Subsets, Table, Tiles
 from gpudep.statistics.dcov.sorted_sums import LineAndLabels, TwoLabels, TwoLines
 from gpudep.statistics.dcov.sums import Cost, Sums
 from gpudep.statistics.dcov.values import Values
 
-ALGORITHMS: tuple[type[Sums], ...] = (Dense, Tiles, Table, TwoLines, LineAndLabels, TwoLabels)
+ALGORITHMS: tuple[type[Sums], ...] = (
+    *(Dense, Tiles, Subsets, Table),
+    *(TwoLines, LineAndLabels, TwoLabels),
+)
 # Matrices up to this size are stored whenever that is faster. Larger ones, up to the second
 # size, only if recomputing them would take several times as long, as it does for wide data.
 FREELY_STORED_BYTES = 160 << 20

@@ -99,6 +99,12 @@ def permuted_pair_sums(g):
     yield g.integers(301, size=(3, 301), dtype=np.int32), a, a
 
 
+def subset_sums(g):
+    for n in (67, 301):
+        for a in _shifted_matrices(g, n):
+            yield g.random((3, n)) < 0.5, a, g.normal(size=n)
+
+
 def earlier_minima(g):
     for n, m in ((1, 1), (2, 2), (64, 8), (67, 9), (301, 700)):
         ranks = g.integers(-m, m, size=(3, n), dtype=np.int32)
@@ -138,3 +144,4 @@ def pair_histograms(g):
     for n, m, shape in ((37, 9, (64, 64)), (21, 30, (200, 41))):
         index = g.integers(m, size=(3, n), dtype=np.int32)
         yield _words(g, (n, n), shape[0]), _words(g, (m, m), shape[1]), index, shape
+    yield _words(g, (4, n), 3), _words(g, (m, m), 2), index, (3, 2), 17

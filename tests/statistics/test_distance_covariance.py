@@ -41,6 +41,7 @@ def variable(kind, g, n=N):
         "line": lambda: g.normal(size=(n, 1)) * 30,
         "counts": lambda: g.poisson(0.6, size=(n, 1)),
         "labels": lambda: g.integers(6, size=(n, 1)),
+        "flags": lambda: 3 * g.integers(2, size=(n, 1)),
         "tied": lambda: g.integers(3, size=(n, 2)),
         "sparse": lambda: g.normal(size=(n, 3)) * (g.random((n, 1)) < 0.3),
         "russellrao": lambda: g.integers(2, size=(n, 4)),
@@ -78,6 +79,7 @@ def force(monkeypatch, algorithm, swapped=False):
 APPLIES = {
     matrix_sums.Dense: "cloud-cloud line-tied sparse-labels linear-counts russellrao-gaussian",
     matrix_sums.Tiles: "cloud-gaussian line-tied sparse-cloud counts-labels linear-russellrao",
+    matrix_sums.Subsets: "cloud-flags gaussian-flags counts-flags linear-flags flags-flags",
     matrix_sums.Table: "labels-cloud tied-line counts-labels russellrao-linear sparse-tied",
     sorted_sums.TwoLines: "line-line counts-line line-counts counts-counts",
     sorted_sums.LineAndLabels: "line-labels counts-labels",
@@ -194,11 +196,14 @@ def test_an_outlier_does_not_cost_the_rest_their_digits(columns, monkeypatch):
 
 @pytest.mark.parametrize("kinds", ["line-line", "labels-line", "tied-labels", "counts-tied"])
 def test_lines_labels_and_ties_cost_about_linear_time(kinds):
+    g = np.random.default_rng(8)
+
+    def enlarged(kind, n):
+        points, measure, _ = variable(kind, g)
+        return measured(points[g.integers(N, size=n)] + g.random((n, 1)) * (kind == "line"), measure)
+
     def seconds(n):
-        g = np.random.default_rng(8)
-        small = (variable(kind, g, 50) for kind in kinds.split("-"))
-        pair = [measured(points[g.integers(50, size=n)] + g.random((n, 1)) * (kind == "line"), measure)
-                for (points, measure, _), kind in zip(small, kinds.split("-"), strict=True)]  # fmt: skip
+        pair = [enlarged(kind, n) for kind in kinds.split("-")]
         return distance_covariance.estimated_seconds(*distance_covariance.values_of(*pair, False))
 
     assert np.all(np.array(seconds(50_000)) < 12 * np.array(seconds(5_000)))

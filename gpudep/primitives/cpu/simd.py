@@ -84,6 +84,15 @@ def _splat(context: Any, value: Any) -> Any:
     return vector(types.float64), codegen
 
 
+def _masked(context: Any, value: Any, bits: Any) -> Any:
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        low_byte = builder.trunc(args[1], ir.IntType(LANES))
+        lanes = builder.bitcast(low_byte, ir.VectorType(ir.IntType(1), LANES))
+        return builder.select(lanes, args[0], _DOUBLES(None))
+
+    return vector(vector, types.int64), codegen
+
+
 def _prefetch(context: Any, array: Any, offset: Any) -> Any:
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> None:
         address = _address(context, builder, signature, args, ir.IntType(8))
@@ -121,6 +130,7 @@ def _greater(builder: Any, a: Any, b: Any) -> Any:
 load: Any = intrinsic(_load)
 store: Any = intrinsic(_store)
 splat: Any = intrinsic(_splat)
+masked: Any = intrinsic(_masked)  # lane i is 0 unless bit i is set
 prefetch: Any = intrinsic(_prefetch)
 absolute = _lanewise(1, lambda builder, a: _call(builder, "llvm.fabs.v8f64", _DOUBLES, [a]))
 square_root = _lanewise(1, lambda builder, a: _call(builder, "llvm.sqrt.v8f64", _DOUBLES, [a]))

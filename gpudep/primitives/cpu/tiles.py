@@ -19,7 +19,7 @@ SIDE = 64
 TASK_PAIRS = 1 << 26  # counted once per coordinate
 WAVE_BYTES = 32 << 20  # partial sums that wait to be added in a fixed order
 LN2_HIGH, LN2_LOW = 6.93147180369123816490e-01, 1.90821492927058770002e-10
-EXPM1_SERIES = tuple(1 / math.factorial(power) for power in range(13, 0, -1))
+EXPM1_SERIES = np.array([1 / math.factorial(power) for power in range(1, 13)])
 
 Layout = tuple[Array, Array, Array, int, int, float]
 
@@ -35,14 +35,22 @@ def _layout(matrix: Shifted, index: Array) -> Layout:
 
 
 @inline
+def _four_terms(first: int, value: Any, square: Any) -> Any:
+    low = simd.splat(EXPM1_SERIES[first]) + simd.splat(EXPM1_SERIES[first + 1]) * value
+    high = simd.splat(EXPM1_SERIES[first + 2]) + simd.splat(EXPM1_SERIES[first + 3]) * value
+    return low + high * square
+
+
+@inline
 def _one_minus_exp(u: Any) -> Any:
     """`-expm1(-u)` for u >= 0, in operations that vectorise."""
     u = simd.minimum(u, simd.splat(50.0))
     whole = simd.rounded(u * simd.splat(1 / math.log(2)))
     rest = (whole * simd.splat(LN2_HIGH) - u) + whole * simd.splat(LN2_LOW)
-    series = simd.splat(0.0)
-    for coefficient in EXPM1_SERIES:
-        series = series * rest + simd.splat(coefficient)
+    square = rest * rest  # three short chains of products, since one long one would stall
+    fourth = square * square
+    tail = _four_terms(4, rest, square) + fourth * _four_terms(8, rest, square)
+    series = _four_terms(0, rest, square) + fourth * tail
     power = simd.power_of_two(simd.splat(0.0) - whole)
     return (simd.splat(1.0) - power) - power * (series * rest)
 
@@ -189,5 +197,50 @@ def permuted_pair_sums(index: Array, a: Shifted, b: Shifted) -> Array:
         return out
 
     strips = _strips(n, 10 + x[0].shape[2] + count * (10 + y[0].shape[2]))
+    waves = spans(len(strips), WAVE_BYTES // (8 * count + 128))
+    return 2 * sum(np.stack(spread(strip, strips[wave]), axis=1).sum(axis=1) for wave in waves)
+
+
+@tight_loop
+def _add_subsets(
+    x: Layout, words: Array, own: Array, top: int, first: int, last: int, scratch: Array, out: Array
+) -> None:
+    """Each four rows are summed in all sixteen ways, so that four bits pick a sum ready made."""
+    tile, table = scratch[0], scratch[1]
+    for left in range(first, last, SIDE):
+        _fill_shifted(x, top, left, len(own), tile)
+        for i in range(min(SIDE, len(own) - top) if left == top else 0):
+            tile[i, i] = own[top + i] / 2
+        for j in range(0, SIDE, 16):
+            for four in range(16):
+                for at in range(256 * four, 256 * four + 16, simd.LANES):
+                    simd.store(table, at, simd.splat(0.0))
+                    for bit in range(4):
+                        row = simd.load(tile, (4 * four + bit) * SIDE + j + at % 16)
+                        for way in range(at, at + (16 << bit), 16):
+                            simd.store(table, way + (16 << bit), simd.load(table, way) + row)
+            for resample in range(len(out)):
+                rows, low, high = words[top // SIDE, resample], simd.splat(0.0), simd.splat(0.0)
+                for four in range(16):
+                    at = 256 * four + 16 * ((rows >> 4 * four) & 15)
+                    low, high = low + simd.load(table, at), high + simd.load(table, at + 8)
+                columns = words[left // SIDE, resample] >> j
+                chosen = simd.masked(low, columns) + simd.masked(high, columns >> 8)
+                out[resample] += simd.lane_sum(chosen)
+
+
+def subset_sums(members: Array, a: Shifted, own: Array) -> Array:
+    if a.norm is None:
+        return registered["subset_sums"](members, a, own)
+    (count, n), own = members.shape, np.ascontiguousarray(own)
+    x, bits = _layout(a, np.arange(n)[None, :]), np.packbits(members, axis=1, bitorder="little")
+    words = np.pad(bits, ((0, 0), (0, -bits.shape[1] % 8))).view("<i8").T.astype(np.int64, "C")
+
+    def strip(where: tuple[int, int, int]) -> Array:
+        out = np.zeros(count)
+        _add_subsets(x, words, own, *where, _scratch(), out)
+        return out
+
+    strips = _strips(n, 10 + x[0].shape[2] + count // 8)
     waves = spans(len(strips), WAVE_BYTES // (8 * count + 128))
     return 2 * sum(np.stack(spread(strip, strips[wave]), axis=1).sum(axis=1) for wave in waves)

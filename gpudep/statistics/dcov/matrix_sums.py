@@ -5,7 +5,7 @@ commonest value make every sample with that value drop out.
 """
 
 from gpudep.primitives.inner import permuted_inner
-from gpudep.primitives.tiles import Shifted, permuted_pair_sums, tile_spans
+from gpudep.primitives.tiles import Shifted, permuted_pair_sums, subset_sums, tile_spans
 from gpudep.runtime.arrays import (
     Array,
     device_of,
@@ -103,6 +103,29 @@ class Tiles(Sums):
         if self.y.bias:
             total += namespace(index).sum(self.own * lookup(self.y.diagonal, partners), axis=1)
         return total
+
+
+class Subsets(Sums):
+    """y has two values, so a resample sums x's matrix over the samples that take the second."""
+
+    @staticmethod
+    def cost(x: Values, y: Values) -> Cost | None:
+        if y.m != 2:
+            return None
+        pairs = x.n**2 / 2
+        tiles = pairs * (x.pair_seconds + 0.3e-9)
+        return Cost(pairs * 6e-12 + 2e-9 * x.n + tiles * min(1, 5e-7 * x.n), 3e-4 + tiles)
+
+    def __init__(self, x: Centred, y: Centred) -> None:
+        xp, values, between = namespace(x.effects), x.values, y.values.distinct.block()
+        self.source = Shifted(values.samples, values.per_sample(x.effects))
+        self.own = values.per_sample(x.diagonal if x.bias else xp.zeros_like(x.diagonal))
+        self.second = y.values.codes_of(y.values.everyone()) == 1
+        self.weight = float(between[0, 0] + between[1, 1] - 2 * between[0, 1])
+        self.shares_work, self.resample_bytes = values.n > 256, 10 * values.n
+
+    def __call__(self, index: Array) -> Array:
+        return self.weight * subset_sums(lookup(self.second, index), self.source, self.own)
 
 
 def times(x: Centred, table: Array, *, lower: bool = False) -> Array:
