@@ -1,8 +1,7 @@
 """Which statistic and null `dcor` and `hsic` use. The data decide, never the device."""
 
-import math
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from gpudep.inference.block_correlation import PERMUTED_BLOCK, SINGLE_PASS_BLOCK, BlockCorrelation
@@ -15,7 +14,8 @@ from gpudep.nulls.chi_square import (
     matched_chi_square,
 )
 from gpudep.nulls.permutation import NO_NULL, Null, permutation_null
-from gpudep.statistics.dcov.sketch import eigenvalues, sketches
+from gpudep.nulls.subsample import check_subsample_options, dcor_subsample_null
+from gpudep.statistics.dcov.sketch import eigenvalues, sketches, standardised
 from gpudep.statistics.dcov.values import Values
 from gpudep.statistics.distance_covariance import DistanceCovariance, estimated_seconds, values_of
 
@@ -41,8 +41,8 @@ class Request:
         check_choice("null", self.null, ("auto", "permutation", "chi2", "subsample", None))
         check_choice("method", self.method, ("auto", "exact", "blocks"))
         check_count("n_resamples", self.n_resamples)
-        if self.subsample_size is not None and self.null != "subsample":
-            raise ValueError('subsample_size applies only to null="subsample"')
+        grouped = design.strata is not None or design.units is not None
+        check_subsample_options(self.null, self.subsample_size, grouped)
         conflicts = {
             "bias=True": self.bias,
             "strata": design.strata is not None,
@@ -80,6 +80,10 @@ def correlation_test(pair: Pair, request: Request) -> Outcome:
 
     if null == "chi2":
         return _with_bound(exact(0))
+    if null == "subsample":
+        statistic, draws = exact(0), (request.n_resamples, request.subsample_size)
+        drawn = dcor_subsample_null(pair.x, pair.y, statistic.observed, pair.shuffles.seed, *draws)
+        return Outcome(statistic, replace(drawn, pvalue=1.0) if statistic.constant else drawn)
     once, each = estimated_seconds(x, y)
     if automatic and once > SLOWEST_STATISTIC:
         return _in_blocks(pair, request, may_match)
@@ -128,7 +132,5 @@ def _with_matched(statistic: DistanceCovariance) -> Outcome | None:
     n, (x, y) = statistic.x.values.n, sketches(statistic.x, statistic.y)
     if x.concentration * y.concentration > MATCHED_LIMIT * n:
         return None
-    # The traces give the biased statistic's mean over all permutations, and are 0 otherwise.
-    excess = statistic.observed - x.trace * y.trace
-    scaled = excess * math.sqrt(n * (n - 3) / ((1 - x.trace**2) * (1 - y.trace**2)))
+    scaled = standardised(statistic.observed, n, x, y)
     return Outcome(statistic, matched_chi_square(scaled, eigenvalues([x, y])))

@@ -200,7 +200,9 @@ def test_lines_labels_and_ties_cost_about_linear_time(kinds):
 
     def enlarged(kind, n):
         points, measure, _ = variable(kind, g)
-        return measured(points[g.integers(N, size=n)] + g.random((n, 1)) * (kind == "line"), measure)
+        return measured(
+            points[g.integers(N, size=n)] + g.random((n, 1)) * (kind == "line"), measure
+        )
 
     def seconds(n):
         pair = [enlarged(kind, n) for kind in kinds.split("-")]

@@ -11,8 +11,9 @@ from gpudep.runtime.arrays import Array, beside, namespace, to_numpy
 from gpudep.runtime.threads import serial_blas, spread
 from gpudep.statistics.dcov.centred import Centred, set_diagonal, stored
 
-DRAWS = 1024
+DRAWS = 512
 DRAWS_ON_A_LINE = 256  # drawn in order, they act as a quadrature rule
+GRADES = 100 * math.e  # to the mean size
 # A sample whose sum of squares is off by more than this factor has missed what carries the matrix.
 FAITHFUL = 1.25
 
@@ -36,12 +37,19 @@ def _draw(x: Centred) -> tuple[Array, Array]:
     if values.m <= draws:
         return beside(np.arange(values.m), x.effects), values.counts
     sizes = xp.abs(x.diagonal)
-    sizes += float(xp.sum(sizes * values.counts)) / values.n or 1.0
-    running = xp.cumulative_sum(sizes * values.counts)
-    step = float(running[-1]) / draws
-    # One draw from each of `draws` equal stretches. The legacy generator's stream is frozen.
-    within = 0.4999 if values.kind == "line" else np.random.RandomState(0).random_sample(draws)
+    mean = float(xp.sum(sizes * values.counts)) / values.n or 1.0
+    sizes += mean
+    masses, order, within = sizes * values.counts, None, np.full(draws, 0.4999)
+    if values.kind != "line":
+        # Sorted by size, the draws cover the centre and the fringe evenly. Coarse grades keep
+        # rounding out of the order, and the legacy generator's stream is frozen.
+        grades = xp.astype(xp.clip(sizes * (GRADES / mean), max=65535.0), xp.uint16)
+        order, within = xp.argsort(grades, stable=True), np.random.RandomState(0).rand(draws)
+        masses = xp.take(masses, order)
+    running = xp.cumulative_sum(masses)
+    step = float(running[-1]) / draws  # one draw from each stretch of this length
     drawn = xp.searchsorted(running, beside((np.arange(draws) + within) * step, running))
+    drawn = drawn if order is None else xp.take(order, drawn)
     chosen, hits = (
         beside(part, running) for part in np.unique(to_numpy(drawn), return_counts=True)
     )
@@ -83,6 +91,12 @@ def sketch(x: Centred) -> Sketch:
 
 def sketches(x: Centred, y: Centred) -> list[Sketch]:
     return list((spread if x.values.n > DRAWS_ON_A_LINE else map)(sketch, (x, y)))
+
+
+def standardised(correlation: float, n: int, x: Sketch, y: Sketch) -> float:
+    """A correlation moved and scaled to have mean 0 and variance 2 over all permutations."""
+    scale = n * (n - 3) / ((1 - x.trace**2) * (1 - y.trace**2))
+    return (correlation - x.trace * y.trace) * math.sqrt(scale)
 
 
 def eigenvalues(sketches: Sequence[Sketch]) -> list[NDArray[np.float64]]:

@@ -59,7 +59,7 @@ class Values:
     def pair_seconds(self) -> float:
         """The cost of one dissimilarity on one core."""
         d, p = self.samples, self.samples.points.shape[1]
-        kernel = 0.3e-9 * (d.kernel is not None)
+        kernel = 0.4e-9 * (d.kernel is not None)
         if d.metric in (*NORMS, "discrete"):
             return 0.25e-9 + 0.025e-9 * p + kernel
         return 3e-9 + kernel + (0 if d.metric == "precomputed" else 1e-9 * p)

@@ -1,0 +1,239 @@
+import csv
+import os
+import signal
+import threading
+import time
+import tracemalloc
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+from scipy.spatial.distance import cdist, pdist, squareform
+
+import gpudep
+from gpudep.inference import block_correlation, correlation_rule
+from gpudep.statistics.blocks import Blocks
+from tests.statistics.test_distance_covariance import centred_matrix, naive
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng(seed).normal(size=shape)
+
+
+def test_the_reference_values(xy, backend):
+    x, y = map(backend, xy)
+    assert gpudep.dcor(x, y, null=None).statistic == pytest.approx(0.3362303, abs=1e-7)
+    biased = gpudep.dcor(x, y, bias=True, null=None).statistic
+    assert biased**0.5 == pytest.approx(0.6102075, abs=1e-7)
+
+
+def test_linear_kernels_keep_their_diagonal(xy):
+    kernels = [np.outer(v + 5, v + 5) for v in xy]
+    found = [gpudep.hsic(*kernels, kernel="precomputed", bias=b).statistic for b in (False, True)]
+    assert found == pytest.approx([0.384, 0.391], abs=5e-4)
+
+
+def test_r_energy_gives_the_same_values(shared_data):
+    folder = shared_data / "szekely"
+    with (folder / "expected_energy.csv").open() as file:
+        rows = [row for row in csv.DictReader(file) if row["statistic"][:3] in ("dco", "bcd")]
+    assert len(rows) == 40
+    for row in rows:
+        table = pd.read_csv(folder / row["file"]).dropna()
+        table = table.query(row["rows"]) if "=" in row["rows"] else table
+        x, y = (
+            np.log(table[names[4:-1]]) if names.startswith("log") else table[names.split(";")]
+            for names in (row["x"], row["y"])
+        )
+        biased = row["statistic"] in ("dcov", "dcor")
+        result = gpudep.dcor(x, y, bias=biased, null=None)
+        value = result.covariance if "dcov" in row["statistic"] else result.statistic
+        assert value ** (0.5 if biased else 1) == pytest.approx(float(row["value"]), rel=1e-11), row
+
+
+@pytest.mark.parametrize("n", [40, 400])
+@pytest.mark.parametrize(
+    "metric",
+    ["euclidean", "sqeuclidean", "cityblock", "chebyshev", "cosine", "hamming", "canberra"],
+)
+def test_each_metric_is_scipys(metric, n, device):
+    x, y = normal(2, n, 4).round(1) + 0.05
+    result = gpudep.dcor(x, x + y, metric=metric, null=None, device=device)
+    expected = naive(cdist(x, x, metric), cdist(x + y, x + y, metric), False)
+    assert (result.statistic, result.covariance) == pytest.approx(expected, rel=1e-10)
+
+
+@pytest.mark.parametrize("bias", [False, True])
+@pytest.mark.parametrize("n", [40, 400])
+@pytest.mark.parametrize("kernel", ["gaussian", "laplacian"])
+def test_hsic_follows_its_definition_with_a_bandwidth_for_each(kernel, n, bias, device):
+    x = normal(n, 3)
+    y = 50 * (x[:, :1] ** 2 + normal(n, 1, seed=1))
+    ratios = [squareform(pdist(v)) / np.median(pdist(v)) for v in (x, y)]
+    kernels = [np.exp(-(r**2) / 2 if kernel == "gaussian" else -r) for r in ratios]
+    result = gpudep.hsic(x, y, kernel=kernel, bias=bias, null=None, device=device)
+    assert (result.statistic, result.covariance) == pytest.approx(naive(*kernels, bias), rel=1e-10)
+
+
+def test_many_samples_with_a_large_offset_neither_overflow_nor_cancel(device):
+    x, y = normal(2, 70_000).round(3)
+    plain, moved = (gpudep.dcor(v, y, device=device) for v in (x, x + 1e9))
+    assert abs(plain.statistic) < 1e-4
+    assert moved.statistic == pytest.approx(plain.statistic, abs=1e-10)
+    assert gpudep.dcor(x + 1e9, 3 * x, device=device).statistic == pytest.approx(1)
+
+
+def test_memory_is_linear_in_n():
+    x, y = normal(2, 6000, 3)
+    gpudep.dcor(x[:3000], y[:3000])
+    tracemalloc.start()
+    gpudep.dcor(x, y, null="permutation", n_resamples=3)
+    gpudep.dcor(x, y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 6000**2
+
+
+def test_chi2_is_the_published_bound():
+    x, y = normal(2, 200, 3)
+    with warnings.catch_warnings(action="error"):
+        result = gpudep.dcor(x, y + x / 4, null="chi2")
+    assert result.pvalue == pytest.approx(stats.chi2(1).sf(200 * result.statistic + 1))
+    assert (result.null, result.n_resamples, result.null_distribution) == ("chi2", 0, None)
+
+
+@pytest.mark.parametrize("test", [gpudep.dcor, gpudep.hsic])
+def test_chi2_warns_on_rare_values(test):
+    x = np.arange(100) < 2
+    with pytest.warns(UserWarning, match="far too small") as caught:
+        test(x, x, null="chi2")
+    assert caught[0].filename == __file__
+
+
+@pytest.mark.parametrize(
+    "option",
+    [{"bias": True}, {"strata": [0, 1] * 25}, {"units": range(50)}, {"method": "blocks"}],
+)
+def test_chi2_is_refused_where_it_does_not_hold(xy, option):
+    with pytest.raises(ValueError, match=f"does not hold with {next(iter(option))}"):
+        gpudep.dcor(*xy, null="chi2", **option)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"null": "chi2"}, {"null": "permutation"}, {}, {"method": "blocks"}, {"null": "subsample"}],
+)
+@pytest.mark.parametrize("n", [40, 12_000])
+def test_no_variance_gives_p_1_under_every_null(n, options):
+    x = np.zeros((n, 2))
+    x[3] = 0.7
+    assert tuple(gpudep.dcor(x, normal(n, 2), n_resamples=50, **options)) == (0, 1)
+
+
+@pytest.mark.parametrize("bias", [False, True])
+def test_auto_matches_a_chi_square_once_permutation_is_dear(bias, device):
+    x, y = normal(2, 2800, 2)
+    assert gpudep.dcor(x[:1000], y[:1000], n_resamples=9, device=device).null == "permutation"
+    result = gpudep.dcor(x, y, bias=bias, device=device)
+    assert (result.null, result.method) == ("chi2-matched", "exact")
+    assert result.pvalue == pytest.approx(gpudep.dcor(x, y, bias=bias, workers=1).pvalue, rel=1e-9)
+
+
+@pytest.mark.parametrize("bias", [False, True])
+@pytest.mark.parametrize("kind", ["normal", "poisson", "exponential"])
+def test_the_matched_null_is_the_permutation_null(kind, bias, monkeypatch):
+    monkeypatch.setattr(correlation_rule, "CHEAP_RESAMPLE", 0)
+    for seed in range(3):
+        x, y = getattr(np.random.default_rng(seed), kind)(size=(2, 5000))
+        y = y + (x > 1) * (np.arange(5000) % 25 == 0)
+        matched = gpudep.dcor(x, y, bias=bias)
+        drawn = gpudep.dcor(x, y, bias=bias, null="permutation", n_resamples=2000, rng=0).pvalue
+        assert matched.null == "chi2-matched"
+        assert matched.pvalue == pytest.approx(drawn, abs=4 * np.sqrt(drawn / 2000))
+
+
+def test_the_subsample_null_is_near_the_permutation_null(device):
+    x, y = normal(2, 3000)
+    full = gpudep.dcor(x, y, null="permutation", rng=0)
+    part = gpudep.dcor(x, y, null="subsample", subsample_size=300, rng=0, device=device)
+    assert (part.null, part.statistic) == ("subsample", pytest.approx(full.statistic))
+    assert part.pvalue == pytest.approx(full.pvalue, abs=0.06)
+
+
+@pytest.mark.parametrize("design", ["heavy tails", "strata"])
+def test_otherwise_auto_permutes_until_the_outcome_is_plain(design):
+    g = np.random.default_rng(0)
+    x, y = g.standard_cauchy((2, 2800, 2)) if design == "heavy tails" else normal(2, 2800, 2)
+    options = {"strata": np.arange(2800) % 3} if design == "strata" else {}
+    result = gpudep.dcor(x, y, rng=0, **options)
+    assert result.null == "permutation"
+    assert result.pvalue == 20 / result.n_resamples > 0.05
+
+
+@pytest.mark.parametrize("tails", ["normal", "standard_cauchy"])
+def test_auto_turns_to_blocks_when_all_pairs_are_too_slow(tails, monkeypatch):
+    x, y = getattr(np.random.default_rng(0), tails)(size=(2, 3000, 2))
+    monkeypatch.setattr(correlation_rule, "SLOWEST_RESAMPLE", 1e-4)
+    result = gpudep.dcor(x, y, n_resamples=20)
+    assert result.method == ("exact" if tails == "normal" else "blocks")
+    monkeypatch.setattr(correlation_rule, "SLOWEST_STATISTIC", 1e-4)
+    assert gpudep.dcor(x, y, n_resamples=20).method == "blocks"
+    assert gpudep.dcor(x, y, n_resamples=20, method="exact").method == "exact"
+
+
+@pytest.mark.parametrize("columns", [1, 2])
+def test_blocks_sum_the_covariances_and_variances_of_their_blocks(columns, device):
+    x, y = normal(2, 1200, columns) * 7
+    sums = np.zeros(3)
+    for members in Blocks.of(1200, block_correlation.PERMUTED_BLOCK).stacks()[0]:
+        a, b = (centred_matrix(cdist(v[members], v[members]), False) for v in (x, x + y))
+        sums += (a * b).sum(), (a * a).sum(), (b * b).sum()
+    result = gpudep.dcor(x, x + y, method="blocks", n_resamples=19, device=device)
+    assert result.statistic == pytest.approx(sums[0] / np.sqrt(sums[1] * sums[2]), rel=1e-12)
+    assert result.covariance == pytest.approx(sums[0] / (3 * 400 * 397), rel=1e-12)
+    assert (result.method, result.pvalue) == ("blocks", 0.05)
+
+
+@pytest.mark.parametrize("design", ["plain", "strata", "units", "matched"])
+def test_blocks_give_uniform_p_values(design, monkeypatch):
+    g, n = np.random.default_rng(1), 1200 if design == "matched" else 120
+    monkeypatch.setattr(correlation_rule, "PERMUTED_BLOCK", 40)
+    monkeypatch.setattr(correlation_rule, "SINGLE_PASS_BLOCK", n // 3)
+    monkeypatch.setattr(correlation_rule, "CHEAPLY_PERMUTED_BLOCKS", 1000)
+    groups, results = np.arange(n) % 12, []
+    for _ in range(80):
+        x, y = g.uniform(size=(2, n))
+        if design == "strata":
+            x, y = x + groups, y + groups
+        if design == "units":
+            x, y = x + g.normal(size=12)[groups], y[groups]
+        options = {design: groups} if design in ("strata", "units") else {}
+        results.append(gpudep.dcor(x, y, method="blocks", n_resamples=99, rng=g, **options))
+    assert {r.null for r in results} == {"chi2-matched" if design == "matched" else "permutation"}
+    assert stats.kstest([r.pvalue for r in results], "uniform").pvalue > 0.001
+
+
+def test_blocks_give_one_null_for_one_seed(device):
+    x, y = normal(2, 1100, 2)
+    first, second = (
+        gpudep.dcor(x, y, method="blocks", n_resamples=30, rng=5, **how).null_distribution
+        for how in ({"workers": 1}, {"workers": 3, "device": device})
+    )
+    assert first == pytest.approx(second, abs=1e-13)
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.parametrize("y", ["cloud", "labels", "units"])
+def test_ctrl_c_stops_a_pass_over_many_pairs(y, workers):
+    x, groups = normal(400_000, 2), np.arange(400_000) % 4
+    options = {"units": groups} if y == "units" else {}
+    y = x[::-1] if y == "cloud" else groups > 1
+    gpudep.dcor(x[:3000], x[:3000])
+    before = threading.active_count()
+    threading.Timer(0.4, os.kill, (os.getpid(), signal.SIGINT)).start()
+    with pytest.raises(KeyboardInterrupt):
+        gpudep.dcor(x, y, method="exact", workers=workers, **options)
+    time.sleep(0.3)
+    assert threading.active_count() == before
