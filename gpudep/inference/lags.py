@@ -15,7 +15,7 @@ from gpudep.inference.results import Result, null_fields
 from gpudep.inputs.options import check_choice, check_count
 from gpudep.nulls.permutation import NO_NULL, TIE, Permutable, monte_carlo, permutation_null
 from gpudep.nulls.resampling import RandomSource
-from gpudep.nulls.series import BlockFit, BlockShuffles
+from gpudep.nulls.series import BlockFit, BlockShuffles, LagShuffles
 from gpudep.runtime.arrays import Array, beside, namespace
 from gpudep.runtime.devices import Execution
 from gpudep.runtime.progress import progress_bar
@@ -135,6 +135,7 @@ def lagged(
         on_grid = method == "grid" or (method == "auto" and test == "mgc" and pair.n > IS_EXACT)
         lags, scattered = _lags(pair, max_lag)
         fit = BlockFit.of(pair.x, pair.y, scattered) if null else None
+        series = BlockShuffles.cutting(pair.shuffles, fit.blocks, resamples) if fit else None
         xp, dependence, maxima = namespace(pair.x.points), np.empty(len(lags)), None
         with progress_bar(len(lags), "lags" if max_lag else None) as advance:
             for position, lag in enumerate(lags):
@@ -143,8 +144,8 @@ def lagged(
                     test, on_grid, _take(pair.x, in_x), _take(pair.y, in_y), resamples
                 )
                 dependence[position] = statistic.observed
-                if fit:
-                    shuffles = BlockShuffles.within(pair.shuffles, fit.blocks, in_y)
+                if series:
+                    shuffles = LagShuffles.within(series, in_y)
                     draws = permutation_null(statistic, shuffles, resamples).distribution
                     maxima = draws if maxima is None else xp.maximum(maxima, draws)
                 del statistic

@@ -5,16 +5,26 @@ fitted to the two series, and the null is widened by the loss that remains.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpudep.geometry.dissimilarity import Dissimilarity
 from gpudep.nulls.resampling import Shuffles
-from gpudep.runtime.arrays import Array, beside, device_of, lookup, namespace, to_numpy
+from gpudep.runtime.arrays import (
+    Array,
+    beside,
+    device_of,
+    inverse,
+    joined,
+    lookup,
+    namespace,
+    on_cuda,
+    to_numpy,
+)
 from gpudep.runtime.memory import batch_bytes
-from gpudep.runtime.threads import spans
+from gpudep.runtime.threads import spans, spread, task_spans
 
 # Fewer blocks fall back into their own order too often to give a small p-value.
 FEWEST_BLOCKS = 6
@@ -110,28 +120,24 @@ def _repeated(values: Array, counts: Array) -> Array:
 
 @dataclass(frozen=True, kw_only=True)
 class BlockShuffles(Shuffles):
-    """Rearrangements of a series' blocks, as permutations of the samples that one lag uses."""
+    """Rearrangements of a series that is closed into a circle and cut at random places."""
 
     blocks: int
-    used: int  # how many samples the lag uses
-    items: Array  # (n,) int32: those samples in order, then the rest
-    places: Array  # the inverse of `items`
+    stored: Array | None = None  # every resample, since each lag asks for them again
 
     @classmethod
-    def within(cls, plain: Shuffles, blocks: int, used: NDArray[np.bool_]) -> "BlockShuffles":
-        items = np.argsort(~used, kind="stable").astype(np.int32)
-        return cls(
-            plain.n,
-            plain.seed,
-            plain.bounds,
-            blocks=blocks,
-            used=int(used.sum()),
-            items=beside(items, plain.bounds),
-            places=beside(np.argsort(items).astype(np.int32), plain.bounds),
-        )
+    def cutting(cls, plain: Shuffles, blocks: int, count: int) -> "BlockShuffles":
+        """`count` rearrangements, with the seed and the device of `plain`."""
+        shuffles = cls(plain.n, plain.seed, plain.bounds, blocks=blocks)
+        if 16 * count * plain.n > batch_bytes(plain.bounds):
+            return shuffles
+        tasks = spans(count, count) if on_cuda(plain.bounds) else task_spans(count, 1e-8 * plain.n)
+        return replace(shuffles, stored=joined(spread(shuffles.batch, tasks)))
 
-    def _rearranged(self, resamples: slice) -> Array:
+    def batch(self, resamples: slice) -> Array:
         """The first entries of a permutation say where the blocks start, and in what order."""
+        if self.stored is not None:
+            return self.stored[resamples, :]
         xp, n = namespace(self.bounds), self.n
         starts = super().batch(resamples)[:, : self.blocks]
         order, ascending = xp.argsort(starts, axis=1), xp.sort(starts, axis=1)
@@ -142,15 +148,31 @@ class BlockShuffles(Shuffles):
         times = xp.arange(n, dtype=xp.int32, device=device_of(starts))
         return (xp.reshape(moves, (-1, n)) + times) % n
 
+
+@dataclass(frozen=True, kw_only=True)
+class LagShuffles(Shuffles):
+    """A series' rearrangements, as permutations of the samples that one lag uses."""
+
+    series: Shuffles
+    used: int  # how many samples the lag uses
+    items: Array  # (n,) int32: those samples in order, then the rest
+
+    @classmethod
+    def within(cls, series: Shuffles, used: NDArray[np.bool_]) -> "LagShuffles":
+        items = beside(np.argsort(~used, kind="stable").astype(np.int32), series.bounds)
+        count = int(used.sum())
+        return cls(series.n, series.seed, series.bounds, series=series, used=count, items=items)
+
     def batch(self, resamples: slice) -> Array:
         """(resamples, used) int32. Every lag sees the same rearranged series.
 
         A sample that the lag does not use gives way to the one that moved into its place.
         """
         xp, used = namespace(self.bounds), self.used
-        index = lookup(self.places, xp.take(self._rearranged(resamples), self.items, axis=1))
+        index = self.series.batch(resamples)
         if used == self.n:
             return index
+        index = lookup(inverse(self.items), xp.take(index, self.items, axis=1))
 
         def follow(start: Array, steps: Array) -> Array:
             beyond = xp.take_along_axis(steps, xp.clip(start - used, min=0), axis=1)
