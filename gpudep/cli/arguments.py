@@ -71,7 +71,9 @@ def _test(command: argparse.ArgumentParser) -> None:
     _columns(group, "--x", "the first variable", required=True)
     _columns(group, "--y", "the second variable", required=True)
     _design(group)
-    group.add_argument("--null", choices=("auto", "permutation", "chi2", "subsample"))
+    group.add_argument(
+        "--null", choices=("auto", "permutation", "chi2", "subsample"), help="(default: auto)"
+    )
     group.add_argument("--resamples", type=_at_least(1), metavar="N", help="(default: 999)")
     group = command.add_argument_group("output")
     group.add_argument("--json", action="store_true", help="print the result as JSON")

@@ -6,6 +6,7 @@ from argparse import Namespace
 import gpudep
 from gpudep.cli.destinations import check_destinations, prepare_plots, save_figure
 from gpudep.cli.printing import show
+from gpudep.cli.running import running
 from gpudep.cli.variables import read_variables
 from gpudep.io import read_metadata
 
@@ -22,15 +23,15 @@ def run(options: Namespace) -> None:
     if not options.json:
         show([*variables.facts(), *(("note", note) for note in notes)])
 
-    chosen = {"null": options.null, "n_resamples": options.resamples}
-    result = getattr(gpudep, options.test)(
-        **variables.arguments(),
-        **{name: value for name, value in chosen.items() if value is not None},
-        rng=options.seed,
-        device=options.device,
-        workers=options.workers,
-        progress=options.progress,
-    )
+    null = options.null or ("permutation" if options.plot and options.test != "mgc" else None)
+    chosen = {"null": null, "n_resamples": options.resamples}
+    with running(options) as place:
+        result = getattr(gpudep, options.test)(
+            **variables.arguments(),
+            **{name: value for name, value in chosen.items() if value is not None},
+            rng=options.seed,
+            **place,
+        )
     if options.plot:
         save_figure(result.plot(), options.plot)
     if options.json:

@@ -1,0 +1,108 @@
+"""gpudep screen"""
+
+import time
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import gpudep
+from gpudep.cli.destinations import check_destinations, prepare_plots
+from gpudep.cli.printing import Facts, show, show_top
+from gpudep.cli.running import running
+from gpudep.cli.variables import read_variables
+from gpudep.io import Study, read_gene_sets, read_study, write_table
+from gpudep.io.output import check_table_name
+
+NOT_SETTINGS = ("command", "debug", "progress", "restart")
+
+
+def run(options: Namespace) -> None:
+    started = time.monotonic()
+    checkpoint = options.out.with_name(f"{options.out.name}.checkpoint")
+    outputs = [options.out, options.report, checkpoint]
+    check_destinations(outputs, [options.data, options.metadata, options.groups])
+    check_table_name(options.out)
+    if options.report:
+        prepare_plots()
+    groups = read_gene_sets(options.groups) if options.groups else None
+
+    with running(options) as place:
+        study = _read(options)
+        check_destinations(outputs, study.files)
+        variables = read_variables(options, ("y",), study.table_with)
+        features = study.features.select_samples(variables.rows)
+        size = f"{features.n_features:,} features in {features.n_samples:,} samples"
+        inputs = [("data", f"{options.data}: {size}"), *variables.facts()]
+        inputs += [("note", note) for note in (*study.notes, *variables.notes)]
+        show(inputs)
+
+        arguments = {
+            **variables.arguments(),
+            **({"null": None} if options.statistics_only else {}),
+            "test": options.test,
+            "fdr": options.fdr,
+            "rng": options.seed,
+            "groups": groups,
+            **place,
+        }
+        if options.restart:
+            checkpoint.unlink(missing_ok=True)
+        elif checkpoint.exists():
+            print(f"Resuming from {checkpoint}", flush=True)
+        try:
+            table = gpudep.screen(features, **arguments, checkpoint=checkpoint)
+            control = gpudep.shuffled_control(features, **arguments) if options.control else None
+            write_table(table, options.out)
+            results = _results(table, control, options, time.monotonic() - started)
+            if options.report:
+                _report(options, table, control, [*inputs, *results])
+        except (KeyboardInterrupt, OSError) as error:
+            if checkpoint.exists():
+                error.add_note(f"Run the same command again to go on from {checkpoint}.")
+            raise
+    checkpoint.unlink(missing_ok=True)
+    show(results)
+    show_top(table)
+    print(f"\nWrote {' and '.join(str(path) for path in (options.out, options.report) if path)}")
+
+
+def _read(options: Namespace) -> Study:
+    named = [*options.y, *options.labels, options.strata, options.units]
+    return read_study(
+        options.data,
+        options.metadata,
+        id_column=options.id,
+        features_in=options.features_in,
+        layer=options.layer,
+        use_raw=options.use_raw,
+        variables=[name for name in named if name is not None],
+    )
+
+
+def _results(table: Any, control: Any, options: Namespace, seconds: float) -> Facts:
+    tested = table["statistic"].notna().to_numpy()
+    kind = "sets" if options.groups else "features"
+    facts = [("tested", f"{tested.sum():,} {kind} with {options.test}, in {seconds:,.1f} s")]
+    if not tested.all():
+        reasons = table["status"][~tested].value_counts().loc[lambda counts: counts > 0]
+        facts.append(("skipped", ", ".join(f"{n:,} {why}" for why, n in reasons.items())))
+    if not options.statistics_only:
+        level = f"at a false discovery rate of {100 * options.fdr:g}%"
+        facts.append(("hits", f"{np.count_nonzero(table['significant']):,} {level}"))
+    if control is not None:
+        facts.append(("control", f"{np.count_nonzero(control['significant']):,} with y shuffled"))
+    return facts
+
+
+def _report(options: Namespace, table: Any, control: Any, summary: Facts) -> None:
+    from gpudep.cli.report import write_report
+
+    settings = [
+        (name.replace("_", "-"), " ".join(value) if isinstance(value, list) else str(value))
+        for name, value in vars(options).items()
+        if name not in NOT_SETTINGS and value is not False and value not in (None, [])
+    ]
+    title = f"{Path(options.data).resolve().name} against {', '.join(options.y)}"
+    write_report(options.report, title, table, control, summary, settings)
