@@ -43,6 +43,7 @@ CASES = [
     ("lognormal", "lognormal", "biased dcor"),
     ("normal, 20-D", "normal, 20-D", "biased dcor"),
 ]
+BINARY = [(0.5, 0.5), (0.1, 0.1), (0.02, 0.5), (0.02, 0.02)]  # shares of ones
 
 
 def described(x, y, test="dcor"):
@@ -87,7 +88,10 @@ def tails(options):
     levels = np.array(LEVELS[2:] if options.null == "bound" else LEVELS)
     print_row("x, y", "test", "n", *levels)
     print_row(*["---"] * (3 + len(levels)))
-    for case in options.cases or range(len(CASES)):
+    for case in options.cases or range(len(CASES) + len(BINARY)):
+        if case >= len(CASES):
+            binary_row(BINARY[case - len(CASES)], options.null, limit, levels)
+            continue
         first, second, test = CASES[case]
         if options.null == "bound" and test.startswith("biased"):
             continue
@@ -104,8 +108,6 @@ def tails(options):
         upper = stats.beta.ppf(0.95, hits + 1, options.draws - hits) / levels
         cells = map("{:.2f} ({:.2f})".format, hits / options.draws / levels, upper)
         print_row(first if first == second else f"{first}; {second}", test, f"{len(x):,}", *cells)
-    for shares in ((0.5, 0.5), (0.1, 0.1), (0.02, 0.5), (0.02, 0.02)) * (not options.cases):
-        binary_row(shares, options.null, limit, levels)
 
 
 def binary_row(shares, null, limit, levels):
@@ -126,7 +128,7 @@ def binary_row(shares, null, limit, levels):
 
 def power(options):
     """Rejections at 0.05 of y = strength * f(x) + noise, by each null on the same samples."""
-    n, g = 3000, np.random.default_rng(0)
+    n = 3000
     alternatives = {
         "linear, 1-D": (1, lambda x: 0.045 * x),
         "quadratic, 1-D": (1, lambda x: 0.08 * x**2),
@@ -134,8 +136,9 @@ def power(options):
     }
     print_row("alternative", "permutation", "chi2-matched", "chi2", "blocks")
     print_row(*["---"] * 5)
-    for name, (p, shape) in alternatives.items():
-        pvalues = []
+    for case in options.cases or range(len(alternatives)):
+        name, (p, shape) = list(alternatives.items())[case]
+        g, pvalues = np.random.default_rng(case), []
         for _ in range(options.draws):
             x = g.normal(size=(n, p))
             y = shape(x) + g.normal(size=(n, p))
@@ -153,7 +156,7 @@ if __name__ == "__main__":
     parser.add_argument("table", choices=["tails", "power"])
     parser.add_argument("--null", choices=["matched", "bound"], default="matched")
     parser.add_argument("--draws", type=int, default=200, help="permutations, or samples for power")
-    parser.add_argument("--cases", type=int, nargs="*", help="rows of the table of tails")
+    parser.add_argument("--cases", type=int, nargs="*", help="only these rows, counted from 0")
     parser.add_argument("--device")
     arguments = parser.parse_args()
     {"tails": tails, "power": power}[arguments.table](arguments)

@@ -19,7 +19,7 @@ def sample(n, p):
 
 
 def scaled_to_999(run, few):
-    """The time of `run(permutations, workers)` with the better worker count, from two short runs."""
+    """The time of `run(permutations, workers)` with its best worker count, from two short runs."""
     estimates = []
     for workers in {1, usable_cores()}:
         run(workers, workers)

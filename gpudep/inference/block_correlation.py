@@ -1,6 +1,7 @@
 """Dcor in linear time: covariances and variances summed over disjoint blocks of samples."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -25,7 +26,8 @@ class BlockCorrelation:
     """Blocks are visited one at a time and forgotten, so memory does not grow with their number."""
 
     def __init__(self, pair: Pair, bias: bool, size: int, *, sketched: bool = False) -> None:
-        self.pair, self.bias = pair, bias
+        self.pair = replace(pair, x=replace(pair.x, unit=1.0), y=replace(pair.y, unit=1.0))
+        self.bias = bias
         self.blocks = Blocks.of(pair.n, size, pair.strata if pair.units is None else None)
         self.sizes = np.diff(self.blocks.bounds)
 
@@ -34,8 +36,7 @@ class BlockCorrelation:
             concentration = 0.0
             if sketched and not part.constant:
                 concentration = math.prod(one.concentration for one in sketches(part.x, part.y))
-            x, y = (v.norm * v.values.samples.unit / d.unit / self.sizes[block]
-                    for v, d in ((part.x, pair.x), (part.y, pair.y)))  # fmt: skip
+            x, y = (v.norm * v.values.samples.unit / self.sizes[block] for v in (part.x, part.y))
             return part.observed, part.covariance, x, y, concentration
 
         summaries = spread(summary, range(self.blocks.count), "blocks")
@@ -46,7 +47,8 @@ class BlockCorrelation:
         equal = np.full(len(x), 1 / len(x))
         self.weights = x * y / scale if scale and pair.units is None else equal
         self.observed = float(np.sum(self.weights * correlations))
-        self.covariance = float(np.mean(covariances))
+        mean = float(np.mean(covariances))
+        self.covariance = mean and mean * pair.x.unit * pair.y.unit
 
     def _statistic(self, block: int, resamples: int) -> DistanceCovariance:
         pair, members = self.pair, beside(self.blocks.members(block), self.pair.x.points)

@@ -23,7 +23,11 @@ from gpudep.statistics.distance_covariance import DistanceCovariance, estimated_
 CHEAP_RESAMPLE = 1e-3
 SLOWEST_RESAMPLE = 0.3
 SLOWEST_STATISTIC = 60.0
+SHUFFLE_SECONDS = 3e-9  # per sample
+
 CHEAPLY_PERMUTED_BLOCKS = 10_000  # samples
+# With fewer samples away from the commonest value, the null can be too lumpy for a smooth fit.
+FEWEST_OTHERS = 1000
 
 
 @dataclass(frozen=True)
@@ -89,11 +93,13 @@ def correlation_test(pair: Pair, request: Request) -> Outcome:
         return _in_blocks(pair, request, may_match)
     if null is None:
         return Outcome(exact(0), NO_NULL)
-    if may_match and each > CHEAP_RESAMPLE and (outcome := _with_matched(exact(0))):
+    dear = each + SHUFFLE_SECONDS * pair.shuffles.n > CHEAP_RESAMPLE
+    smooth = isinstance(y, Values) and min(x.others, y.others) >= FEWEST_OTHERS
+    if may_match and dear and smooth and (outcome := _with_matched(exact(0))):
         return outcome
     if automatic and each > SLOWEST_RESAMPLE:
         return _in_blocks(pair, request, False)
-    statistic, stop_early = exact(request.n_resamples), null == "auto" and each > CHEAP_RESAMPLE
+    statistic, stop_early = exact(request.n_resamples), null == "auto" and dear
     drawn = permutation_null(statistic, pair.shuffles, request.n_resamples, stop_early=stop_early)
     return Outcome(statistic, drawn)
 

@@ -95,6 +95,7 @@ class DistanceCovariance:
     correlation.
     """
 
+    observed = 0.0
     resample_seconds = 0.0
     resample_bytes = 0
     shares_work = False
@@ -119,9 +120,8 @@ class DistanceCovariance:
             self._of_units(x, y, bias, units)
         self.observed = max(-1.0, min(self.observed, 1.0))
         scaled = self.observed * self.x.norm * self.y.norm / (x.n * (x.n if bias else x.n - 3))
-        self.covariance = (
-            scaled and scaled * self.x.values.samples.unit * self.y.values.samples.unit
-        )
+        x_unit, y_unit = self.x.values.samples.unit, self.y.values.samples.unit
+        self.covariance = scaled and scaled * x_unit * y_unit  # 0 even if a unit is infinite
 
     @property
     def constant(self) -> bool:
@@ -134,33 +134,26 @@ class DistanceCovariance:
         return self._correlations(index)
 
     def _unpermuted(self, n: int) -> float:
-        xp, like = namespace(self.x.effects), self.x.effects
-        return float(
-            self.permuted(xp.arange(n, dtype=xp.int32, device=device_of(like))[None, :])[0]
-        )
+        xp = namespace(self.x.effects)
+        same = xp.arange(n, dtype=xp.int32, device=device_of(self.x.effects))
+        return float(self.permuted(same[None, :])[0])
 
     def _of_samples(self, x: Values, y: Values, bias: bool, resamples: int) -> None:
         plan = _cheapest(x, y, resamples, lambda: memory.free_bytes(x.counts) / 2)
-        product = None
+        step, product = -1 if plan.swapped else 1, None
         if _one_pass(plan, x, y):
             (self.x, self.y), product = together(x, y, bias)
         else:
-            jobs = list(zip((x, y), plan.cost.store[:: -1 if plan.swapped else 1], strict=True))
             linear = x.n >= THREADED_FROM and "general" not in (x.kind, y.kind)
-            self.x, self.y = (spread if linear else map)(
-                lambda job: centre(job[0], bias, job[1]), jobs
-            )
-        if not self.constant:
-            sums = plan.algorithm(*((self.y, self.x) if plan.swapped else (self.x, self.y)))
-            scale = 1 / (self.x.norm * self.y.norm)
-            self._correlations = lambda index: (
-                scale * sums(inverse(index) if plan.swapped else index)
-            )
-            self.resample_seconds, self.shares_work = plan.cost.each, sums.shares_work
-            self.resample_bytes = sums.resample_bytes + 16 * x.n * plan.swapped
-        self.observed = (
-            self._unpermuted(x.n) if product is None or self.constant else product * scale
-        )
+            jobs = list(zip((x, y), (bias, bias), plan.cost.store[::step], strict=True))
+            self.x, self.y = (spread if linear else map)(lambda job: centre(*job), jobs)
+        if self.constant:
+            return
+        sums, norms = plan.algorithm(*(self.x, self.y)[::step]), self.x.norm * self.y.norm
+        self._correlations = lambda index: sums(inverse(index) if plan.swapped else index) / norms
+        self.resample_seconds, self.shares_work = plan.cost.each, sums.shares_work
+        self.resample_bytes = sums.resample_bytes + 16 * x.n * plan.swapped
+        self.observed = self._unpermuted(x.n) if product is None else product / norms
 
     def _of_units(self, x: Values, y: Dissimilarity, bias: bool, units: Array) -> None:
         xp = namespace(units)
@@ -182,8 +175,6 @@ class DistanceCovariance:
         self.x, self.y = correlations.x, correlations.y
         self._correlations = None if self.constant else correlations
         self.resample_seconds = by_unit.unit_seconds(x, y.n)[1]
-        self.resample_bytes, self.shares_work = (
-            correlations.resample_bytes,
-            correlations.shares_work,
-        )
+        self.resample_bytes = correlations.resample_bytes
+        self.shares_work = correlations.shares_work
         self.observed = self._unpermuted(y.n)

@@ -143,6 +143,7 @@ def test_a_resample_of_units_with_no_variance_gives_zero():
 OUTLIER = np.where(np.arange(N) == 5, 1e6 / 3, 0.1)[:, None]
 NO_VARIANCE = {
     "constant": (np.full((N, 2), 0.3), Measure()),
+    "rounded in two ways": (np.resize([0.3, 0.1 + 0.2], N), Measure()),
     "one outlier on a line": (OUTLIER, Measure()),
     "one outlier in space": (OUTLIER * [1, 0.7, -3], Measure()),
     "one outlier under a kernel": (OUTLIER, Measure(kernel="gaussian")),

@@ -56,7 +56,7 @@ def _one_minus_exp(u: Any) -> Any:
 
 
 @tight_loop
-def _fill(layout: Layout, resample: int, top: int, left: int, tile: Array) -> None:
+def _fill(layout: Layout, resample: Any, top: int, left: int, tile: Array) -> None:
     """The dissimilarities in one tile."""
     rows, panels, _, norm, kernel, bandwidth = layout
     squared = kernel == 1 and norm == 0  # a Gaussian needs no square root
@@ -75,7 +75,7 @@ def _fill(layout: Layout, resample: int, top: int, left: int, tile: Array) -> No
 @tight_loop
 def _fill_shifted(layout: Layout, top: int, left: int, n: int, tile: Array) -> None:
     """The shifted matrix in one tile, with zeros except below the diagonal."""
-    _fill(layout, np.int64(0), top, left, tile)
+    _fill(layout, np.int64(0), top, left, tile)  # a literal 0 would compile it again
     effects = layout[2]
     for i in range(SIDE):
         effect = simd.splat(effects[0, top + i])

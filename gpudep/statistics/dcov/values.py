@@ -36,6 +36,12 @@ class Values:
         xp, (n, p) = namespace(d.points), d.points.shape
         if d.metric == "discrete":
             return _grouped("labels", d, xp.argsort(d.points[:, 0]))
+        if (
+            d.tolerance >= 1
+            and d.metric in NORMS
+            and float(xp.max(xp.abs(d.points))) <= d.tolerance
+        ):
+            d = replace(d, points=xp.zeros_like(d.points))  # one value, rounded in several ways
         if p == 1 and d.kernel is None and d.metric in ("euclidean", "cityblock", "chebyshev"):
             return _line(d, bias)
         if d.metric != "precomputed":
