@@ -33,6 +33,7 @@ def draw_null(axes: Any, result: "Result") -> None:
     axes.hist(drawn, bins=bins, color="#8da0b6", label=f"{result.null} null")
     axes.axvline(result.statistic, color=MARK, label=f"observed, {result.statistic:.3g}")
     axes.set(xlabel=result.test, ylabel="resamples", title=f"p = {result.pvalue:.3g}")
+    axes.locator_params("x", nbins=6)
     axes.legend(loc="upper center")
 
 
@@ -50,7 +51,7 @@ def draw_map(axes: Any, result: "MGCResult") -> None:
     axes.figure.colorbar(mesh, ax=axes, label="local correlation")
     marker = {"s": 110, "marker": "X", "color": MARK, "edgecolor": "white", "clip_on": False}
     axes.scatter(*result.optimal_scale, zorder=3, **marker)
-    axes.locator_params(integer=True)
+    axes.locator_params(integer=True, nbins=5)
     title = f"{result.test} {result.statistic:.3g} at scale {result.optimal_scale}"
     if result.method != "exact":
         title += "\n{}: {} x {} scales".format(result.method, *result.mgc_map.shape)
