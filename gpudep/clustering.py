@@ -1,5 +1,6 @@
 """Spectral clustering on the kernel that a metric induces."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -15,14 +16,20 @@ from gpudep.inputs.samples import complete_samples
 from gpudep.nulls.resampling import RandomSource, draw_seed
 from gpudep.runtime.arrays import Array, beside, joined, namespace, to_numpy
 from gpudep.runtime.devices import Execution, home
-from gpudep.runtime.memory import batch_bytes, free_bytes
+from gpudep.runtime.memory import batch_bytes, free_bytes, reserve
 from gpudep.runtime.threads import serial_blas, spans, spread, task_spans
 
 Matrix = NDArray[np.float64]
 
-DIRECT_UP_TO = 300  # samples; beyond this Lanczos iteration is faster
+DIRECT_UP_TO = 300  # samples; beyond this iterating is faster
+MOST_ITERATIONS = 1000
+LARGEST_DIRECT = 4000  # where iterating fails
 KEPT_BYTES = 2 << 30  # a larger matrix is recomputed in blocks for each product
 K_MEANS_STARTS = 10
+NO_STRUCTURE = (
+    "the kernel leaves the samples of x all but unconnected, so its leading eigenvectors cannot be "
+    "told apart. Use a larger bandwidth or another metric"
+)
 
 
 def spectral_clustering(
@@ -131,20 +138,30 @@ def _kernel_product(d: Dissimilarity) -> Callable[[Matrix], Matrix]:
 
 
 def _embedding(d: Dissimilarity, k: int, generator: np.random.Generator) -> Matrix:
-    from scipy.sparse.linalg import LinearOperator, eigsh
+    from scipy.linalg import eigh
+    from scipy.sparse.linalg import lobpcg
 
     product, n = _kernel_product(d), d.n
     sums = product(np.ones((n, 1)))
+    if np.count_nonzero(sums) <= k:
+        raise ValueError(NO_STRUCTURE)
     scale = np.where(sums > 0, sums, np.inf) ** -0.5
 
     def normalised(vectors: Any) -> Matrix:
         return np.asarray(scale * product(scale * vectors.reshape(n, -1)))
 
-    if n <= max(DIRECT_UP_TO, 4 * k):
-        vectors = np.linalg.eigh(normalised(np.eye(n)))[1][:, -k:]
-    else:
-        operator = LinearOperator((n, n), matvec=normalised, dtype=np.float64)
-        vectors = eigsh(operator, k, which="LA", v0=generator.normal(size=n), tol=1e-10)[1]
+    residual = np.inf
+    if n > max(DIRECT_UP_TO, 5 * k):
+        # A block method, since Lanczos misses the repeated eigenvalue of disconnected groups.
+        start = generator.normal(size=(n, k))
+        with warnings.catch_warnings(action="ignore"):  # the residual says if it converged
+            values, vectors = lobpcg(normalised, start, tol=1e-9, maxiter=MOST_ITERATIONS)
+        residual = float(np.linalg.norm(normalised(vectors) - vectors * values))
+    if not residual < 1e-6:
+        if n > max(LARGEST_DIRECT, 5 * k):
+            raise ValueError(NO_STRUCTURE)
+        reserve(32.0 * n * n, sums, f"{k:,} eigenvectors of {n:,} samples", "Lower n_clusters.")
+        vectors = eigh(normalised(np.eye(n)), subset_by_index=(n - k, n - 1))[1]
     lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
     return np.asarray(vectors / np.where(lengths > 1e-12, lengths, np.inf))
 

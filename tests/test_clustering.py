@@ -51,6 +51,19 @@ def test_a_narrow_kernel_separates_rings():
     np.testing.assert_array_equal(labels, truth)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_groups_that_a_kernel_disconnects_are_all_found(seed):
+    truth = np.arange(500) % 5
+    x = np.random.default_rng(seed).uniform(100 * truth, 100 * truth + 10)
+    labels = gpudep.spectral_clustering(x, 5, kernel="gaussian", bandwidth=0.5, rng=seed)
+    np.testing.assert_array_equal(labels, truth)
+
+
+def test_a_kernel_that_connects_nothing_is_refused():
+    with pytest.raises(ValueError, match="larger bandwidth"):
+        gpudep.spectral_clustering(blobs(60)[0], 3, kernel="gaussian", bandwidth=1e-6)
+
+
 def test_an_omitted_sample_keeps_its_row():
     labels = gpudep.spectral_clustering([0, 1, np.nan, 20, 21, 2], 2, nan_policy="omit", rng=0)
     assert labels.tolist() == [0, 0, -1, 1, 1, 0]

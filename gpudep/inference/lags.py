@@ -180,7 +180,7 @@ def _lags(pair: Pair, max_lag: int) -> tuple[NDArray[np.int64], float]:
             f"not {max_lag}"
         )
     ahead = np.arange(max_lag + 1)
-    pairs = np.array([_overlap(pair, lag)[0].sum() for lag in ahead])
+    pairs = np.array([_overlap(pair, lag)[0].sum() for lag in range(max_lag + 1)])
     if (sparse := pairs < max(FEWEST_SAMPLES, pair.n // 2)).any():
         raise ValueError(
             f"the gaps in x and y leave only {pairs[sparse][0]} of {pair.n} complete times with a "

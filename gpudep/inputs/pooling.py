@@ -25,16 +25,18 @@ def pooled(parts: Mapping[str, Any], *, discrete: bool = False) -> Any:
                 f"shapes {tuple(first.values.shape)} and {tuple(sample.values.shape)}"
             )
     place = home(given)
-    if all(is_pandas(part) and part.ndim == given[0].ndim for part in given):
+    if all(map(is_pandas, given)):
         whole = _stacked_frames(parts)
     elif place.xp is not np or any(map(is_sparse, given)):
         dense = (place.put(p.toarray() if is_sparse(p) else _array(p)) for p in given)
         return place.xp.concat([_as_rows(part, place.xp) for part in dense])
     else:
         whole = np.concatenate([_as_rows(as_numpy(p, name), np) for name, p in parts.items()])
-    if first.labels and not discrete and not as_sample(whole, first.name).labels:
+    if discrete or first.labels == as_sample(whole, " with ".join(parts)).labels:
+        return whole
+    if first.labels:
         return sys.modules["pandas"].Categorical(np.ravel(whole))  # categories that are numbers
-    return whole
+    raise ValueError(f"{listing(parts)} cannot be stacked as they are: give them one type")
 
 
 def _array(part: Any) -> Any:

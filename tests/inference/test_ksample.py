@@ -131,6 +131,11 @@ def test_labels_and_dates_mean_the_same_in_every_sample():
     for form in (lambda v: v.astype(str), lambda v: pd.Series(v, dtype="category"), pd.Categorical):
         assert gpudep.ksample(form(a), form(b)).statistic == pytest.approx(as_labels)
     days = gpudep.ksample(a.astype("datetime64[D]"), b.astype("datetime64[D]"))
+    zoned = [pd.Series(pd.to_datetime(v, unit="s", utc=True)) for v in (a, b)]
+    assert (
+        gpudep.ksample(zoned[0], zoned[1].to_frame(), rng=0).pvalue
+        == gpudep.ksample(a, b, rng=0).pvalue
+    )
     assert days.statistic == pytest.approx(naive_energy(a[:, None], b[:, None]))
 
 
