@@ -19,6 +19,9 @@ _HOMES = {
     "PowerResult": "simulations.power",
     "ksample": "inference.ksample",
     "lagged": "inference.lags",
+    "pairwise": "screening.pairs",
+    "screen": "screening.features",
+    "shuffled_control": "screening.features",
     "partial_dcor": "inference.partial",
     "power": "simulations.power",
     "simulate": "simulations.relationships",
@@ -41,6 +44,9 @@ if TYPE_CHECKING:
     from gpudep.inference.results import DcorResult as DcorResult
     from gpudep.inference.results import MGCResult as MGCResult
     from gpudep.primitives.dispatch import array_api_only as array_api_only
+    from gpudep.screening.features import screen as screen
+    from gpudep.screening.features import shuffled_control as shuffled_control
+    from gpudep.screening.pairs import pairwise as pairwise
     from gpudep.simulations.power import PowerResult as PowerResult
     from gpudep.simulations.power import power as power
     from gpudep.simulations.relationships import simulate as simulate

@@ -1,0 +1,141 @@
+"""Permutation p-values too small to count, by multilevel splitting.
+
+A population of permutations climbs to the observed statistic through a ladder of levels. Each
+rung is reached by a good share of the members on the rung below, and the p-value is the product
+of those shares. Swaps that stay on the current rung keep the members diverse (Au and Beck, 2001;
+Korotkevich et al., 2021, for gene sets).
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpudep.nulls.permutation import TIE, Permutable
+from gpudep.nulls.resampling import Codes, Shuffles
+from gpudep.runtime import threads
+from gpudep.runtime.arrays import beside, to_numpy
+from gpudep.runtime.memory import batch_bytes
+
+MEMBERS = 128
+CLIMBING_SHARE = 0.25
+MIXING_STEPS = 3  # on each rung, before members are collected for the next
+MOST_STEPS = 1000  # on each rung
+ACCEPTED_SHARE = 0.4
+# An estimate climbs to here and extrapolates the rest, or leaves off early if it is far beyond.
+DEEPEST, FAR_BEYOND = math.log(1e-9), math.log(1e-20)
+REPLICATES = 6
+
+
+def upper_limit(log_tail: Callable[[float, int], float], floor: float) -> float:
+    """An upper limit for a log p-value: twice the mean of several runs, plus 3 standard errors.
+
+    `log_tail(depth, run)` is one run, which may stop once it is below `depth`.
+    """
+    runs = np.array(threads.spread(lambda run: log_tail(floor - 3, run), range(1, REPLICATES + 1)))
+    shares = np.exp(runs - runs.max())
+    error = shares.std(ddof=1) / math.sqrt(REPLICATES)
+    return float(runs.max() + math.log(2 * shares.mean() + 3 * error))
+
+
+@dataclass(frozen=True)
+class Population:
+    """Splitting for any statistic. Every swap involves one of the `movers`."""
+
+    statistic: Permutable
+    shuffles: Shuffles
+    strata: Codes | None
+    movers: Codes
+    seed: tuple[int, ...]
+
+    def log_tail(self, depth: float, run: int) -> float:
+        return self._climb(run, lambda rungs: rungs[-1][1] < depth)[-1][1]
+
+    def estimate(self) -> float:
+        """The log p-value."""
+
+        def far_enough(rungs: list[tuple[float, float]]) -> bool:
+            early = len(rungs) > 4 and self._extrapolated(rungs) < FAR_BEYOND
+            return early or rungs[-1][1] < DEEPEST
+
+        return self._extrapolated(self._climb(0, far_enough))
+
+    def _extrapolated(self, rungs: list[tuple[float, float]]) -> float:
+        """Log tails fall about linearly in a statistic's root at the slowest, as for counts."""
+        (low, at_low), (high, at_high) = rungs[len(rungs) // 3], rungs[-1]
+        target = self.statistic.observed - TIE
+        if high >= target or high <= low or len(rungs) < 3:
+            return at_high
+        origin = 2 * rungs[1][0] - rungs[2][0]
+        low, high, target = (math.sqrt(max(level - origin, 0)) for level in (low, high, target))
+        line = at_high + (at_high - at_low) * (target - high) / (high - low)
+        return max(line, -math.lgamma(self.shuffles.n + 1))
+
+    def _values(self, index: NDArray[np.int32]) -> NDArray[np.float64]:
+        like = self.shuffles.bounds
+        most = batch_bytes(like) // (self.statistic.resample_bytes + 1)
+        return np.concatenate(
+            threads.spread(
+                lambda part: to_numpy(self.statistic.permuted(beside(index[part], like))),
+                threads.spans(len(index), most),
+            )
+        )
+
+    def _swaps(self, size: int, g: np.random.Generator) -> NDArray[np.intp]:
+        """(2, at most `size`) positions, all different, that may trade places."""
+        n = self.shuffles.n
+        first = self.movers[g.integers(len(self.movers), size=size)]
+        second = g.integers(n, size=size)
+        second[::2] = self.movers[g.integers(len(self.movers), size=size)][::2]
+        if self.strata is not None:
+            bounds, order = to_numpy(self.shuffles.bounds), to_numpy(self.shuffles.order)
+            own = np.searchsorted(bounds, to_numpy(self.shuffles.position)[first], side="right")
+            within = order[g.integers(bounds[own - 1], bounds[own])]
+            second = np.where(self.strata[first] == self.strata[second], second, within)
+        pairs = np.stack([first, second])
+        return pairs[:, (np.bincount(pairs.ravel())[pairs] == 1).all(axis=0)]
+
+    def _climb(
+        self, run: int, far_enough: Callable[[list[tuple[float, float]]], bool]
+    ) -> list[tuple[float, float]]:
+        """The rungs: each one's level, and the log probability of reaching it."""
+        g = np.random.default_rng([*self.seed, run])
+        start = replace(self.shuffles, seed=(int(g.integers(1 << 32)), int(g.integers(1 << 32))))
+        index = np.array(to_numpy(start.batch(slice(0, MEMBERS))))
+        values, target = self._values(index), self.statistic.observed - TIE
+        rungs, most = [(-math.inf, 0.0)], max(2.0, len(self.movers) / 2)
+        size = most
+
+        def step() -> None:
+            nonlocal size
+            first, second = self._swaps(round(size), g)
+            a, b = index[:, first], index[:, second]
+            chosen = g.random(a.shape, dtype=np.float32) < 0.5
+            index[:, first], index[:, second] = np.where(chosen, b, a), np.where(chosen, a, b)
+            moved = self._values(index)
+            (refused,) = np.nonzero(moved < rungs[-1][0])
+            index[refused[:, None], first], index[refused[:, None], second] = a[refused], b[refused]
+            moved[refused] = values[refused]
+            values[:] = moved
+            accepted = 1 - len(refused) / MEMBERS
+            size = min(most, max(2.0, size * math.exp(2 * (accepted - ACCEPTED_SHARE))))
+
+        while rungs[-1][0] < target and not far_enough(rungs):
+            for _ in range(MIXING_STEPS * (len(rungs) > 1)):
+                step()
+            level = min(target, float(np.quantile(values, 1 - CLIMBING_SHARE)) + TIE)
+            found: list[tuple[NDArray[np.int32], NDArray[np.float64]]] = []
+            climbed = 0
+            while climbed < MEMBERS * 0.7 and len(found) < MOST_STEPS:
+                step()
+                above = values >= level
+                found.append((index[above], values[above]))
+                climbed += len(found[-1][1])
+            share = max(climbed, 1) / (MEMBERS * len(found))
+            rungs.append((level if climbed else target, rungs[-1][1] + math.log(share)))
+            if climbed:
+                kept = ((np.arange(MEMBERS) + g.random()) * climbed / MEMBERS).astype(np.intp)
+                index, values = (np.concatenate(part)[kept] for part in zip(*found, strict=True))
+        return rungs

@@ -1,0 +1,1 @@
+"""Many features against one phenotype, and many pairs of features."""

@@ -1,0 +1,132 @@
+"""Runs a step of a screen on blocks of tests: on threads, or on a Dask cluster."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpudep.nulls.resampling import Codes
+from gpudep.runtime import threads
+from gpudep.runtime.devices import Execution
+from gpudep.runtime.extras import require
+from gpudep.runtime.progress import progress_bar
+from gpudep.screening import chained
+from gpudep.screening.one_by_one import OneByOne
+from gpudep.screening.records import Records, Tests
+from gpudep.screening.rounds import State, Step
+from gpudep.screening.study import Study
+
+BLOCK_BYTES = 48 << 20  # as stored
+MOST_VALUES = 1 << 24  # in a dense block
+MOST_ONE_BY_ONE = 64
+THREADS_FEEDING_A_GPU = 8
+
+
+def run_block(
+    study: Study, execution: Execution, step: Step, tests: Codes, records: Records
+) -> Records:
+    """The records of `tests` after `step`. It has no side effect, so it can be run again."""
+    records = records.copy()
+    with execution.running((), 0.0) as place:
+        prepared: Tests = (
+            chained.Chained(study, tests, place)
+            if chained.applies(study)
+            else OneByOne(study, tests, place)
+        )
+        if step.kind == "permute":
+            prepared.permute(records, int(step.limit))
+        elif step.kind == "bound":
+            prepared.bound(records, step.limit)
+        else:
+            prepared.estimate(records)
+    return records
+
+
+def _blocks(study: Study, step: Step, tests: Codes, workers: int) -> list[Codes]:
+    features = study.features
+    width = BLOCK_BYTES / max(features.bytes_per_feature, 1)
+    if not features.sparse:
+        width = min(width, MOST_VALUES / features.n_samples)
+    if not chained.applies(study):
+        width = min(width, MOST_ONE_BY_ONE, len(tests) / (4 * workers))
+    count = int(np.ceil(len(tests) / max(width, 1)))
+    # Each block draws the round's permutations anew, so few tests are not worth dividing.
+    if step.kind != "permute" or len(tests) > 256 * workers:
+        count = workers * -(-count // workers)
+    return np.array_split(tests, min(count, len(tests)))
+
+
+def _label(step: Step, tests: int) -> str:
+    if step.kind != "permute":
+        return f"{tests:,} small p-values"
+    return f"{tests:,} tests" + (f", to permutation {step.limit:,}" if step.limit else "")
+
+
+@contextmanager
+def runner(
+    study: Study, state: State, execution: Execution, client: Any, saved: Callable[[], None]
+) -> Iterator[Callable[[Step, NDArray[np.bool_]], None]]:
+    """Yield the function that runs a step. `saved` is called whenever the records have grown."""
+    lock, records = threading.Lock(), state.records
+    each = replace(execution, progress=False)
+
+    def keep(tests: Codes, updated: Records) -> None:
+        with lock:
+            records[tests] = updated
+            saved()
+
+    def on_threads(step: Step, tests: Codes) -> None:
+        def run(block: Codes) -> None:
+            mine = replace(each, workers=threads.workers.get())
+            keep(block, run_block(study, mine, step, block, records[block]))
+
+        count = threads.workers.get()
+        if execution.device != "cpu":
+            count = min(count, THREADS_FEEDING_A_GPU if chained.applies(study) else 1)
+        token = threads.workers.set(count)
+        try:
+            threads.spread(run, _blocks(study, step, tests, count), _label(step, len(tests)))
+        finally:
+            threads.workers.reset(token)
+
+    def on_cluster(step: Step, tests: Codes) -> None:
+        blocks = _blocks(study, step, tests, max(1, sum(client.nthreads().values())))
+        mine = replace(each, workers=execution.workers or 1)
+        futures = {
+            client.submit(run_block, shared, mine, step, block, records[block], pure=False): block
+            for block in blocks
+        }
+        try:
+            with progress_bar(len(blocks), _label(step, len(tests))) as advance:
+                for future in distributed.as_completed(futures, loop=client.loop):
+                    keep(futures[future], future.result())
+                    advance(1)
+        finally:
+            client.cancel(list(futures))
+
+    def run(step: Step, chosen: NDArray[np.bool_]) -> None:
+        if chosen.any():
+            (on_threads if client is None else on_cluster)(step, np.flatnonzero(chosen))
+
+    if client is not None:
+        distributed = require("distributed", "dask")
+        if not isinstance(client, distributed.Client):
+            raise TypeError(f"client must be a distributed.Client, not {type(client).__name__}")
+        # Unlike scattered data, a task's result is made again when its worker dies.
+        shared = client.submit(_Parcel(study).open, pure=False)
+    with replace(execution, device="cpu").running((), 0.0):
+        yield run
+
+
+class _Parcel:
+    """Keeps Dask from taking a dataclass apart in search of futures."""
+
+    def __init__(self, study: Study) -> None:
+        self.study = study
+
+    def open(self) -> Study:
+        return self.study
