@@ -31,7 +31,11 @@ def run(options: Namespace) -> None:
         others = [_named(study.features, options.against)] if options.against else []
         size = f"{features.n_features:,} features in {features.n_samples:,} samples"
         show([("data", f"{options.data}: {size}"), *(("note", note) for note in study.notes)])
-        table = gpudep.pairwise(features, *others, test=options.test, top_k=options.top_k, **place)
+        # A feature on both sides would top the list, paired with itself.
+        count = options.top_k and options.top_k + sum(other.n_features for other in others)
+        table = gpudep.pairwise(features, *others, test=options.test, top_k=count, **place)
+    if options.top_k and others:
+        table = table[table["feature"] != table["other"]][: options.top_k].reset_index(drop=True)
     write_table(table, options.out)
     if options.top_k:
         print(f"\n{table.head(10).to_string(index=False, float_format='{:.3g}'.format)}")

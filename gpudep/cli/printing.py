@@ -27,6 +27,7 @@ def readable(table: Any) -> Any:
     shown = shown.astype(object).map(_cell)
     if "pvalue" in shown:
         shown["pvalue"] = [_pvalue(value) for value in table["neg_log10_p"]]
+        shown["qvalue"] = shown["qvalue"].replace("0", "<1e-300")
     return shown.reset_index(names=table.index.name or "feature", allow_duplicates=True)
 
 

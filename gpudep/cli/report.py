@@ -32,6 +32,7 @@ th, td { padding: .15rem .7rem; text-align: right }
 th:first-child, td:first-child { text-align: left }
 tbody tr:nth-child(odd) { background: #f2f5f8 }
 """
+MANHATTAN_CAPTION = "Any hits are in red, and a dashed line marks the weakest of them."
 QQ_CAPTION = (
     "Features that do not depend on the phenotype stay in the grey band or below it, "
     "unless they are strongly correlated with each other."
@@ -44,7 +45,7 @@ def write_report(
     figures = [_figure(top_hits(table), "Top features", "The statistic, with hits in red.")]
     if "pvalue" in table and table["pvalue"].notna().any():
         figures = [
-            _figure(manhattan(table), "Manhattan plot", "Hits are in red.", "wide"),
+            _figure(manhattan(table), "Manhattan plot", MANHATTAN_CAPTION, "wide"),
             _figure(qq(table, control=control), "QQ plot", QQ_CAPTION),
             *figures,
         ]

@@ -50,7 +50,7 @@ def run(options: Namespace) -> None:
         if options.restart:
             checkpoint.unlink(missing_ok=True)
         elif checkpoint.exists():
-            print(f"Resuming from {checkpoint}", flush=True)
+            print(f"Found {checkpoint}, to resume from.", flush=True)
         try:
             table = gpudep.screen(features, **arguments, checkpoint=checkpoint)
             control = gpudep.shuffled_control(features, **arguments) if options.control else None
@@ -58,6 +58,10 @@ def run(options: Namespace) -> None:
             results = _results(table, control, options, time.monotonic() - started)
             if options.report:
                 _report(options, table, control, [*inputs, *results])
+        except ValueError as error:
+            if str(error).startswith(str(checkpoint)):
+                error.add_note("--restart discards it.")
+            raise
         except (KeyboardInterrupt, OSError) as error:
             if checkpoint.exists():
                 error.add_note(f"Run the same command again to go on from {checkpoint}.")

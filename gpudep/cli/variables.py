@@ -22,9 +22,9 @@ class Variables:
     notes: list[str]
 
     def arguments(self) -> dict[str, Any]:
-        """Without indexes: they are already in the data's order."""
+        """Without indexes, as they are in the data's order. Codes stay categorical."""
         return {
-            role: frame.iloc[:, 0].to_numpy() if frame.shape[1] == 1 else frame.to_numpy()
+            role: frame.iloc[:, 0].values if frame.shape[1] == 1 else frame.to_numpy()
             for role, frame in self.frames.items()
         }
 

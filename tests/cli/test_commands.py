@@ -1,0 +1,128 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import gpudep
+from gpudep.datasets import mgc_tutorial
+
+ROOT = Path(gpudep.__file__).parents[1]
+BASE_INSTALL = """
+import sys
+extras = "pandas pyarrow anndata h5py bed_reader matplotlib dask distributed".split()
+sys.modules.update(dict.fromkeys(extras))
+from gpudep.cli import main
+code = main(sys.argv[1:])
+assert "numba" not in sys.modules
+sys.exit(code)
+"""
+
+
+@pytest.mark.parametrize(
+    ("line", "code", "text"),
+    [
+        ("--help", 0, "pairwise"),
+        ("screen --help", 0, "--metadata"),
+        ("info", 0, "cuda"),
+        ("demo", 1, 'pip install ".[all]"'),
+        ("screen a.csv --y b --out c.csv", 1, 'pip install ".[io]"'),
+        ("test a.csv --x b --y c", 1, 'pip install ".[io]"'),
+    ],
+)
+def test_the_base_install_works_or_names_the_extra(line, code, text):
+    command = [sys.executable, "-c", BASE_INSTALL, *line.split()]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == code
+    assert text in (done.stderr if code else done.stdout)
+    assert "Traceback" not in done.stderr
+
+
+def test_the_demo_finds_a_known_marker_and_draws_its_map(run):
+    done = run("demo")
+    assert (done.code, done.err) == (0, "")
+    assert "CST3" in done.out
+    assert "optimal scale" in done.out
+    assert Path("mgc_map.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_spiral_gives_its_published_result(run):
+    pd.DataFrame(np.transpose(mgc_tutorial("spiral")), columns=["x", "y"]).to_csv("spiral.csv")
+    done = run("test spiral.csv --x x --y y --test mgc --json --plot map.pdf")
+    result = json.loads(done.out)
+    assert result["statistic"] == pytest.approx(0.17697569, abs=1e-7)
+    assert result["optimal_scale"] == [7, 6]
+    assert Path("map.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_several_columns_are_tested_jointly_without_incomplete_rows(run, study):
+    samples = study[1]
+    samples.iloc[3, 0] = np.nan
+    samples.to_csv("samples.csv")
+    result = json.loads(
+        run("test samples.csv --x dose age --y cluster --labels cluster --json").out
+    )
+    kept = samples.dropna()
+    expected = gpudep.dcor(kept[["dose", "age"]], kept["cluster"].astype(str)).statistic
+    assert result["statistic"] == pytest.approx(expected)
+    assert result["notes"] == ["Left out 1 of 80 samples, with no value for 'dose'."]
+
+
+def test_pairwise_writes_a_matrix_or_the_strongest_pairs(run, study):
+    genes = study[0].iloc[:, :4]
+    expected = np.array(
+        [[gpudep.dcor(genes[a], genes[b], null=None).statistic for b in genes] for a in genes]
+    )
+    start = "pairwise genes.tsv --features-in rows --features g0 g1 g2 g3"
+    assert run(f"{start} --out all.csv").code == 0
+    assert_allclose(pd.read_csv("all.csv", index_col=0), expected, atol=1e-6)
+    assert run(f"{start} --top-k 2 --out top.csv").code == 0
+    strongest = np.sort(expected[np.triu_indices(4, 1)])[:-3:-1]
+    assert_allclose(pd.read_csv("top.csv")["statistic"], strongest, atol=1e-6)
+    assert run(f"{start} --against g3 g1 --out some.csv").code == 0
+    assert_allclose(pd.read_csv("some.csv", index_col=0), expected[:, [3, 1]], atol=1e-6)
+    assert run(f"{start} --against g0 --top-k 1 --out one.csv").code == 0
+    assert_allclose(pd.read_csv("one.csv")["statistic"], expected[0, 1:].max(), atol=1e-6)
+
+
+SCREEN = "screen genes.tsv --metadata samples.csv"
+
+
+@pytest.mark.parametrize(
+    ("line", "code", "message"),
+    [
+        (f"{SCREEN} --y dos --out o.csv", 1, "Did you mean 'dose'?"),
+        (f"{SCREEN} --y dose --labels clustr --out o.csv", 1, "Did you mean 'cluster'?"),
+        (f"{SCREEN} --y dose batch --out o.csv", 1, "'batch' holds labels"),
+        (f"{SCREEN} --y disease --strata donor --out o.csv", 1, "units"),
+        (f"{SCREEN} --y dose --out samples.csv", 1, "is an input"),
+        (f"{SCREEN} --y dose --out o.csv --report ./genes.tsv", 1, "is an input"),
+        (f"{SCREEN} --y dose --out o.csv --report o.csv", 1, "two outputs"),
+        (f"{SCREEN} --y dose --out nowhere/o.csv", 1, "no folder nowhere"),
+        (f"{SCREEN} --y dose --out o.json", 1, "should end in"),
+        (f"{SCREEN} --y dose --out o.csv --device cuda:99", 1, "cuda"),
+        (f"{SCREEN} --y dose --out o.csv --use-raw", 1, "only an h5ad"),
+        (f"{SCREEN} --y dose --out o.csv --scheduler none.json", 1, "none.json: No such file"),
+        (f"{SCREEN} --y dose --out o.csv --fdr 5", 2, "between 0 and 1"),
+        ("screen gone.h5ad --y dose --out o.csv", 1, "gone.h5ad: No such file"),
+        ("screen genes.tsv --y dose --out o.csv", 1, "--metadata"),
+        ("pairwise genes.tsv --out o.csv", 1, "--features-in"),
+        ("pairwise genes.tsv --features-in rows --against markr --out o.csv", 1, "'marker'"),
+        ("test samples.csv --x dose --y age --plot a.doc", 1, "should end in"),
+    ],
+)
+def test_a_mistake_is_named_and_changes_no_file(run, study, line, code, message):
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    done = run(line)
+    assert done.code == code
+    assert message in done.err
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+def test_an_input_is_protected_under_another_name(run, study):
+    Path("link.csv").symlink_to("samples.csv")
+    assert "is an input" in run(f"{SCREEN} --y dose --out link.csv").err
