@@ -64,7 +64,7 @@ def mgc(
     n_resamples : int
         The smallest p-value is `1 / (n_resamples + 1)`.
     subsample_size : int, optional
-        For `null="subsample"`. The default is 1,024, or up to 3,072 if the data need it.
+        For `null="subsample"`. The default is 1,024, or 2,048 if the data need it.
     strata : array-like, (n,), optional
         Permute only within these groups, such as batches.
     units : array-like, (n,), optional

@@ -1,8 +1,8 @@
 """How MGC is computed and which null it gets. The data decide both, and never the device."""
 
 import math
-import warnings
 from dataclasses import dataclass
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,6 @@ from gpudep.statistics.graph_correlation import SECONDS_PER_PAIR, LocalMap, grap
 from gpudep.statistics.grid_correlation import GridCorrelation
 from gpudep.statistics.rank_tables import table_seconds
 from gpudep.statistics.scale_grid import Grid
-from gpudep.statistics.subsampled import SubsampledCorrelation
 from gpudep.statistics.unit_correlation import MOST_UNITS, UnitCorrelation, has_few_units
 
 # The largest n at which "auto" still ...
@@ -27,8 +26,6 @@ PERMUTES_FULLY = 3_000
 IS_EXACT = 4_000
 PERMUTES_ALL_PAIRS = 10_000
 VISITS_ALL_PAIRS = 120_000
-
-SUBSAMPLE_SIZES = tuple(subsample.DEFAULT_SIZE * times for times in (1, 2, 3))
 
 
 @dataclass(frozen=True)
@@ -125,42 +122,29 @@ def _permuted(statistic: Any, pair: Pair, options: Options, *, cheap: bool = Fal
 
 
 def _on_grid(pair: Pair, options: Options) -> Outcome:
+    """Where the subsample does not hold and permuting would be slow, "auto" turns to blocks."""
+    draws = pair.shuffles.seed, options.n_resamples
+    tries = options.null == "auto" and pair.strata is None and pair.n > PERMUTES_FULLY
+    may_leave = tries and options.method == "auto" and pair.n > PERMUTES_ALL_PAIRS
+    sizes = subsample.graph_sizes(pair.x, pair.y) if tries else iter(())
+    first = list(islice(sizes, 1))
+    if may_leave and not first:
+        return _on_blocks(pair, options)
     statistic = GridCorrelation(pair.x, pair.y, options.grid or Grid())
-    draws = None
     if options.null == "subsample":
-        draws = _subsampled(statistic, options.subsample_size)
-        if not draws.representative:
-            warnings.warn(
-                f"a subsample of {draws.size:,} does not represent these data, in which a few "
-                'samples dominate, so the p-value may be too small. Use null="auto"',
-                stacklevel=4,
-            )
-    elif options.null == "auto" and pair.strata is None and pair.n > PERMUTES_FULLY:
-        draws = _subsampled(statistic, None)
-        if not draws.representative:
-            if options.method == "auto" and pair.n > PERMUTES_ALL_PAIRS:
-                del statistic, draws
-                return _on_blocks(pair, options)
-            draws = None
-    if draws is None:
-        return Outcome("grid", statistic.local_map, _permuted(statistic, pair, options))
-    null = subsample.graph_subsample_null(draws, pair.shuffles.seed, options.n_resamples)
-    return Outcome("grid", statistic.local_map, null)
-
-
-def _subsampled(statistic: GridCorrelation, size: int | None) -> SubsampledCorrelation:
-    """The smallest subsample that represents the data, or failing that the largest."""
-    for wanted in SUBSAMPLE_SIZES if size is None else (size,):
-        draws = SubsampledCorrelation(statistic, min(wanted, statistic.x.n))
-        if draws.representative:
-            break
-    return draws
+        asked = subsample.graph_subsample_null(statistic, *draws, options.subsample_size)
+        return Outcome("grid", statistic.local_map, asked)
+    null = subsample.checked_graph_null(statistic, chain(first, sizes), *draws) if first else None
+    if may_leave and null is None:
+        del statistic
+        return _on_blocks(pair, options)
+    return Outcome("grid", statistic.local_map, null or _permuted(statistic, pair, options))
 
 
 def _versions(blocks: int, n_resamples: int) -> int:
     """Of each block: enough that the null keeps its power, and that draws seldom repeat."""
     distinct = min(math.ceil((100 * n_resamples) ** (1 / blocks)), 4 * n_resamples)
-    return max(min(4000 // blocks, 64), 8, distinct)
+    return max(32 if blocks <= 8 else 16, distinct)
 
 
 def _on_blocks(pair: Pair, options: Options) -> Outcome:

@@ -68,16 +68,18 @@ def bin_sums(words: Array, bins: int, dropped: int) -> tuple[Array, Array]:
 
 
 @primitive
-def pair_histograms(a: Array, b: Array, index: Array | None, shape: tuple[int, int]) -> Array:
+def pair_histograms(
+    a: Array, b: Array, index: Array | None, shape: tuple[int, int], top: int = 0
+) -> Array:
     """(B, *shape) sums of the products of two tiles' values, by their pair of bins.
 
-    With an `index` (B, n) of int32, `a[i, j]` meets `b[index[t, i], index[t, j]]` in sum t.
+    With an `index` (B, n) of int32, `a[i, j]` meets `b[index[t, top + i], index[t, j]]` in sum t.
     Without, B is 1 and it meets `b[i, j]`.
     """
-    xp, (a_values, a_bins) = namespace(a), unpacked(a)
+    xp, (a_values, a_bins), rows = namespace(a), unpacked(a), slice(top, top + a.shape[0])
     orders = [None] if index is None else [index[t, :] for t in range(index.shape[0])]
     sums = []
     for order in orders:
-        values, bins = unpacked(b if order is None else submatrix(b, order, order))
+        values, bins = unpacked(b if order is None else submatrix(b, order[rows], order))
         sums.append(sum_by_bin(a_bins * shape[1] + bins, a_values * values, shape[0] * shape[1]))
     return xp.reshape(xp.stack(sums), (-1, *shape))

@@ -9,19 +9,22 @@ from gpudep.geometry.dissimilarity import Dissimilarity
 from gpudep.primitives.regions import Scales, smoothed_maxima
 from gpudep.runtime.arrays import Array, beside, device_of, joined, lookup, namespace
 from gpudep.runtime.memory import reserve
-from gpudep.runtime.threads import spread
+from gpudep.runtime.threads import spread, workers
 from gpudep.statistics.blocks import Blocks, Indices
 from gpudep.statistics.graph_correlation import LocalMap
-from gpudep.statistics.grid_correlation import Pairings
+from gpudep.statistics.grid_correlation import CACHE_BYTES, Pairings
 from gpudep.statistics.grid_sums import OwnSums, all_sums
 from gpudep.statistics.local_correlations import scales_from, smoothing_for
 from gpudep.statistics.scale_grid import Binned, Grid, Ranks, edges_up_to
 
-MOST_IN_BLOCK, FEWEST_IN_BLOCK, FEWEST_BLOCKS = 2000, 32, 4
+# Larger blocks have more power, so they shrink only as far as keeps the work within these pairs.
+PAIRS, USUAL_SIZES = 2 * 10**9, (2000, 8000)
+FEWEST_BLOCKS, SMALLEST_SPLIT = 4, 32
 
 
 def blocks_for(n: int, strata: Indices | None = None) -> Blocks:
-    return Blocks.of(n, min(MOST_IN_BLOCK, max(-(-n // FEWEST_BLOCKS), FEWEST_IN_BLOCK)), strata)
+    size = min(max(PAIRS // n, USUAL_SIZES[0]), USUAL_SIZES[1])
+    return Blocks.of(n, min(size, max(-(-n // FEWEST_BLOCKS), SMALLEST_SPLIT)), strata)
 
 
 def pair_count(blocks: Blocks) -> int:
@@ -83,7 +86,9 @@ class BlockCorrelation:
         self.versions, self.count = within.shape[0] + 1, blocks.count
         shape = self.count, self.versions, len(ranks[0]) + 1, len(ranks[1]) + 1
         what = f"MGC on {self.count:,} blocks"
-        reserve(8.0 * math.prod(shape), x.points, what, "Pass fewer scales.")
+        matrices = min(workers.get(), self.count) * min(16 * most**2, CACHE_BYTES)
+        needed = 8.0 * math.prod(shape) + matrices
+        reserve(needed, x.points, what, "Pass fewer scales, or fewer workers.")
         histograms = xp.empty(shape, dtype=xp.float64, device=device)
         order = beside(blocks.order.astype(np.int32), within)
         place = np.argsort(blocks.order) - blocks.bounds[blocks.codes]  # within its block

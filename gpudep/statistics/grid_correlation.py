@@ -7,18 +7,18 @@ numbers for each sample and scale.
 
 from functools import cached_property
 
-from gpudep.geometry.dissimilarity import Dissimilarity
+from gpudep.geometry.dissimilarity import ALL, Dissimilarity
 from gpudep.primitives.binned import pair_histograms
 from gpudep.primitives.regions import smoothed_maxima
-from gpudep.runtime.arrays import Array, lookup, namespace
+from gpudep.runtime.arrays import Array, lookup
 from gpudep.runtime.memory import batch_bytes, reserve
 from gpudep.statistics.graph_correlation import LocalMap
-from gpudep.statistics.grid_sums import all_sums, cross_sums, has_few_values
+from gpudep.statistics.grid_sums import all_sums, cross_sums, has_few_values, summed
 from gpudep.statistics.local_correlations import smoothing_for
-from gpudep.statistics.scale_grid import Binned, Grid
+from gpudep.statistics.scale_grid import Binned, Grid, zero_diagonal
 
 SECONDS_PER_PAIR = 15e-9  # for the statistic
-CACHED_SECONDS_PER_PAIR, STREAMED_SECONDS_PER_PAIR = 0.8e-9, 3e-9  # for a permutation
+STORED_SECONDS_PER_PAIR, STREAMED_SECONDS_PER_PAIR = 0.8e-9, 2.2e-9  # for a permutation
 CACHE_BYTES = 288 << 20
 BYTES_PER_SAMPLE_AND_SCALE = 56
 
@@ -32,26 +32,35 @@ def binned(measure: Dissimilarity, grid: Grid, name: str) -> Binned:
 
 
 class Pairings:
-    """The sums of products under permutations of y, from matrices if they are small enough."""
+    """The sums of products under permutations of y, from whichever matrices are small enough."""
 
     def __init__(self, x: Binned, y: Binned) -> None:
         self.x, self.y, self.by_value = x, y, has_few_values(y)
-        pairs = x.n**2 + (y.values.n if self.by_value else y.n) ** 2
-        self.cached = 8 * pairs <= max(CACHE_BYTES, batch_bytes(x.codes))
-        per_pair = CACHED_SECONDS_PER_PAIR if self.cached else STREAMED_SECONDS_PER_PAIR
-        self.seconds = per_pair * x.n**2
-        self.bytes = 64 * x.bins * y.bins + 8 * x.n
-        if self.cached:
-            points = y.each_value() if self.by_value else y
-            self.a, self.b = x.matrix(False), points.matrix(True, diagonal=True)
+        room, points = (
+            max(CACHE_BYTES, batch_bytes(x.codes)),
+            y.each_value() if self.by_value else y,
+        )
+        self.b = points.matrix(True, diagonal=True) if 8 * points.n**2 <= room else None
+        self.a = x.matrix(False) if 8 * (points.n**2 + x.n**2) <= room else None
+        self.seconds = x.n**2 * (
+            STREAMED_SECONDS_PER_PAIR if self.b is None else STORED_SECONDS_PER_PAIR
+        )
+        self.bytes = 64 * x.bins * y.bins + 8 * x.n + 8 * y.samples.points.size * (self.b is None)
 
     def histograms(self, index: Array) -> Array:
         """(B, K, L), where sample i takes the y of sample `index[b, i]`."""
-        if not self.cached:
-            each = (self.y.take(index[b, :]) for b in range(index.shape[0]))
-            return namespace(index).stack([cross_sums(self.x, y) for y in each])
+        shape = self.x.bins, self.y.bins
+        if self.b is None:
+            return cross_sums(self.x, [self.y.take(index[b, :]) for b in range(index.shape[0])])
         index = lookup(self.y.codes, index) if self.by_value else index
-        return pair_histograms(self.a, self.b, index, (self.x.bins, self.y.bins))
+        if self.a is not None:
+            return pair_histograms(self.a, self.b, index, shape)
+
+        def stripe(rows: slice) -> Array:
+            a = zero_diagonal(self.x.words(rows, ALL, False)[0], rows.start)
+            return pair_histograms(a, self.b, index, shape, rows.start)
+
+        return summed(stripe, self.x.stripes())
 
 
 class GridCorrelation:
@@ -76,6 +85,10 @@ class GridCorrelation:
     @property
     def resample_bytes(self) -> int:
         return self._pairings.bytes
+
+    @property
+    def shares_work(self) -> bool:
+        return self._pairings.a is None
 
     def permuted(self, index: Array) -> Array:
         return smoothed_maxima(self._pairings.histograms(index), self.smoothing, False).statistic

@@ -2,9 +2,10 @@
 
 import math
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 
 from gpudep.primitives.binned import STEP, bin_sums, pair_histograms, unpacked
 from gpudep.primitives.regions import Scales
@@ -19,7 +20,7 @@ from gpudep.runtime.arrays import (
 )
 from gpudep.runtime.memory import batch_bytes
 from gpudep.runtime.progress import progress_bar
-from gpudep.runtime.threads import spans, spread
+from gpudep.runtime.threads import Item, spans, spread, workers
 from gpudep.statistics.local_correlations import scales_from
 from gpudep.statistics.scale_grid import Binned, zero_diagonal
 
@@ -58,6 +59,12 @@ def tile_side(like: Array) -> int:
     return max(min(CUDA_TILE, math.isqrt(batch_bytes(like) // TILE_BYTES_PER_PAIR)), HOST_TILE)
 
 
+def summed(task: Callable[[Item], Array], items: Sequence[Item]) -> Array:
+    """The sum of the tasks' arrays, added in order and never all held at once."""
+    groups = spans(len(items), 16 * workers.get())
+    return sum(chain.from_iterable(spread(task, items[group]) for group in groups))
+
+
 def _over_tiles(
     variable: Binned, visit: Callable[[slice, slice], Array], label: str | None = None
 ) -> Array:
@@ -70,10 +77,10 @@ def _over_tiles(
         return sums
 
     def stripe(first: int) -> Array:
-        return sum(spread(partial(tile, cuts[first]), cuts[first:]))
+        return summed(partial(tile, cuts[first]), cuts[first:])
 
     with progress_bar(len(cuts) * (len(cuts) + 1) / 2, label) as advance:
-        return sum(spread(stripe, range(len(cuts))))
+        return summed(stripe, range(len(cuts)))
 
 
 def _both_ways(variable: Binned, rows: slice, columns: slice) -> list[Array]:
@@ -151,12 +158,16 @@ def own_sums(variable: Binned, label: str | None = None) -> OwnSums:
     return tally.finish(_over_tiles(variable, visit, label))
 
 
-def cross_sums(x: Binned, y: Binned) -> Array:
-    """(K, L) sums of A[i, j] * B[j, i] by their bins."""
+def cross_sums(x: Binned, ys: list[Binned]) -> Array:
+    """(len(ys), K, L) sums of A[i, j] * B[j, i] by their bins."""
 
     def visit(rows: slice, columns: slice) -> Array:
-        a, b = _both_ways(x, rows, columns), _both_ways(y, rows, columns)
-        return _products(a, b, (x.bins, y.bins), rows == columns)
+        a = _both_ways(x, rows, columns)
+
+        def with_one(y: Binned) -> Array:
+            return _products(a, _both_ways(y, rows, columns), (x.bins, y.bins), rows == columns)
+
+        return namespace(x.codes).stack(spread(with_one, ys))
 
     return _over_tiles(x, visit)
 

@@ -159,6 +159,11 @@ class Binned:
             for way in by_column
         ]
 
+    def stripes(self) -> list[slice]:
+        """Runs of rows whose words against every sample fit a cache, or a GPU's batch."""
+        gpu = on_cuda(self.codes)
+        return _stripes(self.samples) if gpu else spans(self.n, max((1 << 17) // self.n, 4))
+
     def matrix(self, by_column: bool, *, diagonal: bool = False) -> Array:
         """The words of all pairs."""
         xp, n = namespace(self.codes), self.samples.n
@@ -167,12 +172,12 @@ class Binned:
         def fill(rows: slice) -> None:
             (whole[rows, :],) = self.words(rows, ALL, by_column)
 
-        spread(fill, _stripes(self.samples) if on_cuda(whole) else spans(n, (1 << 17) // n))
+        spread(fill, self.stripes())
         return whole if diagonal else zero_diagonal(whole)
 
 
-def zero_diagonal(words: Array) -> Array:
-    """A square tile, changed in place so that no sample counts as its own neighbour."""
+def zero_diagonal(words: Array, top: int = 0) -> Array:
+    """A tile whose row i is column `top + i`, changed so that no sample is its own neighbour."""
     flat = namespace(words).reshape(words, (-1,))
-    flat[:: words.shape[0] + 1] = 0
+    flat[top :: words.shape[1] + 1] = 0
     return namespace(words).reshape(flat, words.shape)

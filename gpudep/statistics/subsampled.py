@@ -21,12 +21,13 @@ from gpudep.runtime.arrays import (
     Array,
     beside,
     device_of,
+    diagonal,
     namespace,
     sum_by_bin,
     to_numpy,
 )
 from gpudep.runtime.threads import spans
-from gpudep.statistics.grid_correlation import CACHED_SECONDS_PER_PAIR, GridCorrelation
+from gpudep.statistics.grid_correlation import STORED_SECONDS_PER_PAIR, GridCorrelation
 from gpudep.statistics.grid_sums import OwnSums, own_sums
 from gpudep.statistics.scale_grid import Binned
 
@@ -36,11 +37,13 @@ NEGLIGIBLE = 1e-8  # of a local variance
 
 
 def spread_subsample(key: Array, size: int) -> Array:
-    """The samples at evenly spaced quantiles of `key`, which rounding must not reorder."""
-    values, n = to_numpy(key), key.shape[0]
-    scattered = np.random.RandomState(0).permutation(n)
+    """Samples spread evenly over the quantiles of `key`. The same on every device."""
+    values, n, fixed = to_numpy(key), key.shape[0], np.random.RandomState(0)
+    scattered = fixed.permutation(n)
     coarse = np.floor(values[scattered] * (1e6 * math.pi / (np.abs(values).max() or 1)))
     order = scattered[np.argsort(coarse, kind="stable")]
+    # Even steps alone would never pick two near neighbours. The jitter fades toward the outliers.
+    order = order[np.argsort(np.arange(n, 0, -1) * -fixed.uniform(1, 1.2, n), kind="stable")]
     return beside(order[(2 * np.arange(size) + 1) * n // (2 * size)].astype(np.int32), key)
 
 
@@ -109,67 +112,80 @@ def _sandwiched(words: Array, patterns: Array, bins: int) -> Array:
     return xp.cumulative_sum(xp.permute_dims(out, (1, 0, 2)), axis=0)
 
 
+def _on_diagonal(patterns: Array, inner: Array) -> Array:
+    """(n, K) the centred diagonals of U M Uᵀ, for each scale's M in `inner`."""
+    xp, (n, count) = namespace(patterns), patterns.shape
+    outer = xp.reshape(patterns[:, :, None] * patterns[:, None, :], (n, count * count))
+    return (outer - xp.mean(outer, axis=0)) @ xp.reshape(inner, (inner.shape[0], count * count)).T
+
+
 class Side:
-    """One variable's part in the draws. y's matrix is `transposed`."""
+    """One variable's part in the draws. y's matrix is `transposed`.
+
+    Attributes
+    ----------
+    words : (m, m) the subsample's matrix
+    gain : (K,) the factor on its remainder that gives the degenerate part its whole variance
+    mean, part_mean : (K,) the whole sample's mean, and the subsample's times the gain
+    patterns, near : (n, r) the orthonormal patterns, and (m, r) their nearest in the subsample
+    inner : (K, q, q) the remainder in the first q patterns
+    loadings : (r, 3 K) the effects in the patterns
+    linear : (m, 6 K) effects that stand in for the whole sample's, then the subsample's own
+    shortfall : the whole sample's distance variance over the subsample's
+    """
 
     def __init__(
         self, variable: Binned, sums: OwnSums, scales: Scales, size: int, transposed: bool
     ) -> None:
-        xp, n, m, bins = namespace(variable.codes), variable.n, size, variable.bins
+        xp, n, m = namespace(variable.codes), variable.n, size
         chosen = spread_subsample(xp.take(variable.centres.means, variable.codes), m)
         subsample = variable.take(chosen)
         self.words = subsample.matrix(transposed)
         whole = Decomposition.of(sums, n, transposed)
         part = Decomposition.of(own_sums(subsample), m, transposed)
         growth = math.sqrt(n * (n - 3) / (m * (m - 3)))
-        self.shares = (
-            whole.remainder * scales.weight**2,
-            part.remainder * (growth * scales.weight) ** 2,
-        )
-        # With this on each remainder, the degenerate part has the variance that it has in the whole.
-        self.gain = _root_ratio(whole.remainder, part.remainder * growth**2, scales.weight)
-        self.gain *= math.sqrt(growth)
+        ratio = _root_ratio(whole.remainder, part.remainder * growth**2, scales.weight)
+        self.gain, self.shortfall = ratio * math.sqrt(growth), float(ratio[-1]) ** 2
         self.mean, self.part_mean = whole.mean, part.mean * self.gain
 
         features, weight = _flat(whole.effects), xp.tile(scales.weight, (3,))
-        first = features @ _leading(features.T @ features, weight, QUADRATIC_PATTERNS)
-        near = _orthonormal(xp.take(first, chosen, axis=0))
-        count = first.shape[1]
-        # The additive parts reach UᵀAU only through the diagonal, which they leave out.
-        additive = part.mean / math.sqrt(m * (m - 1)) + part.effects[:, 0, :] * math.sqrt(
-            2 / (m - 2)
-        )
-        inner = _sandwiched(self.words, near, bins) + (near.T * additive.T[:, None, :]) @ near
-        self.inner = inner * (self.gain * math.sqrt(n / m))[:, None, None]
-
-        def on_diagonal(patterns: Array) -> Array:
-            outer = xp.reshape(patterns[:, :, None] * patterns[:, None, :], (patterns.shape[0], -1))
-            entries = outer @ xp.reshape(self.inner, (bins, count * count)).T
-            return entries - xp.mean(entries, axis=0)
+        self.patterns = features @ _leading(features.T @ features, weight, QUADRATIC_PATTERNS)
+        self.near = _orthonormal(xp.take(self.patterns, chosen, axis=0))
+        self.inner = self._remainder(part) * (self.gain * math.sqrt(n / m))[:, None, None]
 
         # A sample never meets itself, so the patterns' diagonal is taken out, as a linear term.
         sign = -1 if transposed else 1
-        whole.effects[:, 2, :] = sign * on_diagonal(first)
+        whole.effects[:, 2, :] = _on_diagonal(self.patterns, sign * self.inner)
         own = part.effects * self.gain
-        own[:, 2, :] = sign * on_diagonal(near) * math.sqrt(m / n)
+        own[:, 2, :] = _on_diagonal(self.near, sign * math.sqrt(m / n) * self.inner)
+        standing_in = self._extend(_flat(whole.effects), weight, chosen)
+        self.linear = xp.concat(
+            [standing_in * ((m - 1) / (n - 1)) ** 0.25, sign * _flat(own)], axis=1
+        )
 
-        features = _flat(whole.effects)
-        gram, known = features.T @ features, first.T @ features
+    def _remainder(self, part: Decomposition) -> Array:
+        """The subsample's, in its patterns. Mean and effects reach those only by their diagonal."""
+        m, near = self.near.shape[0], self.near
+        additive = part.mean / math.sqrt(m * (m - 1)) + part.effects[:, 0, :] * math.sqrt(
+            2 / (m - 2)
+        )
+        whole = _sandwiched(self.words, near, additive.shape[1])
+        return whole + (near.T * additive.T[:, None, :]) @ near
+
+    def _extend(self, features: Array, weight: Array, chosen: Array) -> Array:
+        """Add the linear part's patterns. Returns the chosen rows, resized to the whole's norms."""
+        xp, first, near = namespace(features), self.patterns, self.near
+        gram, known, count = features.T @ features, first.T @ features, first.shape[1]
         more = _leading(gram - known.T @ known, weight, PATTERNS - count)
         self.patterns = xp.concat([first, features @ more - first @ (known @ more)], axis=1)
-        self.loadings = self.patterns.T @ features  # (r, 3 K)
-
-        rest = xp.take(features, chosen, axis=0)
-        others = xp.take(self.patterns, chosen, axis=0)
-        rest = rest - others @ self.loadings
-        others = others[:, count:] - near @ (near.T @ others[:, count:])
+        self.loadings = self.patterns.T @ features
+        rows = xp.take(self.patterns, chosen, axis=0)
+        others = rows[:, count:] - near @ (near.T @ rows[:, count:])
         self.near = xp.concat([near, _orthonormal(others)], axis=1)
+        rest = xp.take(features, chosen, axis=0) - rows @ self.loadings
         rest = rest - xp.mean(rest, axis=0) - self.near @ (self.near.T @ rest)
-        left = xp.linalg.diagonal(gram) - xp.sum(self.loadings**2, axis=0)
-        rest *= _root_ratio(left, xp.sum(rest**2, axis=0), weight)
-        standing_in = (self.near @ self.loadings + rest) * ((m - 1) / (n - 1)) ** 0.25
-        # x's row i times y's row j is what pairing them adds to the subsample's sum of products.
-        self.linear = xp.concat([standing_in, -_flat(own) if transposed else _flat(own)], axis=1)
+        left = diagonal(gram) - xp.sum(self.loadings**2, axis=0)
+        return self.near @ self.loadings + rest * _root_ratio(left, xp.sum(rest**2, axis=0), weight)
 
 
 class SubsampledCorrelation:
@@ -180,8 +196,8 @@ class SubsampledCorrelation:
         self.x = Side(statistic.x, statistic.x_sums, self.smoothing.x, size, False)
         self.y = Side(statistic.y, statistic.y_sums, self.smoothing.y, size, True)
         self.shape = statistic.x.bins, statistic.y.bins
-        self.observed, self.representative = statistic.observed, True
-        self.resample_seconds = 2 * CACHED_SECONDS_PER_PAIR * size**2 + 2e-8 * self.n
+        self.observed = statistic.observed
+        self.resample_seconds = 2 * STORED_SECONDS_PER_PAIR * size**2 + 2e-8 * self.n
         self.resample_bytes = 8 * (self.n * PATTERNS + 6 * size * self.shape[1]) + (1 << 18)
 
     def _in_patterns(self, pairing: Array) -> Array:

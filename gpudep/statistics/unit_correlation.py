@@ -24,9 +24,9 @@ from gpudep.statistics.block_correlation import (
 from gpudep.statistics.blocks import Blocks
 from gpudep.statistics.graph_correlation import LocalMap
 from gpudep.statistics.grid_correlation import STREAMED_SECONDS_PER_PAIR, binned
-from gpudep.statistics.grid_sums import cross_sums, own_sums, tile_side
+from gpudep.statistics.grid_sums import cross_sums, own_sums, summed, tile_side
 from gpudep.statistics.local_correlations import smoothing_for
-from gpudep.statistics.scale_grid import Binned, Grid
+from gpudep.statistics.scale_grid import Binned, Grid, zero_diagonal
 
 MOST_UNITS = 1024  # for which x's sums are kept by pair of units
 SAMPLES_PER_UNIT = 8  # below which that table is no smaller than the pairs
@@ -41,20 +41,17 @@ def _add_by_unit(x: Binned, units: Array, table: Array, label: str | None) -> No
     xp, (count, _, bins) = namespace(units), table.shape
     bounds = np.searchsorted(to_numpy(units), np.arange(count + 1))
     start = xp.astype(units, xp.int64) * bins
-    sample = xp.arange(x.n, dtype=xp.int64, device=device_of(units))
 
     def stripe(rows: slice) -> Array:
-        values, cells = unpacked(x.words(rows, ALL, False)[0])
-        values[sample[rows, None] == sample] = 0
+        values, cells = unpacked(zero_diagonal(x.words(rows, ALL, False)[0], rows.start))
         advance(values.shape[0])
         return xp.reshape(sum_by_bin(cells + start, values, count * bins), (count, bins))
 
     def add(unit: int) -> None:
         first, height = int(bounds[unit]), max(tile_side(units) ** 2 // x.n, 4)
         cuts = spans(int(bounds[unit + 1]) - first, height)
-        for group in spans(len(cuts), 16):
-            rows = [slice(first + cut.start, first + cut.stop) for cut in cuts[group]]
-            table[unit, ...] += sum(spread(stripe, rows)) * x.centres.size
+        rows = [slice(first + cut.start, first + cut.stop) for cut in cuts]
+        table[unit, ...] += summed(stripe, rows) * x.centres.size
 
     with progress_bar(x.n, label) as advance:
         spread(add, range(count))
@@ -124,14 +121,14 @@ class UnitCorrelation:
             sums = xp.reshape(table[rows, ...], (-1, table.shape[2]))
             return sums.T @ xp.reshape(by_bin, (-1, y.bins))
 
-        return sum(spread(part, spans(count, tile_side(table) ** 2 // (count * y.bins))))
+        return summed(part, spans(count, tile_side(table) ** 2 // (count * y.bins)))
 
     def _maxima(self, sources: Array, keep_map: bool) -> tuple[Maxima, Smoothing]:
         """MGC where sample i has the y of unit `sources[i]`."""
         y = self.y.take(sources).recentred()
         smoothing = smoothing_for(self.x_scales, own_sums(y).scales(y), self.effective)
         if self.table is None:
-            sums = cross_sums(self.x, y)
+            sums = cross_sums(self.x, [y])[0, ...]
         else:
             sums = self._from_table(self.table, y.take(self._first_members))
         return smoothed_maxima(sums[None, ...], smoothing, keep_map), smoothing

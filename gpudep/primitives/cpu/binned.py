@@ -11,56 +11,70 @@ from gpudep.primitives.cpu.compiler import inline, loop
 from gpudep.runtime.arrays import Array
 
 MASK = MOST_BINS - 1
+STRIP = 32  # rows and columns whose cuts are in cache together
 CACHED_WORDS = 1 << 15  # of the first tile, while the permutations pass
 
 
 @inline
-def _below(table: Array, offset: Any, value: Any) -> Any:
-    """How many of eight rising entries are below the value."""
-    return trailing_zeros(np.int64(simd.greater_bits(value, simd.load(table, offset))) + 1)
+def _below(cuts: Array, offset: Any, distance: float) -> Any:
+    """How many of eight rising cuts are below the distance."""
+    bits = simd.greater_bits(simd.splat(distance), simd.load(cuts, offset))
+    return trailing_zeros(np.int64(bits) + 1)
 
 
 @inline
-def _bin(distance: float, coarse: Array, t: int, cuts: Array, centre: int) -> Any:
-    value = simd.splat(distance)
-    group = _below(coarse, t * coarse.shape[1], value)
-    if coarse.shape[1] > 8:
-        for more in range(8, coarse.shape[1], 8):
-            group += _below(coarse, t * coarse.shape[1] + more, value)
-    return 8 * group + _below(cuts, centre * cuts.shape[1] + 8 * group, value)
+def _groups(a: float, b: float, c: float, d: float, distance: float) -> int:
+    """The bins below the distance, in four rising groups of eight that end at a, b, c and d."""
+    low = 16 if b < distance else 8 if a < distance else 0
+    return 32 if d < distance else 24 if c < distance else low
 
 
 @loop
-def _fill(tile: Any, centres: Any, codes: Array, by_column: bool, room: Any, out: Array) -> None:
-    (distance, values), (cuts, means, per_step), (coarse, mean) = tile, centres, room
-    height, width = out.shape
-    for t in range(len(codes)):
-        mean[t] = means[codes[t]]
-        for group in range(cuts.shape[1] // 8):
-            coarse[t, group] = cuts[codes[t], 8 * group + 7]
-    for i in range(height):
-        row, value, words = distance[i], values[i], out[i]
-        if by_column:
+def _fill_rows(distance: Array, values: Array, centres: Any, coarse: Array, out: Array) -> None:
+    (cuts, means, per_step), width = centres, out.shape[1]
+    for i in range(len(out)):
+        row, value, words, own, mean = distance[i], values[i], out[i], cuts[i], means[i]
+        for j in range(width):
+            words[j] = np.int64(np.rint((value[j] - mean) * per_step)) << BITS
+        for first in range(0, len(coarse), 4):
+            c = coarse[first, i], coarse[first + 1, i], coarse[first + 2, i], coarse[first + 3, i]
             for j in range(width):
-                words[j] = np.int64(np.rint((value[j] - mean[j]) * per_step)) << BITS
+                words[j] += _groups(c[0], c[1], c[2], c[3], row[j])
+        for j in range(width):
+            words[j] += _below(own, words[j] & MASK, row[j])
+
+
+@loop
+def _fill_columns(distance: Array, values: Array, centres: Any, coarse: Array, out: Array) -> None:
+    (cuts, means, per_step), width, size = centres, out.shape[1], centres[0].shape[1]
+    for top in range(0, len(out), STRIP):
+        rows = range(top, min(top + STRIP, len(out)))
+        for i in rows:
+            row, value, words = distance[i], values[i], out[i]
             for j in range(width):
-                words[j] |= _bin(row[j], coarse, j, cuts, codes[j])
-        else:
-            centre, own = codes[i], mean[i]
-            for j in range(width):
-                words[j] = np.int64(np.rint((value[j] - own) * per_step)) << BITS
-            for j in range(width):
-                words[j] |= _bin(row[j], coarse, i, cuts, centre)
+                words[j] = np.int64(np.rint((value[j] - means[j]) * per_step)) << BITS
+            for first in range(0, len(coarse), 4):
+                c = coarse[first], coarse[first + 1], coarse[first + 2], coarse[first + 3]
+                for j in range(width):
+                    words[j] += _groups(c[0][j], c[1][j], c[2][j], c[3][j], row[j])
+        for left in range(0, width, STRIP):
+            own = cuts[left:]
+            for i in rows:
+                row, words = distance[i][left:], out[i][left:]
+                for j in range(min(STRIP, width - left)):
+                    words[j] += _below(own, j * size + (words[j] & MASK), row[j])
 
 
 def binned_words(
     distance: Array, values: Array, centres: Centres, codes: Array, by_column: bool
 ) -> Array:
-    tile = tuple(np.require(part, requirements="CW") for part in (distance, values))
-    cuts, out = np.ascontiguousarray(centres.cuts), np.empty(distance.shape, dtype=np.int64)
-    room = np.full((len(codes), -(-cuts.shape[1] // 64) * 8), np.inf), np.empty(len(codes))
-    per_step = 1 / (centres.size * STEP)
-    _fill(tile, (cuts, centres.means, per_step), np.ascontiguousarray(codes), by_column, room, out)
+    distance, values = (np.require(part, requirements="CW") for part in (distance, values))
+    cuts, out = centres.cuts.take(codes, axis=0), np.empty(distance.shape, dtype=np.int64)
+    groups = cuts.shape[1] // 8 - 1
+    coarse = np.full((-(-groups // 4) * 4, len(codes)), np.inf)  # where each group of 8 bins ends
+    coarse[:groups] = cuts[:, 7:-1:8].T
+    own = cuts, centres.means.take(codes), 1 / (centres.size * STEP)
+    (_fill_columns if by_column else _fill_rows)(distance, values, own, coarse, out)
     return out
 
 
@@ -93,14 +107,14 @@ def _add_aligned(a: Array, b: Array, columns: int, sums: Array) -> None:
 
 
 @loop
-def _add_permuted(a: Array, b: Array, index: Array, columns: int, out: Array) -> None:
-    n, m = len(a), len(b)
+def _add_permuted(a: Array, b: Array, index: Array, top: int, columns: int, out: Array) -> None:
+    n, m = a.shape[1], len(b)
     height = max(CACHED_WORDS // n, 1)
-    for first in range(0, n, height):
+    for first in range(0, len(a), height):
         for t in range(len(index)):
             order, sums = index[t], out[t]
-            for i in range(first, min(first + height, n)):
-                left, right, upcoming = a[i], b[order[i]], order[min(i + 1, n - 1)] * m
+            for i in range(first, min(first + height, len(a))):
+                left, right, upcoming = a[i], b[order[top + i]], order[min(top + i + 1, n - 1)] * m
                 for group in range(n >> 3):
                     simd.prefetch(b, upcoming + min(8 * group, m))
                     for lane in range(8):
@@ -110,12 +124,14 @@ def _add_permuted(a: Array, b: Array, index: Array, columns: int, out: Array) ->
                     _add(sums, columns, left[rest], right[order[rest]])
 
 
-def pair_histograms(a: Array, b: Array, index: Array | None, shape: tuple[int, int]) -> Array:
+def pair_histograms(
+    a: Array, b: Array, index: Array | None, shape: tuple[int, int], top: int = 0
+) -> Array:
     a, b = np.ascontiguousarray(a), np.ascontiguousarray(b)
     out = np.zeros((1 if index is None else len(index), shape[0] * shape[1]))
     if index is None:
         _add_aligned(a.ravel(), b.ravel(), shape[1], out[0])
     else:
-        _add_permuted(a, b, np.ascontiguousarray(index), shape[1], out)
+        _add_permuted(a, b, np.ascontiguousarray(index), top, shape[1], out)
     out *= STEP * STEP
     return out.reshape(-1, *shape)

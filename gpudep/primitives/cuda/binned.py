@@ -34,7 +34,9 @@ def bin_sums(words: Array, bins: int, dropped: int) -> tuple[Array, Array]:
     return along(height, width, (width, 1)), along(width, height, (1, width))
 
 
-def pair_histograms(a: Array, b: Array, index: Array | None, shape: tuple[int, int]) -> Array:
+def pair_histograms(
+    a: Array, b: Array, index: Array | None, shape: tuple[int, int], top: int = 0
+) -> Array:
     xp, (height, width), card = namespace(a), a.shape, limits()
     count = 1 if index is None else index.shape[0]
     band = min(shape[0], card.shared_bytes // (BYTES_PER_CELL * shape[1]))
@@ -42,7 +44,8 @@ def pair_histograms(a: Array, b: Array, index: Array | None, shape: tuple[int, i
     parts = min(blocks(height * width, PAIRS_PER_BLOCK), height, busy)
     out = xp.empty((count, parts, *shape), dtype=xp.float64)
     order = None if index is None else contiguous(index)
-    args = (contiguous(a), contiguous(b), order, height, width, b.shape[1], *shape, band, out)
+    tiles = contiguous(a), contiguous(b), order, top, height, width, b.shape[1]
+    args = (*tiles, *shape, band, out)
     grid = count, parts, blocks(shape[0], band)
     launch("binned.cu:pair_histograms", grid, THREADS, args, BYTES_PER_CELL * band * shape[1])
     return xp.sum(out, axis=1)

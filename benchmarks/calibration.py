@@ -1,0 +1,234 @@
+"""False-positive rates and power of the nulls that large samples get.
+
+    python -m benchmarks.calibration rates --device cuda --json calibration.json
+    python -m benchmarks.calibration power --device cuda --json calibration.json
+    python -m benchmarks.calibration report --json calibration.json
+
+`--tests`, `--data` and `--sizes` cut a table into pieces, which all append to the file. Pieces
+with different `--seed`s are pooled. A cell gives the false-positive rate over the level, and
+in brackets its upper 95% bound, with a * where that bound does not show the limit to hold.
+"""
+
+import argparse
+import itertools
+import json
+import time
+import warnings
+from collections import defaultdict
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from scipy import stats
+
+import gpudep
+from benchmarks.chi_square_tails import critical_values, described, print_row
+from gpudep.runtime.atomic import replacing
+
+FORMAT = 1
+LEVELS = np.array([0.5, 0.2, 0.05, 0.01, 0.001])
+LIMITS = np.array([1.2, 1.2, 1.2, 1.5, 1.5])
+RESAMPLES = 999
+
+SHAPES = {
+    "normal": lambda g, size: g.normal(size=size),
+    "lognormal": lambda g, size: g.lognormal(size=size),
+    "cauchy": lambda g, size: g.standard_cauchy(size=size),
+    "counts": lambda g, size: g.negative_binomial(1, 0.1, size=size),
+    "zeros": lambda g, size: g.lognormal(size=size) * (g.random(size) < 0.01),
+}
+DATA = [f"{shape}-{p}" for shape in (*SHAPES, "labels") for p in (1, 20)]
+# Noise for a power near a half at this size, where the methods differ most.
+POWER_SIZE = 4000
+ALTERNATIVES = {
+    "linear": lambda g, t, n: (x := g.normal(size=n), x + 22 * g.normal(size=n)),
+    "quadratic": lambda g, t, n: (x := g.normal(size=n), x**2 + 15 * g.normal(size=n)),
+    "spiral": lambda g, t, n: (
+        t * np.cos(np.pi * t),
+        t * np.sin(np.pi * t) + 4.8 * g.normal(size=n),
+    ),
+}
+
+
+def independent(data, n, g):
+    """x and y of one shape, or for "labels" a normal x and classes of 90%, 9% and 1%."""
+    shape, p = data.split("-")
+    if shape == "labels":
+        return g.normal(size=(n, int(p))), g.choice(list("abc"), n, p=[0.9, 0.09, 0.01])
+    return SHAPES[shape](g, (n, int(p))), SHAPES[shape](g, (n, int(p)))
+
+
+def drawn_within(seconds, most, draw):
+    """Up to `most` values of `draw(count)`, in growing rounds, for about `seconds`."""
+    parts, count, deadline = [], min(most, 200), time.perf_counter() + seconds
+    while count >= 200 or not parts:
+        start = time.perf_counter()
+        parts.append(draw(count))
+        now, done = time.perf_counter(), sum(map(len, parts))
+        count = min(most - done, int(count * (deadline - now) / (now - start)), 20 * count)
+    return np.concatenate(parts)
+
+
+def rejections(statistics, reference):
+    """(statistics, levels) chances that 999 draws from the reference give a p-value that small."""
+    tail = 1 - np.searchsorted(np.sort(reference), statistics - 1e-12) / len(reference)
+    return stats.binom.cdf(np.round(LEVELS * (RESAMPLES + 1)) - 1, RESAMPLES, tail[:, None])
+
+
+def rates(test, data, n, options):
+    """How often the test rejects over permutations of one data set."""
+    g = np.random.default_rng([options.seed, n, DATA.index(data)])
+    x, y = independent(data, n, g)
+    run = partial(getattr(gpudep, test), x, device=options.device, rng=g, progress=False)
+    asked = {"null": options.null, "method": options.method}
+    used = run(y, **asked, n_resamples=9)
+    limited, noise = partial(drawn_within, options.seconds), 1.0
+
+    def under(null):
+        return lambda count: (
+            run(y, null=null, method=used.method, n_resamples=count).null_distribution
+        )
+
+    if used.method == "blocks":  # whose null depends on the pairing, so each draw is a whole test
+        pvalues, deadline = [], time.perf_counter() + options.seconds
+        while len(pvalues) < options.draws and time.perf_counter() < deadline:
+            pvalues.append(run(g.permutation(y), **asked).pvalue)
+        rejected = np.array(pvalues)[:, None] <= LEVELS
+    elif used.null.startswith("chi2"):
+        null = "bound" if used.null == "chi2" else "matched"
+        critical = critical_values(null, n, *described(x, y, test)[1:], LEVELS)
+        rejected = limited(options.draws, under("permutation"))[:, None] >= critical
+    else:
+        truth = limited(options.draws, under("permutation"))
+        reference = drawn_within(options.seconds, max(2 * len(truth), 20_000), under(used.null))
+        rejected, noise = rejections(truth, reference), 1 + len(truth) / len(reference)
+    return {
+        "cell": [test, data, n, options.null, used.method, used.null],
+        "draws": len(rejected),
+        "rates": rejected.mean(axis=0).tolist(),
+        "variances": (rejected.var(axis=0) * noise / len(rejected)).tolist(),
+    }
+
+
+def power(alternative, options):
+    """Rejections at 0.05. Samples differ only in their pairing, so one null serves them all."""
+    g, n = np.random.default_rng([options.seed, len(alternative)]), POWER_SIZE
+
+    def sample():
+        return ALTERNATIVES[alternative](g, g.uniform(0, 5, n), n)
+
+    run = partial(gpudep.mgc, device=options.device, rng=g, progress=False)
+    x, y = map(np.sort, sample())
+    ways = [("exact", "permutation"), ("grid", "permutation"), ("grid", "subsample")]
+    # One seed for all three, so that the two permutation nulls share their Monte Carlo error.
+    nulls = [
+        run(x, y, method=method, null=null, n_resamples=4000, rng=options.seed).null_distribution
+        for method, null in ways
+    ]
+    rows, deadline = [], time.perf_counter() + options.seconds
+    while len(rows) < options.draws and time.perf_counter() < deadline:
+        u, v = sample()
+        paired = y[np.argsort(np.argsort(v))[np.argsort(u)]]
+        found = {m: run(x, paired, method=m, null=None).statistic for m in ("exact", "grid")}
+        row = [
+            rejections(np.array([found[m]]), null)[0, 2]
+            for (m, _), null in zip(ways, nulls, strict=True)
+        ]
+        rows.append([*row, run(x, paired, method="blocks", n_resamples=199).pvalue <= 0.05])
+    return {
+        "cell": ["power", alternative],
+        "draws": len(rows),
+        "rates": np.mean(rows, axis=0).tolist(),
+    }
+
+
+def pooled(records):
+    """Each cell's draws, rates and standard errors."""
+    cells = defaultdict(dict)
+    for record in records:
+        cells[tuple(record["cell"])][record["seed"]] = record
+    for cell, by_seed in cells.items():
+        draws = np.array([record["draws"] for record in by_seed.values()])
+        share = draws / draws.sum()
+        variances = share**2 @ [record.get("variances", [0]) for record in by_seed.values()]
+        yield cell, draws.sum(), share @ [r["rates"] for r in by_seed.values()], np.sqrt(variances)
+
+
+def print_cell(cell, draws, rate, error):
+    if cell[0] == "power":
+        print_row(cell[1], f"{draws:,}", *map("{:.3f}".format, rate))
+        return
+    test, data, n, asked, method, null = cell
+    upper = np.maximum(rate + 1.645 * error, 3 / draws) / LEVELS
+    marks = np.where(upper > LIMITS, "*", "")
+    name = ("" if method == "exact" else f"{method}, ") + null + " (forced)" * (asked != "auto")
+    figures = map("{:.2f} ({:.2f}){}".format, rate / LEVELS, upper, marks)
+    print_row(test, data.replace("-", ", ") + "-D", f"{n:,}", name, f"{draws:,}", *figures)
+
+
+def report(records):
+    cells = sorted(pooled(records), key=lambda row: row[0])
+    headers = {
+        False: ("test", "data", "n", "null", "draws", *LEVELS),
+        True: ("alternative", "samples", "exact", "grid", "grid, subsample", "blocks"),
+    }
+    for is_power, header in headers.items():
+        if rows := [row for row in cells if (row[0][0] == "power") == is_power]:
+            print()
+            print_row(*header)
+            print_row(*["---"] * len(header))
+            for row in rows:
+                print_cell(*row)
+
+
+def stored(path):
+    if path is None or not path.exists():
+        return []
+    content = json.loads(path.read_text())
+    if content.get("format") != FORMAT:
+        raise SystemExit(f"{path} is not a calibration file of format {FORMAT}")
+    return content["records"]
+
+
+def main(options):
+    jobs = []
+    if options.table == "rates":
+        cells = itertools.product(options.tests, options.data, options.sizes)
+        jobs = [partial(rates, *cell) for cell in cells]
+    elif options.table == "power":
+        jobs = [partial(power, name) for name in options.alternatives]
+    records = stored(options.json)
+    for job in jobs:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*p-value")  # a forced null that fails its check
+            records.append({**job(options), "seed": options.seed})
+        print_cell(*next(pooled(records[-1:])))
+        if options.json:
+            with replacing(options.json) as file:
+                file.write(json.dumps({"format": FORMAT, "records": records}).encode())
+    if not jobs:
+        report(records)
+
+
+def parser():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    add = parser.add_argument
+    add("table", choices=["rates", "power", "report"])
+    add("--tests", nargs="+", choices=["mgc", "dcor", "hsic"], default=["mgc", "dcor", "hsic"])
+    add("--data", nargs="+", choices=DATA, default=DATA)
+    add("--sizes", nargs="+", type=int, default=[500, 5000, 20_000])
+    add("--null", choices=["auto", "permutation", "chi2", "subsample"], default="auto")
+    add("--method", choices=["auto", "exact", "grid", "blocks"], default="auto")
+    add("--alternatives", nargs="+", choices=ALTERNATIVES, default=ALTERNATIVES)
+    add("--draws", type=int, default=100_000, help="at most this many for each cell")
+    add("--seconds", type=float, default=30, help="about this long for each null of each cell")
+    add("--seed", type=int, default=0)
+    add("--device")
+    add("--json", type=Path)
+    return parser
+
+
+if __name__ == "__main__":
+    main(parser().parse_args())
