@@ -40,7 +40,8 @@ def peers_at_1000(test):
 
     def with_hyppo(count, workers):
         with warnings.catch_warnings(action="ignore"):
-            getattr(independence, test.title())().test(x, y, count, workers, auto=False)
+            peer = independence.Dcorr() if test == "dcor" else independence.Hsic()
+            peer.test(x, y, count, workers, auto=False)
 
     peers = {"hyppo": scaled_to_999(with_hyppo, 40)}
     if test == "hsic":  # the others have no HSIC, so their Dcor stands in
