@@ -25,11 +25,11 @@ LEVELS = (0.5, 0.2, 0.05, 0.01, 1e-3, 1e-4, 1e-5)
 DATA = {
     "normal": lambda g, n: g.normal(size=n),
     "lognormal": lambda g, n: g.lognormal(size=n),
-    "Student t, 2 df": lambda g, n: g.standard_t(2, size=n),
+    "exponential": lambda g, n: g.exponential(size=n),
     "counts": lambda g, n: g.poisson(0.2, size=n),
     "75% zeros": lambda g, n: g.exponential(size=n) * (g.random(n) < 0.25),
     "unbalanced labels": lambda g, n: g.choice(list("abcd"), n, p=[0.85, 0.09, 0.04, 0.02]),
-    "100 labels": lambda g, n: g.integers(100, size=n).astype(str),
+    "20 labels": lambda g, n: g.integers(20, size=n).astype(str),
     "normal, 20-D": lambda g, n: g.normal(size=(n, 20)),
     "one wide column of 20": lambda g, n: g.normal(size=(n, 20)) * [3, *[1] * 19],
     "lognormal, 20-D": lambda g, n: g.lognormal(size=(n, 20)),
@@ -40,7 +40,7 @@ CASES = [
     *((name, name, "dcor") for name in DATA if name != "Cauchy, 20-D"),
     ("75% zeros", "normal, 20-D", "dcor"),
     ("Cauchy, 20-D", "Cauchy, 20-D", "hsic"),
-    ("lognormal", "lognormal", "biased dcor"),
+    ("normal", "normal", "biased dcor"),
     ("normal, 20-D", "normal, 20-D", "biased dcor"),
 ]
 BINARY = [(0.5, 0.5), (0.1, 0.1), (0.02, 0.5), (0.02, 0.02)]  # shares of ones

@@ -42,7 +42,8 @@ def matched_chi_square(scaled: float, spectra: Sequence[Vector]) -> Null:
     scale = max(min((cubes - float(np.sum(weights**3))) / rest, largest), 1e-6)
     degrees = np.append(np.ones_like(weights), rest / scale**2)
     tail = mixture_tail(scaled, np.append(weights, scale), degrees)
-    return Null("chi2-matched", min(max(tail, sys.float_info.min), 1.0))
+    # Further digits mean nothing, and would differ between devices.
+    return Null("chi2-matched", float(f"{min(max(tail, sys.float_info.min), 1.0):.4g}"))
 
 
 def mixture_tail(value: float, weights: Vector, degrees: Vector) -> float:

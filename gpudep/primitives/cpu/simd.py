@@ -76,6 +76,23 @@ def _store(context: Any, array: Any, offset: Any, value: Any) -> Any:
     return types.void(array, types.intp, vector), codegen
 
 
+def _gather(context: Any, array: Any, offset: Any, index: Any, position: Any) -> Any:
+    """`array[offset + index[position + lane]]` by plain loads, which beat a gather instruction."""
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        values, places = (
+            builder.gep(context.make_array(signature.args[k])(context, builder, args[k]).data, [at])
+            for k, at in ((0, args[1]), (2, args[3]))
+        )
+        lanes = _DOUBLES(None)
+        for lane in map(_INT32, range(LANES)):
+            place = builder.zext(builder.load(builder.gep(places, [lane])), ir.IntType(64))
+            lanes = builder.insert_element(lanes, builder.load(builder.gep(values, [place])), lane)
+        return lanes
+
+    return vector(array, types.intp, index, types.intp), codegen
+
+
 def _splat(context: Any, value: Any) -> Any:
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         first = builder.insert_element(_DOUBLES(None), args[0], _INT32(0))
@@ -129,6 +146,7 @@ def _greater(builder: Any, a: Any, b: Any) -> Any:
 
 load: Any = intrinsic(_load)
 store: Any = intrinsic(_store)
+gather: Any = intrinsic(_gather)
 splat: Any = intrinsic(_splat)
 masked: Any = intrinsic(_masked)  # lane i is 0 unless bit i is set
 prefetch: Any = intrinsic(_prefetch)

@@ -20,7 +20,7 @@ def _layout(matrix: Shifted, index: Array) -> tuple[Any, ...]:
     xp, (count, n), p = namespace(index), index.shape, matrix.d.points.shape[1]
     columns = xp.concat([matrix.d.points, matrix.effects[:, None]], axis=1)
     padded = xp.concat([index, xp.zeros((count, -n % SIDE), dtype=index.dtype)], axis=1)
-    places = xp.reshape(padded, (-1, 1, SIDE)) * xp.asarray(p + 1, dtype=xp.int64)
+    places = xp.reshape(xp.astype(padded, xp.int64), (-1, 1, SIDE)) * (p + 1)
     taken = xp.reshape(columns, (-1,))[places + xp.arange(p + 1)[:, None]]
     rate = min(1 / matrix.d.bandwidth, 1e300)
     return contiguous(taken), p, matrix.norm, KERNELS.index(matrix.d.kernel), rate

@@ -21,6 +21,7 @@ from gpudep.runtime.arrays import (
     on_cuda,
     to_numpy,
 )
+from gpudep.runtime.memory import reserve
 from gpudep.runtime.threads import spans
 from gpudep.statistics.dcov.values import Values
 
@@ -131,6 +132,8 @@ def by_tiles(variables: Sequence[Values], bias: bool) -> tuple[list[Centred], fl
     Also returns the sum of products of the first and last centred matrices.
     """
     xp, counts, n = namespace(variables[0].counts), variables[0].counts, variables[0].n
+    columns = sum(v.samples.points.shape[1] for v in variables if v.samples.metric in NORMS)
+    reserve(n * (24.0 * columns + 300), counts, "the pass over all pairs", 'Use method="blocks".')
     shifted = tuple(Shifted(v.distinct, _pilot_effects(v)) for v in variables)
     repeats = _repeats(variables[0], bias)
     own = [own_dissimilarities(v.distinct) - 2 * s.effects

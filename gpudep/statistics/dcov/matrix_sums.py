@@ -62,7 +62,7 @@ class Dense(Sums):
     @staticmethod
     def cost(x: Values, y: Values) -> Cost | None:
         size = _contributors(x)
-        lookups = size * size / 2 * (0.3e-9 if max(size, y.m) <= 2000 else 0.4e-9)
+        lookups = size * size / 2 * (0.25e-9 if max(size, y.m) <= 2000 else 0.35e-9)
         building = 0 if x.codes is None else size * size * (x.pair_seconds / 2 + 2e-9)
         return Cost(
             lookups + 8e-9 * size, building, (x.codes is None, True), 8 * (size**2 + y.m**2)

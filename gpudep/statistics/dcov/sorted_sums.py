@@ -13,8 +13,7 @@ from gpudep.statistics.dcov.values import Values
 
 def _in_order(x: Values, per_value: Array) -> Array:
     """A number for each sample, in the order of x's values."""
-    xp = namespace(per_value)
-    return per_value if x.m == x.n else xp.repeat(per_value, xp.astype(x.counts, xp.int64))
+    return lookup(per_value, x.runs)
 
 
 def _y_in_x_order(x: Values, y: Values, index: Array) -> Array:

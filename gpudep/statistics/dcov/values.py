@@ -28,6 +28,7 @@ class Values:
     n: int  # their sum
     codes: Array | None = None  # (n,) int32, each sample's value; None if sample i has value i
     order: Array | None = None  # (n,) the samples, value after value
+    runs: Array | None = None  # (n,) their values
     mode: int = 0  # the commonest value
     others: int = 0  # the number of samples with another value
 
@@ -115,7 +116,7 @@ def _grouped(kind: Kind, d: Dissimilarity, order: Array, rows: Array | None = No
     distinct = replace(d, points=xp.take(rows, bounds[:-1], axis=0))
     mode = int(xp.argmax(counts))
     codes = xp.take(runs, inverse(order))
-    return Values(kind, d, distinct, counts, d.n, codes, order, mode, d.n - int(counts[mode]))
+    return Values(kind, d, distinct, counts, d.n, codes, order, runs, mode, d.n - int(counts[mode]))
 
 
 def _line(d: Dissimilarity, bias: bool) -> Values:
