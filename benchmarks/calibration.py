@@ -29,6 +29,7 @@ FORMAT = 1
 LEVELS = np.array([0.5, 0.2, 0.05, 0.01, 0.001])
 LIMITS = np.array([1.2, 1.2, 1.2, 1.5, 1.5])
 RESAMPLES = 999
+SIZES = [500, 5000, 20_000]
 
 SHAPES = {
     "normal": lambda g, size: g.normal(size=size),
@@ -38,15 +39,11 @@ SHAPES = {
     "zeros": lambda g, size: g.lognormal(size=size) * (g.random(size) < 0.01),
 }
 DATA = [f"{shape}-{p}" for shape in (*SHAPES, "labels") for p in (1, 20)]
-# Noise for a power near a half at this size, where the methods differ most.
-POWER_SIZE = 4000
+# (x, the part of y that follows it, noise over √n): a power near a half, where methods differ most.
 ALTERNATIVES = {
-    "linear": lambda g, t, n: (x := g.normal(size=n), x + 22 * g.normal(size=n)),
-    "quadratic": lambda g, t, n: (x := g.normal(size=n), x**2 + 15 * g.normal(size=n)),
-    "spiral": lambda g, t, n: (
-        t * np.cos(np.pi * t),
-        t * np.sin(np.pi * t) + 4.8 * g.normal(size=n),
-    ),
+    "linear": lambda z, t: (z, z, 0.35),
+    "quadratic": lambda z, t: (z, z**2, 0.24),
+    "spiral": lambda z, t: (t * np.cos(np.pi * t), t * np.sin(np.pi * t), 0.076),
 }
 
 
@@ -75,19 +72,22 @@ def rejections(statistics, reference):
     return stats.binom.cdf(np.round(LEVELS * (RESAMPLES + 1)) - 1, RESAMPLES, tail[:, None])
 
 
+def named(null, options):
+    return {"null": null, "subsample_size": options.subsample_size if null == "subsample" else None}
+
+
 def rates(test, data, n, options):
     """How often the test rejects over permutations of one data set."""
     g = np.random.default_rng([options.seed, n, DATA.index(data)])
     x, y = independent(data, n, g)
     run = partial(getattr(gpudep, test), x, device=options.device, rng=g, progress=False)
-    asked = {"null": options.null, "method": options.method}
+    asked = {**named(options.null, options), "method": options.method}
     used = run(y, **asked, n_resamples=9)
     limited, noise = partial(drawn_within, options.seconds), 1.0
 
     def under(null):
-        return lambda count: (
-            run(y, null=null, method=used.method, n_resamples=count).null_distribution
-        )
+        settings = {**named(null, options), "method": used.method}
+        return lambda count: run(y, **settings, n_resamples=count).null_distribution
 
     if used.method == "blocks":  # whose null depends on the pairing, so each draw is a whole test
         pvalues, deadline = [], time.perf_counter() + options.seconds
@@ -102,44 +102,43 @@ def rates(test, data, n, options):
         truth = limited(options.draws, under("permutation"))
         reference = drawn_within(options.seconds, max(2 * len(truth), 20_000), under(used.null))
         rejected, noise = rejections(truth, reference), 1 + len(truth) / len(reference)
+    name = [used.method] * (used.method != "exact") + [used.null]
+    name[-1] += f" of {options.subsample_size}" * bool(asked["subsample_size"])
+    forced = " (forced)" * ((options.null, options.method) != ("auto", "auto"))
     return {
-        "cell": [test, data, n, options.null, used.method, used.null],
+        "cell": [test, data, n, ", ".join(name) + forced],
         "draws": len(rejected),
         "rates": rejected.mean(axis=0).tolist(),
         "variances": (rejected.var(axis=0) * noise / len(rejected)).tolist(),
     }
 
 
-def power(alternative, options):
+def power(alternative, n, options):
     """Rejections at 0.05. Samples differ only in their pairing, so one null serves them all."""
-    g, n = np.random.default_rng([options.seed, len(alternative)]), POWER_SIZE
+    g = np.random.default_rng([options.seed, n, len(alternative)])
 
     def sample():
-        return ALTERNATIVES[alternative](g, g.uniform(0, 5, n), n)
+        x, signal, noise = ALTERNATIVES[alternative](g.normal(size=n), g.uniform(0, 5, n))
+        return x, signal + noise * np.sqrt(n) * g.normal(size=n)
 
     run = partial(gpudep.mgc, device=options.device, rng=g, progress=False)
     x, y = map(np.sort, sample())
-    ways = [("exact", "permutation"), ("grid", "permutation"), ("grid", "subsample")]
-    # One seed for all three, so that the two permutation nulls share their Monte Carlo error.
+    # One seed, so that the two permutation nulls share their Monte Carlo error.
+    drawn = partial(run, x, y, n_resamples=4000, rng=options.seed)
     nulls = [
-        run(x, y, method=method, null=null, n_resamples=4000, rng=options.seed).null_distribution
-        for method, null in ways
+        ("exact", drawn(method="exact", null="permutation").null_distribution),
+        ("grid", drawn(method="grid", null="permutation").null_distribution),
+        ("grid", drawn(**named("subsample", options)).null_distribution),
     ]
     rows, deadline = [], time.perf_counter() + options.seconds
-    while len(rows) < options.draws and time.perf_counter() < deadline:
+    while not rows or (len(rows) < options.draws and time.perf_counter() < deadline):
         u, v = sample()
         paired = y[np.argsort(np.argsort(v))[np.argsort(u)]]
-        found = {m: run(x, paired, method=m, null=None).statistic for m in ("exact", "grid")}
-        row = [
-            rejections(np.array([found[m]]), null)[0, 2]
-            for (m, _), null in zip(ways, nulls, strict=True)
-        ]
+        found = {m: np.array([run(x, paired, method=m, null=None).statistic]) for m, _ in nulls[:2]}
+        row = [rejections(found[method], null)[0, 2] for method, null in nulls]
         rows.append([*row, run(x, paired, method="blocks", n_resamples=199).pvalue <= 0.05])
-    return {
-        "cell": ["power", alternative],
-        "draws": len(rows),
-        "rates": np.mean(rows, axis=0).tolist(),
-    }
+    cell = ["power", alternative, n]
+    return {"cell": cell, "draws": len(rows), "rates": np.mean(rows, axis=0).tolist()}
 
 
 def pooled(records):
@@ -156,12 +155,11 @@ def pooled(records):
 
 def print_cell(cell, draws, rate, error):
     if cell[0] == "power":
-        print_row(cell[1], f"{draws:,}", *map("{:.3f}".format, rate))
+        print_row(cell[1], f"{cell[2]:,}", f"{draws:,}", *map("{:.3f}".format, rate))
         return
-    test, data, n, asked, method, null = cell
+    test, data, n, name = cell
     upper = np.maximum(rate + 1.645 * error, 3 / draws) / LEVELS
     marks = np.where(upper > LIMITS, "*", "")
-    name = ("" if method == "exact" else f"{method}, ") + null + " (forced)" * (asked != "auto")
     figures = map("{:.2f} ({:.2f}){}".format, rate / LEVELS, upper, marks)
     print_row(test, data.replace("-", ", ") + "-D", f"{n:,}", name, f"{draws:,}", *figures)
 
@@ -170,7 +168,7 @@ def report(records):
     cells = sorted(pooled(records), key=lambda row: row[0])
     headers = {
         False: ("test", "data", "n", "null", "draws", *LEVELS),
-        True: ("alternative", "samples", "exact", "grid", "grid, subsample", "blocks"),
+        True: ("alternative", "n", "samples", "exact", "grid", "grid, subsample", "blocks"),
     }
     for is_power, header in headers.items():
         if rows := [row for row in cells if (row[0][0] == "power") == is_power]:
@@ -193,10 +191,11 @@ def stored(path):
 def main(options):
     jobs = []
     if options.table == "rates":
-        cells = itertools.product(options.tests, options.data, options.sizes)
+        cells = itertools.product(options.tests, options.data, options.sizes or SIZES)
         jobs = [partial(rates, *cell) for cell in cells]
     elif options.table == "power":
-        jobs = [partial(power, name) for name in options.alternatives]
+        cells = itertools.product(options.alternatives, options.sizes or [4000])
+        jobs = [partial(power, *cell) for cell in cells]
     records = stored(options.json)
     for job in jobs:
         with warnings.catch_warnings():
@@ -218,9 +217,10 @@ def parser():
     add("table", choices=["rates", "power", "report"])
     add("--tests", nargs="+", choices=["mgc", "dcor", "hsic"], default=["mgc", "dcor", "hsic"])
     add("--data", nargs="+", choices=DATA, default=DATA)
-    add("--sizes", nargs="+", type=int, default=[500, 5000, 20_000])
+    add("--sizes", nargs="+", type=int)
     add("--null", choices=["auto", "permutation", "chi2", "subsample"], default="auto")
     add("--method", choices=["auto", "exact", "grid", "blocks"], default="auto")
+    add("--subsample-size", type=int)
     add("--alternatives", nargs="+", choices=ALTERNATIVES, default=ALTERNATIVES)
     add("--draws", type=int, default=100_000, help="at most this many for each cell")
     add("--seconds", type=float, default=30, help="about this long for each null of each cell")
