@@ -12,6 +12,7 @@ from gpudep.cli.destinations import check_destinations, prepare_plots
 from gpudep.cli.printing import Facts, show, show_top
 from gpudep.cli.running import running
 from gpudep.cli.variables import read_variables
+from gpudep.inputs.wording import listing
 from gpudep.io import Study, read_gene_sets, read_study, write_table
 from gpudep.io.output import check_table_name
 
@@ -32,6 +33,8 @@ def run(options: Namespace) -> None:
         study = _read(options)
         check_destinations(outputs, study.files)
         variables = read_variables(options, ("y",), study.table_with)
+        if (variables.frames["y"].nunique() < 2).all():
+            raise ValueError(f"every sample has the same value of {listing(options.y)}")
         features = study.features.select_samples(variables.rows)
         size = f"{features.n_features:,} features in {features.n_samples:,} samples"
         inputs = [("data", f"{options.data}: {size}"), *variables.facts()]

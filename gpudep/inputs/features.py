@@ -95,8 +95,10 @@ class Features(ABC):
         # Near neighbours are read together: a read costs about as much as 256 kB more of one.
         apart = np.diff(wanted) > self._width(2**18)
         apart |= np.diff(wanted // self._width(2**26)) > 0
-        runs = np.split(wanted, np.flatnonzero(apart) + 1)
-        parts = [self._read(int(run[0]), int(run[-1]) + 1)[:, run - run[0]] for run in runs]
+        parts = []
+        for run in np.split(wanted, np.flatnonzero(apart) + 1):
+            part = self._read(int(run[0]), int(run[-1]) + 1)
+            parts.append(part if part.shape[1] == len(run) else part[:, run - run[0]])
         joined = join_blocks(parts, axis=1)
         return joined if np.array_equal(wanted, columns) else joined[:, order]
 

@@ -18,6 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from gpudep.inputs.conversion import is_sparse
 from gpudep.inputs.features import Block, join_blocks
 
 PIECE_BYTES = 2**26  # the size of piece that readers aim for
@@ -72,7 +73,7 @@ class Spool:
     def _store(self, row: int, column: int, matrix: Block) -> _Piece:
         height, width = matrix.shape
         place = range(row, row + height), range(column, column + width)
-        if not sparse.issparse(matrix):
+        if not is_sparse(matrix):
             return _Piece(*place, self._write(matrix.T))
         matrix = matrix.tocsc()
         indices = matrix.indices.astype(np.min_scalar_type(height))
@@ -107,5 +108,5 @@ class Spool:
         array = np.empty(stop - start, dtype=stored.dtype)
         with self._lock:
             self._file.seek(stored.offset + start * stored.dtype.itemsize)
-            self._file.readinto(array.view(np.uint8).data)  # type: ignore[attr-defined]
+            self._file.readinto(array.view(np.uint8).data)
         return array

@@ -6,6 +6,7 @@ import functools
 import os
 import threading
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,19 @@ from scipy import sparse
 
 from gpudep.inputs import spool
 from gpudep.inputs.features import Block, Features
+
+
+@contextmanager
+def damage_named(path: Path, *failures: type[Exception]) -> Iterator[None]:
+    """Report these failures of a reading library as a damaged file."""
+    try:
+        yield
+    except failures as error:
+        if isinstance(error, OSError) and error.errno:  # the system's complaint, not the parser's
+            raise
+        raise ValueError(
+            f"{path} is cut short, damaged or not in the format that its name suggests ({error})"
+        ) from error
 
 
 class Stored(Features):
@@ -74,10 +88,12 @@ class HDF5Matrix(Stored):
         self.names = np.arange(n_features)
         self.bytes_per_feature = size / max(n_features, 1)
 
-    def _open(self) -> Any:
+    @contextmanager
+    def _open(self) -> Iterator[Any]:
         import h5py
 
-        return h5py.File(self.path, "r")
+        with damage_named(self.path, OSError), h5py.File(self.path, "r") as file:
+            yield file
 
     def _read(self, start: int, stop: int) -> Block:
         if self._layout == "csc":

@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from gpudep.inputs.feature_adapters import check_matrix_choice
-from gpudep.inputs.stored import HDF5Matrix
+from gpudep.inputs.stored import HDF5Matrix, damage_named
 from gpudep.io.metadata import Metadata
-from gpudep.io.opening import damage_named
 from gpudep.runtime.extras import require
 
 

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
+from gpudep.inputs.stored import damage_named
 from gpudep.runtime.progress import progress_bar
 
 
@@ -18,19 +19,6 @@ def extension(path: Path) -> str:
 
 def is_gzipped(path: Path) -> bool:
     return path.suffix.lower() == ".gz"
-
-
-@contextmanager
-def damage_named(path: Path, *failures: type[Exception]) -> Iterator[None]:
-    """Report these failures of a reading library as a damaged file."""
-    try:
-        yield
-    except failures as error:
-        if isinstance(error, OSError) and error.errno:  # the system's complaint, not the parser's
-            raise
-        raise ValueError(
-            f"{path} is cut short, damaged or not in the format that its name suggests ({error})"
-        ) from error
 
 
 @contextmanager

@@ -11,9 +11,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gpudep.inputs.features import Block
-from gpudep.inputs.stored import Stored
+from gpudep.inputs.stored import Stored, damage_named
 from gpudep.io.metadata import Metadata
-from gpudep.io.opening import damage_named
 from gpudep.runtime.extras import require
 
 MISSING_PHENOTYPE = -9.0

@@ -16,10 +16,10 @@ from numpy.typing import NDArray
 
 from gpudep.inputs import spool
 from gpudep.inputs.features import Block
-from gpudep.inputs.stored import Stored
+from gpudep.inputs.stored import Stored, damage_named
 from gpudep.io import cells
 from gpudep.io.dialect import BLANK, sniff, tidy
-from gpudep.io.opening import damage_named, extension, text_chunks
+from gpudep.io.opening import extension, text_chunks
 
 PARQUET = (".parquet", ".pq")
 TOTALS = ("total", "totals", "grand total", "sum", "mean", "average")
@@ -54,6 +54,8 @@ class Table(ABC):
 def open_table(path: Path) -> Table:
     if extension(path) in (".xlsx", ".xls", ".ods"):
         raise ValueError(f"{path} is a workbook. Save the sheet as CSV UTF-8")
+    if extension(path) in (".h5ad", ".h5", ".bed", ".mtx"):
+        raise ValueError(f"{path} is a matrix, where a CSV, TSV or Parquet table is needed")
     return ParquetTable(path) if extension(path) in PARQUET else TextTable(path)
 
 

@@ -16,9 +16,9 @@ from scipy import sparse
 
 from gpudep.inputs import spool
 from gpudep.inputs.features import Block, Features
-from gpudep.inputs.stored import HDF5Matrix, Stored
+from gpudep.inputs.stored import HDF5Matrix, Stored, damage_named
 from gpudep.inputs.wording import listing
-from gpudep.io.opening import damage_named, open_text, text_chunks
+from gpudep.io.opening import open_text, text_chunks
 from gpudep.runtime.extras import require
 
 _MATRIX_NAME = re.compile(r"(.*)matrix\.mtx(\.gz)?", re.I)

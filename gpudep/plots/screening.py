@@ -65,7 +65,8 @@ def manhattan(table: pd.DataFrame, *, label: int = 5, ax: Axes | None = None) ->
     if hits.any():
         ax.axhline(heights[hits].min(), color=HIT, linewidth=0.8, linestyle="--")
     labelled: list[float] = []
-    for i in np.flatnonzero(hits)[np.argsort(-heights[hits], kind="stable")][: 5 * label]:
+    order = np.lexsort((-table["statistic"].to_numpy()[tested[hits]], -heights[hits]))
+    for i in np.flatnonzero(hits)[order[: 5 * label]]:
         if len(labelled) < label and all(abs(x[i] - other) > span / 12 for other in labelled):
             labelled.append(x[i])
             ax.annotate(
@@ -79,7 +80,7 @@ def manhattan(table: pd.DataFrame, *, label: int = 5, ax: Axes | None = None) ->
             )
     ticks: dict[str, float] = {}
     for name, centre in centres.items():
-        if not ticks or centre - next(reversed(ticks.values())) > span * (len(name) + 1) / 170:
+        if not ticks or centre - next(reversed(ticks.values())) > span * (len(name) + 1) / 140:
             ticks[name] = centre
     if centres:
         ax.set_xticks(list(ticks.values()), list(ticks), fontsize=8, parse_math=False)

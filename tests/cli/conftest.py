@@ -39,6 +39,7 @@ def study(tmp_path):
             "dose": g.normal(size=80),
             "age": g.normal(size=80),
             "cluster": g.integers(4, size=80),
+            "site": "one",
             "batch": np.tile(["a", "b"], 40),
             "donor": np.repeat(range(20), 4),
             "disease": np.repeat(["yes", "no"], 40),

@@ -97,6 +97,7 @@ SCREEN = "screen genes.tsv --metadata samples.csv"
     [
         (f"{SCREEN} --y dos --out o.csv", 1, "Did you mean 'dose'?"),
         (f"{SCREEN} --y dose --labels clustr --out o.csv", 1, "Did you mean 'cluster'?"),
+        (f"{SCREEN} --y site --out o.csv", 1, "same value of 'site'"),
         (f"{SCREEN} --y dose batch --out o.csv", 1, "'batch' holds labels"),
         (f"{SCREEN} --y disease --strata donor --out o.csv", 1, "units"),
         (f"{SCREEN} --y dose --out samples.csv", 1, "is an input"),

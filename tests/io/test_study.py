@@ -57,6 +57,16 @@ def test_impossible_sparse_indices_are_refused(formats):
         read_features(path).block(0, 1)
 
 
+def test_damage_inside_a_compressed_matrix_names_the_file(formats):
+    with h5py.File(path := formats.h5ad(), "r+") as file:
+        data = file.create_dataset("X/packed", data=file["X/data"], compression="gzip")
+        data.id.write_direct_chunk((0,), b"not gzip")
+        del file["X/data"]
+        file.move("X/packed", "X/data")
+    with pytest.raises(ValueError, match=r"data\.h5ad is cut short, damaged"):
+        read_features(path).block(0, 1)
+
+
 def test_an_h5ad_offers_its_layers_obs_and_obsm(formats):
     path = formats.h5ad()
     assert_array_equal(values(read_features(path, layer="twice")), 2 * formats.counts)
