@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gpudep.geometry.dissimilarity import Dissimilarity
 from gpudep.inference.pairing import Pair
 from gpudep.inputs.options import check_choice, check_count
 from gpudep.nulls import subsample
@@ -25,7 +26,9 @@ from gpudep.statistics.unit_correlation import MOST_UNITS, UnitCorrelation, has_
 PERMUTES_FULLY = 3_000
 IS_EXACT = 4_000
 PERMUTES_ALL_PAIRS = 10_000
+PERMUTES_ON_REQUEST = 40_000  # all pairs 999 times, which takes an hour on one core
 VISITS_ALL_PAIRS = 120_000
+NARROW_COLUMNS = 100  # in a variable, beyond which distances cost more than all the rest
 
 
 @dataclass(frozen=True)
@@ -100,18 +103,25 @@ def _costs_like_samples(pair: Pair) -> float:
     return min(pair.n, math.sqrt(seconds / SECONDS_PER_PAIR))
 
 
+def _as_if_narrow(*measures: Dissimilarity) -> float:
+    """The n of narrow data whose pass over all pairs costs as much as these variables'."""
+    columns = sum(d.points.shape[1] for d in measures if d.metric != "precomputed")
+    return measures[0].n * math.sqrt(max(1 / 2 + columns / (len(measures) * NARROW_COLUMNS * 2), 1))
+
+
 def _method(pair: Pair, options: Options) -> str:
     if options.null == "subsample":
         return "grid"
     if options.grid is None and _costs_like_samples(pair) <= IS_EXACT:
         return "exact"
+    slow = _as_if_narrow(pair.x, pair.y) > VISITS_ALL_PAIRS
     if pair.units is not None:
-        few = has_few_units(pair.n, pair.y.n)
-        return "blocks" if few and pair.n > VISITS_ALL_PAIRS else "grid"
-    must_permute = options.null == "auto" and pair.strata is not None
-    return (
-        "grid" if pair.n <= (PERMUTES_ALL_PAIRS if must_permute else VISITS_ALL_PAIRS) else "blocks"
-    )
+        slow &= has_few_units(pair.n, pair.y.n)
+    elif options.null == "permutation":
+        slow |= _as_if_narrow(pair.y) * math.sqrt(options.n_resamples / 999) > PERMUTES_ON_REQUEST
+    elif options.null == "auto" and pair.strata is not None:
+        slow |= _as_if_narrow(pair.y) > PERMUTES_ALL_PAIRS
+    return "blocks" if slow else "grid"
 
 
 def _permuted(statistic: Any, pair: Pair, options: Options, *, cheap: bool = False) -> Null:
@@ -125,7 +135,7 @@ def _on_grid(pair: Pair, options: Options) -> Outcome:
     """Where the subsample does not hold and permuting would be slow, "auto" turns to blocks."""
     draws = pair.shuffles.seed, options.n_resamples
     tries = options.null == "auto" and pair.strata is None and pair.n > PERMUTES_FULLY
-    may_leave = tries and options.method == "auto" and pair.n > PERMUTES_ALL_PAIRS
+    may_leave = tries and options.method == "auto" and _as_if_narrow(pair.y) > PERMUTES_ALL_PAIRS
     sizes = subsample.graph_sizes(pair.x, pair.y) if tries else iter(())
     first = list(islice(sizes, 1))
     if may_leave and not first:

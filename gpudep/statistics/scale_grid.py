@@ -28,7 +28,7 @@ Ranks = NDArray[np.int64]
 
 DEFAULT_SCALES = 64  # a histogram of 64 x 64 fits a core's first cache, or a GPU's shared memory
 PROBED_SAMPLES = 8
-HOST_STRIPE_PAIRS = 1 << 21
+CACHED_PAIRS, SORTED_PAIRS = 1 << 17, 1 << 21  # in a stripe of rows on the host
 STRIPE_BYTES_PER_PAIR = 48
 
 
@@ -74,10 +74,16 @@ def edges_up_to(ranks: Ranks, largest: int) -> Ranks:
     return np.concatenate([[0], ranks[ranks < largest], [largest]]).astype(np.int64)
 
 
-def _stripes(measure: Dissimilarity) -> list[slice]:
+def stripe_height(measure: Dissimilarity, host_pairs: int = CACHED_PAIRS) -> int:
+    """How many rows to take against every point. Wide points need more, as each stripe reads all."""
     points = measure.points
-    pairs = batch_bytes(points) // STRIPE_BYTES_PER_PAIR if on_cuda(points) else HOST_STRIPE_PAIRS
-    return spans(measure.n, pairs // measure.n)
+    if on_cuda(points):
+        return max(batch_bytes(points) // STRIPE_BYTES_PER_PAIR // measure.n, 1)
+    return max(host_pairs // measure.n, min(int(points.shape[1]), 64), 4)
+
+
+def _stripes(measure: Dissimilarity) -> list[slice]:
+    return spans(measure.n, stripe_height(measure, SORTED_PAIRS))
 
 
 @dataclass(frozen=True)
@@ -160,9 +166,7 @@ class Binned:
         ]
 
     def stripes(self) -> list[slice]:
-        """Runs of rows whose words against every sample fit a cache, or a GPU's batch."""
-        gpu = on_cuda(self.codes)
-        return _stripes(self.samples) if gpu else spans(self.n, max((1 << 17) // self.n, 4))
+        return spans(self.n, stripe_height(self.samples))
 
     def matrix(self, by_column: bool, *, diagonal: bool = False) -> Array:
         """The words of all pairs."""
