@@ -57,8 +57,8 @@ def log_bounds(records: Records) -> NDArray[np.float64]:
     return np.asarray(np.fmin(np.log(sequential_pvalues(records)), records["log_bound"]))
 
 
-def hits(records: Records, fdr: float) -> NDArray[np.bool_]:
-    return np.asarray(np.exp(log_qvalues(log_bounds(records))) <= fdr)
+def _accepted(log_p: NDArray[np.float64], fdr: float) -> NDArray[np.bool_]:
+    return np.asarray(np.exp(log_qvalues(log_p)) <= fdr)
 
 
 def log_pvalues(records: Records, fdr: float) -> NDArray[np.float64]:
@@ -66,13 +66,13 @@ def log_pvalues(records: Records, fdr: float) -> NDArray[np.float64]:
     share = np.log((records["reached"] + 1) / (records["resamples"] + 1))
     estimate = np.where(records["reached"] >= RESOLVED, share, records["log_estimate"])
     bounds = log_bounds(records)
-    return np.where(hits(records, fdr), np.fmin(bounds, estimate), bounds)
+    return np.where(_accepted(bounds, fdr), np.fmin(bounds, estimate), bounds)
 
 
-def _next_stop(records: Records, stop: int, fdr: float) -> int:
+def _next_stop(records: Records, hits: NDArray[np.bool_], stop: int, fdr: float) -> int:
     """A little past the first point at which the open tests could be accepted."""
     tests = np.count_nonzero(were_tested(records))
-    best = np.count_nonzero(records["open"] | hits(records, fdr))
+    best = np.count_nonzero(records["open"] | hits)
     needed = ENOUGH_EXCEEDANCES * tests / (fdr * best)
     return min(MOST_RESAMPLES, 64 * math.ceil(max(1.15 * needed, 1.2 * stop) / 64))
 
@@ -91,10 +91,11 @@ def conduct(
     while True:
         behind = records["open"] & (records["resamples"] < state.stop)
         run(Step("permute", state.stop), behind | (records["status"] == Status.UNSEEN))
-        records["open"] &= ~hits(records, fdr)
+        hits = _accepted(np.log(sequential_pvalues(records)), fdr)
+        records["open"] &= ~hits
         if state.stop == MOST_RESAMPLES or not records["open"].any():
             break
-        state.stop = _next_stop(records, state.stop, fdr)
+        state.stop = _next_stop(records, hits, state.stop, fdr)
 
     unresolved = records["reached"] < RESOLVED
     floor = math.log(fdr / max(1, np.count_nonzero(were_tested(records))))
@@ -102,4 +103,5 @@ def conduct(
     records["open"] = False
     lowered = records["log_bound"] < np.log(sequential_pvalues(records))
     records["status"][lowered] = Status.DECIDED_BY_TAIL_METHOD
-    run(Step("estimate"), hits(records, fdr) & unresolved & np.isnan(records["log_estimate"]))
+    hits = _accepted(log_bounds(records), fdr)
+    run(Step("estimate"), hits & unresolved & np.isnan(records["log_estimate"]))

@@ -21,9 +21,14 @@ from gpudep.screening.rounds import State, Step
 from gpudep.screening.study import Study
 
 BLOCK_BYTES = 48 << 20  # as stored
-MOST_VALUES = 1 << 24  # in a dense block
+MOST_VALUES = 1 << 23  # in a dense block
 MOST_ONE_BY_ONE = 64
 THREADS_FEEDING_A_GPU = 8
+
+
+def _on_host(study: Study, step: Step) -> bool:
+    """Whether the step works on sorted features or small tables, which never leave the host."""
+    return chained.applies(study) and not (step.kind == "permute" and step.limit)
 
 
 def run_block(
@@ -31,6 +36,8 @@ def run_block(
 ) -> Records:
     """The records of `tests` after `step`. It has no side effect, so it can be run again."""
     records = records.copy()
+    if _on_host(study, step):
+        execution = replace(execution, device="cpu")
     with execution.running((), 0.0) as place:
         prepared: Tests = (
             chained.Chained(study, tests, place)
@@ -85,7 +92,7 @@ def runner(
             keep(block, run_block(study, mine, step, block, records[block]))
 
         count = threads.workers.get()
-        if execution.device != "cpu":
+        if execution.device != "cpu" and not _on_host(study, step):
             count = min(count, THREADS_FEEDING_A_GPU if chained.applies(study) else 1)
         token = threads.workers.set(count)
         try:

@@ -145,3 +145,24 @@ def pair_histograms(g):
         index = g.integers(m, size=(3, n), dtype=np.int32)
         yield _words(g, (n, n), shape[0]), _words(g, (m, m), shape[1]), index, shape
     yield _words(g, (4, n), 3), _words(g, (m, m), 2), index, (3, 2), 17
+
+
+def chain_sums(g):
+    from gpudep.geometry.measure import Measure
+    from gpudep.inputs.conversion import as_sample
+    from gpudep.statistics.chains import chains_of, margins_of, phenotype_of
+
+    for n, y, count in (
+        (701, g.choice(list("abc"), 701), 67),
+        (331, np.arange(331).astype(str)[g.integers(250, size=331)], 2),
+        (331, g.normal(size=331).round(2), 3),
+        (45, g.normal(size=(45, 3)), 3),
+    ):
+        x = np.c_[g.poisson(0.7, n), g.normal(size=n) * (g.random(n) < 0.1), np.ones(n)]
+        x = np.c_[x, g.random(n) < 0.45]
+        x[g.random(n) < 0.2, 0] = np.nan
+        y = phenotype_of(Measure().of(as_sample(y, "y")))
+        index = np.argsort(g.random((count, n))).astype(np.int32)
+        for chains in (chains_of(x), chains_of(x[:, 1:])):
+            effects = margins_of(chains, y, directions=False).effects + 0.1  # no cancellation
+            yield index, chains, y, effects, np.array([2, 0, 1])

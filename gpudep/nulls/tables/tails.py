@@ -1,0 +1,86 @@
+"""Chooses between the formula and splitting for each feature."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpudep.nulls.resampling import Codes, Shuffles
+from gpudep.nulls.tables.binning import Classes, Table, pair_sum, tabulate
+from gpudep.nulls.tables.climbing import climb, seat
+from gpudep.nulls.tables.saddlepoint import approximate
+from gpudep.primitives.chain_sums import Chains
+from gpudep.primitives.cpu.compiler import loop
+from gpudep.runtime import threads
+from gpudep.runtime.arrays import Array
+
+MEMBERS, MEMBERS_TO_DECIDE = 128, 192
+ENOUGH_SAMPLES = 20.0  # sharing the deciding sums, for the formula to hold
+DEEPEST = math.log(1e-10)  # that an estimate climbs
+FAR_BEYOND = math.log(1e-13)
+
+
+@loop
+def _confounded(table: Table, bin_of: Array, y: Classes, order: Array, bounds: Array) -> float:
+    """The pair sum of the table that independence within each stratum would give."""
+    bins, k = table.counts.shape
+    expected, rows, columns = np.zeros((bins, k)), np.empty(bins), np.empty(k)
+    for stratum in range(len(bounds) - 1):
+        rows[:], columns[:], size = 0, 0, 0
+        for sample in order[bounds[stratum] : bounds[stratum + 1]]:
+            if bin_of[sample] >= 0:
+                rows[bin_of[sample]] += 1
+                columns[y.codes[sample]] += 1
+                size += 1
+        for l in range(bins):
+            for c in range(k if rows[l] else 0):
+                expected[l, c] += rows[l] * columns[c] / size
+    return pair_sum(expected, table.kernel, table.affinity, np.empty((k, bins)), True)
+
+
+@loop
+def _approximate_all(
+    x: Chains, y: Classes, order: Array, bounds: Array, first: int, out: Array
+) -> None:
+    bin_of = np.empty(len(order), np.int16)
+    for row in range(len(out)):
+        table = tabulate(x, first + row, y, bin_of)
+        confounded = _confounded(table, bin_of, y, order, bounds) if len(bounds) > 2 else 0.0
+        out[row, 0], out[row, 1] = approximate(table, y, confounded)
+
+
+class TableTails:
+    """Log p-values of a block's features, each with its own 32-bit seed."""
+
+    def __init__(self, x: Chains, y: Classes, strata: Codes | None, seeds: Array) -> None:
+        self.x, self.y, self.seeds = x, y, seeds
+        shuffles = Shuffles.of(len(y.codes), (0, 0), y.codes, strata)
+        order = np.arange(shuffles.n, dtype=np.int32) if strata is None else shuffles.order
+        self.strata = order, shuffles.bounds
+
+    def _climb(self, feature: int, size: int, depth: float, run: int) -> tuple[float, bool]:
+        bin_of = np.empty(len(self.y.codes), np.int16)
+        table = tabulate(self.x, feature, self.y, bin_of)
+        seed = int(self.seeds[feature]) << 8 | run
+        return climb(table, seat(bin_of, self.y, *self.strata), size, depth, seed)
+
+    def log_tail(self, feature: int, depth: float, run: int) -> float:
+        """One run of splitting, which stops early below `depth`."""
+        return self._climb(feature, MEMBERS_TO_DECIDE, depth, run)[0]
+
+    def estimates(self) -> NDArray[np.float64]:
+        found = np.empty((len(self.seeds), 2))
+        threads.spread(
+            lambda part: _approximate_all(self.x, self.y, *self.strata, part.start, found[part]),
+            threads.task_spans(len(found), 2e-5 * len(self.y.counts)),
+        )
+        log_p, samples = np.nan_to_num(found).T
+
+        def refine(feature: int) -> None:
+            climbed, arrived = self._climb(feature, MEMBERS, DEEPEST, 0)
+            log_p[feature] = climbed if arrived else min(climbed, log_p[feature])
+
+        # Where a few samples decide, the formula can be off by many orders of magnitude.
+        doubtful = (samples < ENOUGH_SAMPLES) & (log_p > FAR_BEYOND * np.where(samples < 1, 2, 1))
+        threads.spread(refine, np.flatnonzero(doubtful).tolist())
+        return np.asarray(log_p)
