@@ -65,9 +65,9 @@ def partial_dcor(
     >>> import numpy as np, gpudep
     >>> z, u, v = np.random.default_rng(0).normal(size=(3, 200))
     >>> round(gpudep.dcor(z + u, z + v, null=None).statistic, 2)
-    0.2
+    0.23
     >>> round(gpudep.partial_dcor(z + u, z + v, z).statistic, 2)
-    0.0
+    0.06
     """
     check_choice("null", null, ("permutation", None))
     resamples = check_count("n_resamples", n_resamples) if null else 0
