@@ -45,7 +45,9 @@ class Pairings:
         self.seconds = x.n**2 * (
             STREAMED_SECONDS_PER_PAIR if self.b is None else STORED_SECONDS_PER_PAIR
         )
-        self.bytes = 64 * x.bins * y.bins + 8 * x.n + 8 * y.samples.points.size * (self.b is None)
+        histograms = 128 if self.a is None else 8  # streaming holds those of many tiles at once
+        points_copied = y.samples.points.size if self.b is None else 0
+        self.bytes = 8 * (histograms * x.bins * y.bins + x.n + points_copied)
 
     def histograms(self, index: Array) -> Array:
         """(B, K, L), where sample i takes the y of sample `index[b, i]`."""

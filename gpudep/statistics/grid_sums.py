@@ -24,7 +24,7 @@ from gpudep.runtime.threads import Item, spans, spread, workers
 from gpudep.statistics.local_correlations import scales_from
 from gpudep.statistics.scale_grid import Binned, zero_diagonal
 
-HOST_TILE, CUDA_TILE = 384, 8192
+HOST_TILE, CUDA_TILE = 456, 8192
 TILE_BYTES_PER_PAIR = 96
 TABLE_SHARE = 4  # a variable with this many samples to a value is summed value by value
 MOST_TABLE_VALUES = 1024

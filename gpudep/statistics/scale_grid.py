@@ -75,7 +75,7 @@ def edges_up_to(ranks: Ranks, largest: int) -> Ranks:
 
 
 def stripe_height(measure: Dissimilarity, host_pairs: int = CACHED_PAIRS) -> int:
-    """How many rows to take against every point. Wide points need more, as each stripe reads all."""
+    """Rows to take against every point: more for wide points, which each stripe reads anew."""
     points = measure.points
     if on_cuda(points):
         return max(batch_bytes(points) // STRIPE_BYTES_PER_PAIR // measure.n, 1)
