@@ -16,6 +16,7 @@ import sys
 import tempfile
 import textwrap
 import time
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 
@@ -70,21 +71,38 @@ def in_new_process(setup, call, **environment):
     return tuple(json.loads(done.stdout.splitlines()[-1]))
 
 
+@cache
+def cuda_bytes_per_second():
+    """The card's memory bandwidth, counting the reads and the writes of a large copy."""
+    import cupy
+
+    source, target = cupy.random.random((2, 1 << 26))
+
+    def copy():
+        for _ in range(10):
+            cupy.copyto(target, source)
+        cupy.cuda.get_current_stream().synchronize()
+
+    return 20 * source.nbytes / best_seconds(copy, 0.1)
+
+
 @pytest.fixture
 def row(benchmark):
     """Record one row per test.
 
     `ours` is a call, which is warmed up and repeated `rounds` times (once, with no warm-up, if
     `rounds` is 1), or seconds already measured. Each peer is a call, seconds, or None if absent.
-    `notes` become further columns, such as `megabytes=`.
+    `floor` is the time at the hardware's limit, and `notes` become further columns, such as `megabytes=`.
     """
 
-    def record(work, ours, *, peers=None, target="", rounds=3, **notes):
+    def record(work, ours, *, peers=None, target="", rounds=3, floor=None, **notes):
         if callable(ours):
             benchmark.pedantic(ours, rounds=rounds, warmup_rounds=int(rounds > 1))
             ours = benchmark.stats["min"]
         else:
             benchmark.pedantic(lambda: None, rounds=1)
+        if floor is not None:
+            notes["of_the_limit"] = f"{floor / ours:.0%}"
         found = {k: best_seconds(v) if callable(v) else v for k, v in (peers or {}).items()}
         found = {name: seconds for name, seconds in found.items() if seconds is not None}
         benchmark.extra_info.update(work=work, seconds=ours, peers=found, target=target, **notes)
