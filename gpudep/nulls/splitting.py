@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import gammaln
 
 from gpudep.nulls.permutation import TIE, Permutable
 from gpudep.nulls.resampling import Codes, Shuffles
@@ -40,6 +41,18 @@ def upper_limit(log_tail: Callable[[float, int], float], floor: float) -> float:
     return float(runs.max() + math.log(2 * shares.mean() + 3 * error))
 
 
+def log_table_probability(x: Codes, y: Codes, strata: Codes | None) -> float:
+    """The log chance that a permutation pairs every value of x with the y that it has now."""
+
+    def factorials(*codes: Codes) -> float:
+        cells = np.zeros(len(x), dtype=np.int64) if strata is None else strata
+        for code in codes:
+            cells = np.unique(cells * len(x) + code, return_inverse=True)[1]
+        return float(gammaln(np.bincount(cells) + 1).sum())
+
+    return factorials(x) + factorials(y) - factorials() - factorials(x, y)
+
+
 @dataclass(frozen=True)
 class Population:
     """Splitting for any statistic. Every swap involves one of the `movers`."""
@@ -49,9 +62,10 @@ class Population:
     strata: Codes | None
     movers: Codes
     seed: tuple[int, ...]
+    least: float  # a log probability that the p-value cannot be below
 
     def log_tail(self, depth: float, run: int) -> float:
-        return self._climb(run, lambda rungs: rungs[-1][1] < depth)[-1][1]
+        return max(self._climb(run, lambda rungs: rungs[-1][1] < depth)[-1][1], self.least)
 
     def estimate(self) -> float:
         """The log p-value."""
@@ -60,7 +74,7 @@ class Population:
             early = len(rungs) > 4 and self._extrapolated(rungs) < FAR_BEYOND
             return early or rungs[-1][1] < DEEPEST
 
-        return self._extrapolated(self._climb(0, far_enough))
+        return max(self._extrapolated(self._climb(0, far_enough)), self.least)
 
     def _extrapolated(self, rungs: list[tuple[float, float]]) -> float:
         """Log tails fall about linearly in a statistic's root at the slowest, as for counts."""
@@ -70,8 +84,7 @@ class Population:
             return at_high
         origin = 2 * rungs[1][0] - rungs[2][0]
         low, high, target = (math.sqrt(max(level - origin, 0)) for level in (low, high, target))
-        line = at_high + (at_high - at_low) * (target - high) / (high - low)
-        return max(line, -math.lgamma(self.shuffles.n + 1))
+        return at_high + (at_high - at_low) * (target - high) / (high - low)
 
     def _values(self, index: NDArray[np.int32]) -> NDArray[np.float64]:
         like = self.shuffles.bounds
@@ -122,7 +135,7 @@ class Population:
             accepted = 1 - len(refused) / MEMBERS
             size = min(most, max(2.0, size * math.exp(2 * (accepted - ACCEPTED_SHARE))))
 
-        while rungs[-1][0] < target and not far_enough(rungs):
+        while rungs[-1][0] < target and rungs[-1][1] > self.least and not far_enough(rungs):
             for _ in range(MIXING_STEPS * (len(rungs) > 1)):
                 step()
             level = min(target, float(np.quantile(values, 1 - CLIMBING_SHARE)) + TIE)
@@ -133,9 +146,9 @@ class Population:
                 above = values >= level
                 found.append((index[above], values[above]))
                 climbed += len(found[-1][1])
-            share = max(climbed, 1) / (MEMBERS * len(found))
-            rungs.append((level if climbed else target, rungs[-1][1] + math.log(share)))
-            if climbed:
-                kept = ((np.arange(MEMBERS) + g.random()) * climbed / MEMBERS).astype(np.intp)
-                index, values = (np.concatenate(part)[kept] for part in zip(*found, strict=True))
+            if not climbed:
+                break
+            rungs.append((level, rungs[-1][1] + math.log(climbed / (MEMBERS * len(found)))))
+            kept = ((np.arange(MEMBERS) + g.random()) * climbed / MEMBERS).astype(np.intp)
+            index, values = (np.concatenate(part)[kept] for part in zip(*found, strict=True))
         return rungs

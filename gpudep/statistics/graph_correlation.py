@@ -148,22 +148,44 @@ class OverTables(GraphCorrelation):
 
     def __init__(self, x: Dissimilarity, y: Dissimilarity, units: Array | None) -> None:
         super().__init__(x.n, y, units)
-        self.x_codes = x.distinct.codes
+        self.x_codes, self._counts = x.distinct.codes, (x.distinct.counts, y.distinct.counts)
         self.x_scales, self.x = Ranked.of(x.distinct.values).reversed(x.distinct.counts, x.n)
         self.tables = RankTables(self.x, self.y, self.smoothing)
         self.resample_seconds = table_seconds(x.distinct.values.n, y.distinct.values.n) + 4e-9 * x.n
         self.resample_bytes = self.tables.bytes_per_table + 32 * x.n
+
+    @cached_property
+    def _uncommon(self) -> tuple[Array, Array]:
+        """The samples without x's commonest value, and a column that marks that value."""
+        xp = namespace(self.x_codes)
+        commonest = xp.argmax(self._counts[0])
+        values = xp.arange(self._counts[0].shape[0], device=device_of(self.x_codes))
+        marks = xp.astype(values == commonest, xp.float64)[:, None]
+        return xp.nonzero(self.x_codes != xp.astype(commonest, xp.int32))[0], marks
+
+    def permuted(self, index: Array) -> Array:
+        """The commonest value's row follows from the others, which suits sparse counts."""
+        xp, (samples, marks) = namespace(index), self._uncommon
+        if self.units is not None or samples.shape[0] == 0:
+            return super().permuted(index)
+        codes = lookup(self.y_codes, xp.take(index, samples, axis=1))
+        counts = self._tabulated(xp.take(self.x_codes, samples), codes)
+        rest = self._counts[1] - xp.sum(counts, axis=1)
+        return self.of_tables(counts + marks * rest[:, None, :])
+
+    def _tabulated(self, x_codes: Array, codes: Array) -> Array:
+        xp, shape = namespace(codes), (codes.shape[0], *(c.shape[0] for c in self._counts))
+        resample = xp.arange(shape[0], dtype=xp.int64, device=device_of(codes))[:, None]
+        cells = (resample * shape[1] + x_codes) * shape[2] + codes
+        ones = xp.ones_like(cells, dtype=xp.float64)
+        return xp.reshape(sum_by_bin(cells, ones, shape[0] * shape[1] * shape[2]), shape)
 
     def of_tables(self, tables: Array) -> Array:
         """MGC of (B, x's values, y's values) float64 counts that have the data's margins."""
         return smoothed_maxima(self.tables.histograms(tables), self.smoothing, False).statistic
 
     def maxima(self, codes: Array, y: Reverse, smoothing: Smoothing, keep_maps: bool) -> Maxima:
-        xp, shape = namespace(codes), (codes.shape[0], self.x.words.shape[0], y.words.shape[0])
-        resample = xp.arange(shape[0], dtype=xp.int64, device=device_of(codes))[:, None]
-        cells = (resample * shape[1] + self.x_codes) * shape[2] + codes
-        ones = xp.ones_like(cells, dtype=xp.float64)
-        counts = xp.reshape(sum_by_bin(cells, ones, shape[0] * shape[1] * shape[2]), shape)
+        counts = self._tabulated(self.x_codes, codes)
         tables = self.tables if y is self.y else RankTables(self.x, y, smoothing)
         return smoothed_maxima(tables.histograms(counts), smoothing, keep_maps)
 

@@ -36,6 +36,10 @@ class _Stack:
         self.points = xp.concat([variable.points for variable in variables], axis=1)
         widths = beside([variable.bandwidth for variable in variables], self.points)
         self.measure, self.n = replace(variables[0], bandwidth=widths), variables[0].n
+        if self.measure.kernel is None and self.measure.metric != "discrete":
+            # U-centring is blind to how far out the last point lies, and sums are not.
+            ordered = xp.sort(self.points, axis=0)
+            self.points = xp.minimum(xp.maximum(self.points, ordered[1, :]), ordered[-2, :])
         sums = xp.zeros_like(self.points)
         for lag in range(1, self.n):
             entries = self._diagonal(lag)

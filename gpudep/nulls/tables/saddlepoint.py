@@ -208,4 +208,5 @@ def approximate(table: Table, y: Classes, confounded: float) -> tuple[float, flo
     x_fourth = 0.0
     for l in range(bins):
         x_fourth += members[l] * u[l] ** 4 / n
-    return log_p + factor, n / (x_fourth * fourth) if s * (whole - target) < 0.5 else 0.0
+    # The rate lets class sizes vary, which matters for a small class even if the feature is dense.
+    return log_p + factor, n / (max(x_fourth, 20.0) * fourth) if s * (whole - target) < 0.5 else 0.0

@@ -1,4 +1,4 @@
-"""Chooses between the formula and splitting for each feature."""
+"""Chooses between the formula, enumeration and splitting for each feature."""
 
 import math
 
@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from gpudep.nulls.resampling import Codes, Shuffles
 from gpudep.nulls.tables.binning import Classes, Table, pair_sum, tabulate
 from gpudep.nulls.tables.climbing import climb, seat
+from gpudep.nulls.tables.enumeration import exact_log_tail
 from gpudep.nulls.tables.saddlepoint import approximate
 from gpudep.primitives.chain_sums import Chains
 from gpudep.primitives.cpu.compiler import loop
@@ -15,7 +16,7 @@ from gpudep.runtime import threads
 from gpudep.runtime.arrays import Array
 
 MEMBERS, MEMBERS_TO_DECIDE = 128, 192
-ENOUGH_SAMPLES = 20.0  # sharing the deciding sums, for the formula to hold
+ENOUGH_SAMPLES = 10.0  # sharing the deciding sums, for the formula to hold
 DEEPEST = math.log(1e-10)  # that an estimate climbs
 FAR_BEYOND = math.log(1e-13)
 
@@ -61,8 +62,10 @@ class TableTails:
     def _climb(self, feature: int, size: int, depth: float, run: int) -> tuple[float, bool]:
         bin_of = np.empty(len(self.y.codes), np.int16)
         table = tabulate(self.x, feature, self.y, bin_of)
-        seed = int(self.seeds[feature]) << 8 | run
-        return climb(table, seat(bin_of, self.y, *self.strata), size, depth, seed)
+        seats = seat(bin_of, self.y, *self.strata)
+        if (exact := exact_log_tail(table, seats)) is not None:
+            return exact, True
+        return climb(table, seats, size, depth, int(self.seeds[feature]) << 8 | run)
 
     def log_tail(self, feature: int, depth: float, run: int) -> float:
         """One run of splitting, which stops early below `depth`."""

@@ -1,0 +1,59 @@
+"""Tail estimates against hypergeometric probabilities, which are exact for 0/1 data."""
+
+import math
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import gpudep
+from gpudep.nulls.splitting import log_table_probability
+from gpudep.nulls.tables import enumeration
+
+
+def overlapping(n, ones, group, shared):
+    index = np.arange(n)
+    return ((index < shared) | (index >= n - ones + shared)).astype(float), index < group
+
+
+def exact(n, ones, group, shared):
+    """Dcor of two 0/1 vectors depends on their overlap alone."""
+    overlaps = np.arange(min(ones, group) + 1)
+    vectors = np.stack([overlapping(n, ones, group, k)[0] for k in overlaps], axis=1)
+    values = gpudep.screen(vectors, np.arange(n) < group, null=None)["statistic"].to_numpy()
+    return stats.hypergeom.pmf(overlaps, n, ones, group)[values >= values[shared] - 1e-12].sum()
+
+
+CASES = [(100, 2, 2, 2), (900, 12, 20, 5), (900, 90, 20, 10), (1500, 500, 700, 278)]
+
+
+@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("route", ["table", "splitting a table", "splitting any statistic"])
+def test_estimates_are_within_a_factor_of_three(case, route, monkeypatch):
+    if route == "splitting a table":
+        monkeypatch.setattr(enumeration, "MOST_MOVERS", 0)
+    test = "hsic" if route == "splitting any statistic" else "dcor"  # they agree on 0/1 data
+    found = gpudep.screen(*overlapping(*case), test=test, rng=0)["pvalue"][0]
+    assert abs(math.log(found / exact(*case))) < math.log(3)
+
+
+def test_enumeration_is_exact_for_several_classes_and_strata():
+    y = np.repeat(list("abc"), [60, 30, 10])
+    x = np.r_[np.zeros(96), 1, 1, 2, 3.0]  # only all four in the smallest class does as well
+    assert gpudep.screen(x, y, rng=0)["pvalue"][0] == pytest.approx(
+        math.comb(10, 4) / math.comb(100, 4)
+    )
+    halves = gpudep.screen(x, y, strata=np.arange(100) % 2, rng=0)["pvalue"][0]
+    assert halves == pytest.approx((math.comb(5, 2) / math.comb(50, 2)) ** 2)
+
+
+def test_splitting_crosses_from_one_class_to_another(monkeypatch):
+    monkeypatch.setattr(enumeration, "MOST_MOVERS", 0)
+    y, x = np.repeat(list("abc"), [450, 400, 150]), np.arange(1000) >= 994
+    found = gpudep.screen(x.astype(float), y, rng=0)["pvalue"][0]
+    assert 1 / 3 < found / (math.comb(150, 6) / math.comb(1000, 6)) < 3
+
+
+def test_a_tables_probability_is_hypergeometric():
+    x, y = (values.astype(np.intp) for values in overlapping(50, 9, 20, 6))
+    assert log_table_probability(x, y, None) == pytest.approx(stats.hypergeom.logpmf(6, 50, 9, 20))

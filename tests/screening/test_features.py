@@ -1,0 +1,247 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse, stats
+
+import gpudep
+from gpudep.screening import chained, rounds, shards
+
+N = 120
+
+
+@pytest.fixture(scope="module")
+def data():
+    """Counts, skewed and signed values, with and without gaps. The first four follow the labels."""
+    g = np.random.default_rng(0)
+    codes = g.integers(3, size=N)
+    x = np.c_[g.poisson(0.3, (N, 4)), g.lognormal(size=(N, 3)), g.normal(size=(N, 3))]
+    x[:, [0, 1, 4, 7]] += g.poisson(1.5, (N, 4)) * (codes == 1)[:, None]
+    x = x[:, [0, 1, 4, 7, 2, 3, 5, 6, 8, 9]]
+    x[:, 9] *= g.random(N) < 0.2
+    x[:, 1::2][g.random((N, 5)) < 0.15] = np.nan
+    numbers = (codes == 1) + g.normal(size=N) / 2
+    ys = {"labels": np.array(list("abc"))[codes], "numbers": numbers}
+    return x, ys | {"columns": np.c_[numbers, g.normal(size=N)]}
+
+
+@pytest.mark.parametrize("kind", ["labels", "numbers", "columns"])
+@pytest.mark.parametrize("test", ["dcor", "hsic", "mgc"])
+def test_statistics_are_those_of_the_complete_pairs(data, test, kind, device):
+    x, y = data[0], data[1][kind]
+    table = gpudep.screen(x, y, test=test, null=None, device=device)
+    each = [getattr(gpudep, test)(column, y, null=None, nan_policy="omit") for column in x.T]
+    np.testing.assert_allclose(table["statistic"], [r.statistic for r in each], atol=1e-12)
+    assert table["n"].tolist() == [r.n for r in each]
+    assert table["nonzero"].tolist() == (np.nan_to_num(x) != 0).sum(axis=0).tolist()
+    assert "pvalue" not in table
+    if test == "mgc":
+        scales = list(zip(table["scale_x"], table["scale_y"], strict=True))
+        assert scales == [r.optimal_scale for r in each]
+
+
+@pytest.mark.parametrize("kind", ["labels", "numbers", "columns"])
+def test_blocks_count_the_same_exceedances_as_features_taken_singly(data, kind, monkeypatch):
+    x, y, strata = data[0][:, ::2], data[1][kind], np.arange(N) % 3
+    blocked = gpudep.screen(x, y, strata=strata, rng=1)
+    monkeypatch.setattr(chained, "applies", lambda study: False)
+    singly = gpudep.screen(x, y, strata=strata, rng=1)
+    same = [name for name in blocked if name not in ("pvalue", "neg_log10_p", "qvalue")]
+    pd.testing.assert_frame_equal(blocked[same], singly[same])
+    np.testing.assert_allclose(blocked["neg_log10_p"], singly["neg_log10_p"], rtol=0.3)
+
+
+@pytest.mark.parametrize("kind", ["labels", "numbers"])
+def test_the_table_does_not_depend_on_how_work_is_split(data, kind, device, monkeypatch):
+    x, y = data[0], data[1][kind]
+    expected = gpudep.screen(x, y, rng=3, workers=1)
+    monkeypatch.setattr(shards, "BLOCK_BYTES", 3 * 8 * N)
+    for features in (x, sparse.csr_array(x)):
+        table = gpudep.screen(features, y, rng=3, workers=3, device=device)
+        pd.testing.assert_frame_equal(table, expected, check_exact=True)
+
+
+@pytest.mark.cuda
+def test_cupy_arrays_and_cupyx_matrices_give_the_host_table(data):
+    import cupy
+    import cupyx.scipy.sparse
+
+    x, y = data[0], data[1]["numbers"]
+    for features in (cupy.asarray(x), cupyx.scipy.sparse.csr_matrix(sparse.csr_matrix(x))):
+        table = gpudep.screen(features, cupy.asarray(y), rng=3)
+        pd.testing.assert_frame_equal(table, gpudep.screen(x, y, rng=3), check_exact=True)
+
+
+def test_significance_is_benjamini_hochberg_on_the_bounds(data):
+    table = gpudep.screen(data[0], data[1]["labels"], fdr=0.01, rng=0)
+    assert table["significant"].tolist() == [True] * 4 + [False] * 6
+    bounded = stats.false_discovery_control(table["pvalue_bound"]) <= 0.01
+    assert table["significant"].tolist() == bounded.tolist() == (table["qvalue"] <= 0.01).tolist()
+    np.testing.assert_allclose(table["qvalue"], stats.false_discovery_control(table["pvalue"]))
+    np.testing.assert_allclose(table["neg_log10_p"], -np.log10(table["pvalue"]), atol=1e-12)
+    assert (table["pvalue"][4:] == table["pvalue_bound"][4:]).all()
+    assert (table["pvalue"][:4] < table["pvalue_bound"][:4] / 10).all()
+    assert table["direction"][:4].tolist() == ["b"] * 4
+
+
+def test_direction_is_the_sign_of_the_covariance(data):
+    x, y = data[0], data[1]["numbers"]
+    signs = np.sign(pd.DataFrame(x).corrwith(pd.Series(y))).tolist()
+    for test in ("dcor", "hsic"):
+        assert gpudep.screen(x, y, test=test, null=None)["direction"].tolist() == signs
+
+
+def test_the_logarithm_does_not_underflow():
+    y = np.arange(6000) % 2 == 0
+    row = gpudep.screen(y + np.random.default_rng(0).normal(size=6000) / 9, y, rng=0).iloc[0]
+    assert row["pvalue"] == 0
+    assert 1000 < row["neg_log10_p"] < 6000 * np.log10(2) + 30
+
+
+@pytest.mark.parametrize("test", ["dcor", "hsic"])
+def test_untestable_features_say_why_and_do_not_count(xy, test):
+    x, y = xy
+    few, lone = np.where(np.arange(50) < 3, x, np.nan), np.arange(50) == 7
+    features = np.c_[x, np.ones(50), few, np.full(50, np.inf), lone]
+    table = gpudep.screen(features, y, test=test, rng=0)
+    reasons = ["tested", "constant", "too few values", "too few values", "tested"]
+    assert table["status"].tolist() == reasons
+    assert table.iloc[1:4][["statistic", "pvalue", "qvalue"]].isna().all(axis=None)
+    assert table["significant"].tolist() == [True] + [False] * 4
+    assert table.loc[4, ["statistic", "pvalue"]].tolist() == [0, 1]
+    assert table["qvalue"][0] == pytest.approx(2 * table["pvalue"][0])
+
+
+def test_offsets_scales_outliers_and_narrow_types_change_nothing(xy):
+    x, y = xy
+    far = np.where(x == x.max(), 1e12, x)
+    for other in (y, y * 1e150, y + 1e9, np.where(y == y.min(), -1e12, y)):
+        table = gpudep.screen(np.c_[x, x + 1e9, x * 1e-150, far], other, null=None)
+        np.testing.assert_allclose(table["statistic"], 0.3362303, atol=1e-6)
+    narrow = (50 * x).astype(np.int8)
+    found = gpudep.screen(narrow, y, null=None)["statistic"][0]
+    assert found == pytest.approx(gpudep.dcor(narrow.astype(float), y, null=None).statistic)
+
+
+def test_a_constant_phenotype_gives_pvalues_of_one(xy):
+    for y in (np.ones(50), ["a"] * 50):
+        table = gpudep.screen(xy[0], y, rng=0)
+        assert table.loc[0, ["statistic", "pvalue"]].tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("test", ["dcor", "hsic"])
+def test_gaps_that_follow_y_leave_the_null_valid(test):
+    g = np.random.default_rng(0)
+    y, x = np.arange(60) < 20, g.poisson(0.5, (60, 1500 if test == "dcor" else 150)).astype(float)
+    x[g.random(x.shape) < np.where(y, 0.8, 0.05)[:, None]] = np.nan
+    p = gpudep.screen(x, y, test=test, rng=0)["pvalue_bound"].dropna()
+    for level in (0.05, 0.3):
+        assert (p <= level).sum() <= stats.binom.ppf(0.999, len(p), level)
+    assert (p <= 0.3).mean() > 0.15
+
+
+def test_strata_and_units_remove_what_groups_explain():
+    g = np.random.default_rng(0)
+    group = np.repeat(np.arange(12), 15)
+    x = g.normal(size=(12, 20))[group] + g.normal(size=(180, 20))
+    for y, design in ((group + g.normal(size=180), "strata"), (group < 6, "units")):
+        assert gpudep.screen(x, y, rng=0)["significant"].sum() > 5
+        x[:, 0] = 9 * (y - group if design == "strata" else y) + g.normal(size=180)
+        table = gpudep.screen(x, y, rng=0, **{design: group})
+        assert np.flatnonzero(table["significant"]).tolist() == [0]
+    assert table["pvalue"][0] >= 2 / 924 / 3  # two of the 924 ways to choose six units
+
+
+@pytest.mark.parametrize("test", ["dcor", "hsic"])
+def test_a_tail_method_decides_what_permutation_cannot_reach(data, test, monkeypatch):
+    monkeypatch.setattr(rounds, "MOST_RESAMPLES", 512)
+    table = gpudep.screen(data[0][:, [0, 4, 6]], data[1]["labels"], test=test, fdr=1e-4, rng=0)
+    assert table["status"].tolist() == ["decided by tail method", "tested", "tested"]
+    assert table["significant"].tolist() == [True, False, False]
+
+
+def test_groups_are_tested_jointly(data):
+    x, y = pd.DataFrame(data[0], columns=list("abcdefghij")), data[1]["labels"]
+    groups = {"up": ["a", "b", "unknown"], "flat": ["e", "g"], "none": ["unknown"]}
+    table = gpudep.screen(x, y, groups=groups, rng=0)
+    joint = gpudep.dcor(x[["a", "b"]], y, null=None, nan_policy="omit")
+    assert table["statistic"]["up"] == pytest.approx(joint.statistic)
+    assert table["significant"].tolist() == [True, False, False]
+    assert table["n_features"].tolist() == [2, 2, 0]
+    assert table["status"]["none"] == "no features"
+    by_label = gpudep.screen(x, y, groups=["up", "up"] + [None] * 8, null=None)
+    assert by_label["statistic"].to_dict() == {"up": pytest.approx(joint.statistic)}
+
+
+def test_pandas_rows_are_matched_by_index_and_gaps_in_y_are_dropped(data):
+    x = pd.DataFrame(data[0], index=[f"cell{i}" for i in range(N)])
+    y = pd.Series(data[1]["labels"], x.index).mask(np.arange(N) < 9)
+    table = gpudep.screen(x, y.iloc[::-1].astype("category"), rng=0)
+    expected = gpudep.screen(data[0][9:], data[1]["labels"][9:], rng=0)
+    pd.testing.assert_frame_equal(table, expected)
+
+
+def test_anndata_columns_embeddings_and_layers_are_named(data):
+    anndata = pytest.importorskip("anndata")
+    x, ys = data
+    obs = pd.DataFrame({"type": ys["labels"], "u": ys["columns"][:, 0], "v": ys["columns"][:, 1]})
+    cells = anndata.AnnData(
+        0 * x, obs.rename(index=str), obsm={"pcs": ys["columns"]}, layers={"counts": x}
+    )
+    for name, kind in (("type", "labels"), ("pcs", "columns"), (["u", "v"], "columns")):
+        found = gpudep.screen(cells, name, layer="counts", null=None)["statistic"]
+        np.testing.assert_allclose(found, gpudep.screen(x, ys[kind], null=None)["statistic"])
+    with pytest.raises(ValueError, match="Did you mean 'type'"):
+        gpudep.screen(cells, "Type")
+
+
+def test_the_shuffled_control_finds_nothing_and_keeps_strata(data):
+    x, y = data[0], data[1]["labels"]
+    assert not gpudep.shuffled_control(x, y, rng=0)["significant"].any()
+    kept = gpudep.shuffled_control(x, y, strata=y == "b", null=None, rng=0)
+    assert kept["direction"][:4].tolist() == ["b"] * 4
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"y": np.ones(9)}, r"\(120, 10\) and \(9,\)"),
+        ({"y": np.full(N, np.nan)}, "at least 4 samples"),
+        ({"fdr": 5}, "between 0 and 1"),
+        ({"test": "t"}, "test must be one of"),
+        ({"null": "chi2"}, "null must be one of"),
+        ({"metric": "precomputed"}, "takes values"),
+        ({"groups": {"set": ["unknown"]}}, "none of the features"),
+        ({"strata": np.arange(N)}, "units"),
+    ],
+)
+def test_bad_arguments_are_named(data, options, message):
+    with pytest.raises(ValueError, match=message):
+        gpudep.screen(data[0], **{"y": data[1]["labels"], **options})
+
+
+@pytest.mark.filterwarnings("ignore:::anndata")  # the file is in an old format
+def test_blood_cell_genes_match_energy(shared_data):
+    anndata = pytest.importorskip("anndata")
+    folder = shared_data / "pbmc68k_reduced"
+    cells = anndata.read_h5ad(folder / "10x_pbmc68k_reduced.h5ad")
+    expected = pd.read_csv(folder / "expected_bcdcor.csv", index_col=0)
+    for column, name in zip(expected, ("bulk_labels", "S_score", "X_pca"), strict=True):
+        found = gpudep.screen(cells, name, use_raw=True, null=None)["statistic"]
+        np.testing.assert_allclose(found, expected[column], atol=1e-8)
+
+
+def test_reference_values_of_the_10x_and_plink_sets(shared_data):
+    from gpudep.io import read_features
+
+    genes = read_features(shared_data / "pbmc4k_10x")
+    cells = pd.read_csv(shared_data / "pbmc4k_10x" / "cell_metadata.csv", index_col=0)
+    table = gpudep.screen(genes, cells["Annotation"], null=None)
+    assert table["statistic"]["NKG7"] == pytest.approx(0.18523098, abs=1e-8)
+    assert (table["status"] == "constant").sum() == 15_326
+
+    snps = read_features(shared_data / "plink_t1d" / "t1d.bed")
+    people = pd.read_csv(shared_data / "plink_t1d" / "phenotypes.csv", dtype=str, index_col=0)
+    table = gpudep.screen(snps, people["cc"].rename(index=str), rng=0)
+    assert (table["n"] == 0).sum() == 45
+    assert (table["status"] == "constant").sum() == 1245
+    assert not table["significant"].any()
