@@ -45,7 +45,7 @@ def _explain(error: Exception) -> str:
         return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
     if isinstance(error, MemoryError):
         return f"out of memory. {error}".strip()
-    if isinstance(error, ImportError | OSError | RuntimeError | TypeError | ValueError):
+    if isinstance(error, ImportError | OSError | RuntimeError | ValueError):
         return str(error)
     return f"{type(error).__name__}: {error}. This is a fault in gpudep: --debug shows where"
 

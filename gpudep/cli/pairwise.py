@@ -8,7 +8,7 @@ import pandas as pd
 
 import gpudep
 from gpudep.cli.destinations import check_destinations
-from gpudep.cli.printing import show
+from gpudep.cli.printing import counted, show, size_of
 from gpudep.cli.running import running
 from gpudep.inputs.features import Features
 from gpudep.inputs.wording import not_found
@@ -29,8 +29,12 @@ def run(options: Namespace) -> None:
         check_destinations([options.out], study.files)
         features = _named(study.features, options.features) if options.features else study.features
         others = [_named(study.features, options.against)] if options.against else []
-        size = f"{features.n_features:,} features in {features.n_samples:,} samples"
-        show([("data", f"{options.data}: {size}"), *(("note", note) for note in study.notes)])
+        show(
+            [
+                ("data", f"{options.data}: {size_of(features)}"),
+                *(("note", note) for note in study.notes),
+            ]
+        )
         # A feature on both sides would top the list, paired with itself.
         count = options.top_k and options.top_k + sum(other.n_features for other in others)
         table = gpudep.pairwise(features, *others, test=options.test, top_k=count, **place)
@@ -39,7 +43,7 @@ def run(options: Namespace) -> None:
     write_table(table, options.out)
     if options.top_k:
         print(f"\n{table.head(10).to_string(index=False, float_format='{:.3g}'.format)}")
-        print(f"\nWrote {len(table):,} pairs to {options.out}")
+        print(f"\nWrote {counted(len(table), 'pair')} to {options.out}")
     else:
         print("\nWrote a {:,} x {:,} matrix to {}".format(*table.shape, options.out))
 

@@ -3,9 +3,19 @@
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
+
 Facts: TypeAlias = Sequence[tuple[str, str]]
 
 TOP_COLUMNS = ("chromosome", "position", "statistic", "direction", "pvalue", "qvalue", "n")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def size_of(features: Any) -> str:
+    return f"{counted(features.n_features, 'feature')} in {counted(features.n_samples, 'sample')}"
 
 
 def show(facts: Facts) -> None:
@@ -27,7 +37,7 @@ def readable(table: Any) -> Any:
     shown = shown.astype(object).map(_cell)
     if "pvalue" in shown:
         shown["pvalue"] = [_pvalue(value) for value in table["neg_log10_p"]]
-        shown["qvalue"] = shown["qvalue"].replace("0", "<1e-300")
+        shown["qvalue"] = np.where(table["qvalue"] < 1e-300, "<1e-300", shown["qvalue"])
     return shown.reset_index(names=table.index.name or "feature", allow_duplicates=True)
 
 

@@ -61,7 +61,7 @@ def write_report(
 {_facts(summary)}
 <h2>Plots</h2>
 <div class="plots">{"".join(figures)}</div>
-<h2>Top {len(top)} features</h2>
+<h2>Top features</h2>
 <div class="scroll">{top.to_html(index=False, border=0, escape=True)}</div>
 <p class="remark">The statistic is 0 for independence and at most 1. The qvalue is the smallest
 false discovery rate at which a feature is a hit. The smallest p-values are estimates that extend

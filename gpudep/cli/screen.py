@@ -9,7 +9,7 @@ import numpy as np
 
 import gpudep
 from gpudep.cli.destinations import check_destinations, prepare_plots
-from gpudep.cli.printing import Facts, show, show_top
+from gpudep.cli.printing import Facts, counted, show, show_top, size_of
 from gpudep.cli.running import running
 from gpudep.cli.variables import read_variables
 from gpudep.inputs.wording import listing
@@ -36,8 +36,7 @@ def run(options: Namespace) -> None:
         if (variables.frames["y"].nunique() < 2).all():
             raise ValueError(f"every sample has the same value of {listing(options.y)}")
         features = study.features.select_samples(variables.rows)
-        size = f"{features.n_features:,} features in {features.n_samples:,} samples"
-        inputs = [("data", f"{options.data}: {size}"), *variables.facts()]
+        inputs = [("data", f"{options.data}: {size_of(features)}"), *variables.facts()]
         inputs += [("note", note) for note in (*study.notes, *variables.notes)]
         show(inputs)
 
@@ -90,8 +89,8 @@ def _read(options: Namespace) -> Study:
 
 def _results(table: Any, control: Any, options: Namespace, seconds: float) -> Facts:
     tested = table["statistic"].notna().to_numpy()
-    kind = "sets" if options.groups else "features"
-    facts = [("tested", f"{tested.sum():,} {kind} with {options.test}, in {seconds:,.1f} s")]
+    count = counted(tested.sum(), "set" if options.groups else "feature")
+    facts = [("tested", f"{count} with {options.test}, in {seconds:,.1f} s")]
     if not tested.all():
         reasons = table["status"][~tested].value_counts().loc[lambda counts: counts > 0]
         facts.append(("skipped", ", ".join(f"{n:,} {why}" for why, n in reasons.items())))

@@ -74,16 +74,15 @@ def manhattan(table: pd.DataFrame, *, label: int = 5, ax: Axes | None = None) ->
                 (x[i], heights[i]),
                 xytext=(0, 4),
                 textcoords="offset points",
-                ha="center",
+                ha="left" if x[i] < span / 25 else "right" if x[i] > span * 24 / 25 else "center",
                 fontsize=8,
                 parse_math=False,
             )
-    ticks: dict[str, float] = {}
-    for name, centre in centres.items():
-        if not ticks or centre - next(reversed(ticks.values())) > span * (len(name) + 1) / 140:
-            ticks[name] = centre
     if centres:
+        ticks = _staggered(centres, span)
         ax.set_xticks(list(ticks.values()), list(ticks), fontsize=8, parse_math=False)
+    else:
+        ax.locator_params("x", integer=True)
     ax.set(xlabel="chromosome" if centres else "feature", xlim=(-0.02 * span, 1.02 * span))
     _height_axis(ax, heights, P_LABEL)
     return ax
@@ -96,7 +95,7 @@ def top_hits(table: pd.DataFrame, n: int = 20, *, ax: Axes | None = None) -> Axe
     hits = top["significant"].eq(True) if "significant" in top else np.zeros(len(top), dtype=bool)
     ax.barh(range(len(top)), top["statistic"], color=[HIT if hit else LIGHT for hit in hits])
     ax.set_yticks(range(len(top)), map(_short, top.index), fontsize=8, parse_math=False)
-    ax.set(xlabel="statistic", ylim=(max(len(top), 1) - 0.4, -0.6))
+    ax.set(xlabel="statistic", ylim=(max(len(top), 8) - 0.4, -0.6))
     return ax
 
 
@@ -141,6 +140,17 @@ def _genome(table: pd.DataFrame) -> tuple[NDArray[Any], NDArray[Any], dict[str, 
     starts = np.cumsum(widths) - widths
     centres = {str(names[i]): starts[k] + lengths[k] / 2 for k, i in enumerate(order)}
     return places - first[codes] + starts[codes], codes, centres
+
+
+def _staggered(centres: dict[str, float], span: float) -> dict[str, float]:
+    """Tick labels that do not collide: a crowded one goes on a second line, or is left out."""
+    ticks, last = {}, [-np.inf, -np.inf]
+    for name, centre in centres.items():
+        for line in (0, 1):
+            if centre - last[line] > span * (len(name) + 1) / 140:
+                ticks["\n" * line + name] = last[line] = centre
+                break
+    return ticks
 
 
 def _natural(chromosome: str) -> tuple[float, bool, str]:
