@@ -1,5 +1,6 @@
 """What the text in a table's cells stands for."""
 
+import unicodedata
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -42,4 +43,8 @@ def names(cells: Cells) -> NDArray[Any]:
     """The cells as text that compares as it looks: trimmed, and with accents composed."""
     text = pc.fill_null(pc.cast(cells, pa.string()), "")
     text = pc.utf8_trim_whitespace(pc.replace_substring(text, "\N{NO-BREAK SPACE}", " "))
-    return np.asarray(pc.utf8_normalize(text, "NFC"), dtype=object)
+    words = np.array(text, dtype=object)
+    # Arrow 17's utf8_normalize decomposes when it is asked to compose.
+    for i in np.flatnonzero(pc.invert(pc.string_is_ascii(text))):
+        words[i] = unicodedata.normalize("NFC", words[i])
+    return words

@@ -67,7 +67,7 @@ class Metadata:
             matrix = pd.DataFrame(self.matrices[found]())
             return matrix.set_axis(self.frame.index).add_prefix(f"{found}_")
         column = self.frame[found]
-        if column.dtype == object or isinstance(column.dtype, pd.StringDtype):
+        if _is_text(column):
             column = self._from_text(column, labels)
         elif labels or column.dtype.kind in "bO":
             column = column.astype("category").cat.remove_unused_categories()
@@ -78,7 +78,7 @@ class Metadata:
     def groups(self, name: str, *, declared: bool = False) -> Any:
         """A column of batches or donors. Unless `declared`, near-identical labels are refused."""
         column = self.column(name, labels=True)
-        if not declared and column.ndim == 1 and self.frame[column.name].dtype == object:
+        if not declared and column.ndim == 1 and _is_text(self.frame[column.name]):
             self._check_spelling(column)
         return column
 
@@ -137,6 +137,10 @@ class Metadata:
         # With other values close by, it is a measurement like them.
         measured = (column.between(code - 1, code + 1) & (column != code)).any()
         return column if measured else column.mask(column == code)
+
+
+def _is_text(column: Any) -> bool:
+    return bool(column.dtype == object or isinstance(column.dtype, pd.StringDtype))
 
 
 def read_metadata(path: str | os.PathLike[str]) -> Metadata:

@@ -98,6 +98,12 @@ def test_a_column_that_looks_mistyped_is_refused_unless_declared(column, values,
     assert column(values, labels=True).tolist() == values
 
 
+def test_batches_that_differ_only_in_case_are_refused(tmp_path):
+    (tmp_path / "t.csv").write_text("n,batch\n1,a\n2,A\n")
+    with pytest.raises(ValueError, match="both 'A' and 'a'"):
+        read_metadata(tmp_path / "t.csv").groups("batch")
+
+
 def test_a_wrong_column_name_lists_the_near_ones(study):
     with pytest.raises(ValueError, match="Did you mean 'Annotation'"):
         study(list("ab"), {"id": list("ab"), "Annotation": "T"}).column("anotation")

@@ -22,7 +22,9 @@ def test_text_keeps_every_digit_and_defuses_formulas(tmp_path, name):
     read = pd.read_csv(
         tmp_path / name,
         sep="\t" if "TSV" in name else ",",
-        converters={"feature": str},
+        dtype={"feature": str},
+        keep_default_na=False,
+        na_values=[""],
         float_precision="round_trip",
     )
     expected = TABLE.rename({"=A1": "'=A1", "-2+3": "'-2+3"}).reset_index()
