@@ -72,7 +72,7 @@ DESIGNS = {
 
 def shuffles(runs=200, *names):
     print(
-        "| shuffled design | runs | runs with a hit | p <= 0.01 | p <= 0.001 |\n|---|---|---|---|---|"
+        "| shuffled design | runs | runs with a hit | p <= 0.01 | p <= 0.001 |\n" + "|---" * 5 + "|"
     )
     for name, design in DESIGNS.items():
         if names and not any(part in name for part in names):

@@ -9,6 +9,7 @@ Korotkevich et al., 2021, for gene sets).
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,18 +17,21 @@ from scipy.special import gammaln
 
 from gpudep.nulls.permutation import TIE, Permutable
 from gpudep.nulls.resampling import Codes, Shuffles
+from gpudep.primitives.cpu.compiler import loop
 from gpudep.runtime import threads
-from gpudep.runtime.arrays import beside, to_numpy
+from gpudep.runtime.arrays import Array, beside, to_numpy
 from gpudep.runtime.memory import batch_bytes
 
 MEMBERS = 128
 CLIMBING_SHARE = 0.25
 MIXING_STEPS = 3  # on each rung, before members are collected for the next
-MOST_STEPS = 1000  # on each rung
+MOST_STEPS = 300  # on each rung
 ACCEPTED_SHARE = 0.4
 # An estimate climbs to here and extrapolates the rest, or leaves off early if it is far beyond.
 DEEPEST, FAR_BEYOND = math.log(1e-9), math.log(1e-20)
+SETTLED = math.log(2e-3)
 REPLICATES = 6
+FEW_MOVERS = 6
 
 
 def upper_limit(log_tail: Callable[[float, int], float], floor: float) -> float:
@@ -53,6 +57,23 @@ def log_table_probability(x: Codes, y: Codes, strata: Codes | None) -> float:
     return factorials(x) + factorials(y) - factorials() - factorials(x, y)
 
 
+@loop
+def _swap(
+    index: Array, movers: Codes, order: Codes, spans: Codes, draws: Array, lengths: Codes, way: int
+) -> None:
+    """Make each member's swaps, or undo them the other way. A quarter are of two movers."""
+    for member, length in enumerate(lengths):
+        for step in range(length):
+            swap = step if way > 0 else length - 1 - step
+            mover = int(draws[member, swap, 0] * 4 * len(movers))
+            among = spans[mover // 4, 2 if mover % 4 else 1]
+            i, j = (
+                movers[mover // 4],
+                order[spans[mover // 4, 0] + int(draws[member, swap, 1] * among)],
+            )
+            index[member, i], index[member, j] = index[member, j], index[member, i]
+
+
 @dataclass(frozen=True)
 class Population:
     """Splitting for any statistic. Every swap involves one of the `movers`."""
@@ -71,10 +92,18 @@ class Population:
         """The log p-value."""
 
         def far_enough(rungs: list[tuple[float, float]]) -> bool:
-            early = len(rungs) > 4 and self._extrapolated(rungs) < FAR_BEYOND
+            early = (
+                rungs[-1][1] < SETTLED
+                and self.least < FAR_BEYOND
+                and self._extrapolated(rungs) < FAR_BEYOND
+            )
             return early or rungs[-1][1] < DEEPEST
 
-        return max(self._extrapolated(self._climb(0, far_enough)), self.least)
+        rungs = self._climb(0, far_enough)
+        stuck = rungs[-1][0] < self.statistic.observed - TIE and not far_enough(rungs)
+        if stuck and len(self.movers) <= FEW_MOVERS:  # little but the observed table is left
+            return self.least
+        return max(self._extrapolated(rungs), self.least)
 
     def _extrapolated(self, rungs: list[tuple[float, float]]) -> float:
         """Log tails fall about linearly in a statistic's root at the slowest, as for counts."""
@@ -96,19 +125,15 @@ class Population:
             )
         )
 
-    def _swaps(self, size: int, g: np.random.Generator) -> NDArray[np.intp]:
-        """(2, at most `size`) positions, all different, that may trade places."""
-        n = self.shuffles.n
-        first = self.movers[g.integers(len(self.movers), size=size)]
-        second = g.integers(n, size=size)
-        second[::2] = self.movers[g.integers(len(self.movers), size=size)][::2]
-        if self.strata is not None:
-            bounds, order = to_numpy(self.shuffles.bounds), to_numpy(self.shuffles.order)
-            own = np.searchsorted(bounds, to_numpy(self.shuffles.position)[first], side="right")
-            within = order[g.integers(bounds[own - 1], bounds[own])]
-            second = np.where(self.strata[first] == self.strata[second], second, within)
-        pairs = np.stack([first, second])
-        return pairs[:, (np.bincount(pairs.ravel())[pairs] == 1).all(axis=0)]
+    @cached_property
+    def _partners(self) -> tuple[Codes, Codes]:
+        """Positions by stratum with the movers first, and each mover's (start, movers, size)."""
+        strata = np.zeros(self.shuffles.n, dtype=np.intp) if self.strata is None else self.strata
+        resting = np.ones(len(strata), dtype=bool)
+        resting[self.movers] = False
+        own, sizes = strata[self.movers], np.bincount(strata)
+        spans = (np.cumsum(sizes) - sizes)[own], np.bincount(own)[own], sizes[own]
+        return np.lexsort((resting, strata)), np.stack(spans, axis=1)
 
     def _climb(
         self, run: int, far_enough: Callable[[list[tuple[float, float]]], bool]
@@ -118,22 +143,20 @@ class Population:
         start = replace(self.shuffles, seed=(int(g.integers(1 << 32)), int(g.integers(1 << 32))))
         index = np.array(to_numpy(start.batch(slice(0, MEMBERS))))
         values, target = self._values(index), self.statistic.observed - TIE
-        rungs, most = [(-math.inf, 0.0)], max(2.0, len(self.movers) / 2)
-        size = most
+        rungs, size = [(-math.inf, 0.0)], float(len(self.movers))
 
         def step() -> None:
             nonlocal size
-            first, second = self._swaps(round(size), g)
-            a, b = index[:, first], index[:, second]
-            chosen = g.random(a.shape, dtype=np.float32) < 0.5
-            index[:, first], index[:, second] = np.where(chosen, b, a), np.where(chosen, a, b)
+            draws = g.random((MEMBERS, 1 + int(size), 2))
+            lengths = 1 + (size * g.random(MEMBERS)).astype(np.intp)
+            moves = self.movers, *self._partners, draws, lengths
+            _swap(index, *moves, 1)
             moved = self._values(index)
-            (refused,) = np.nonzero(moved < rungs[-1][0])
-            index[refused[:, None], first], index[refused[:, None], second] = a[refused], b[refused]
-            moved[refused] = values[refused]
-            values[:] = moved
-            accepted = 1 - len(refused) / MEMBERS
-            size = min(most, max(2.0, size * math.exp(2 * (accepted - ACCEPTED_SHARE))))
+            accepted = moved >= rungs[-1][0]
+            lengths[accepted], values[accepted] = 0, moved[accepted]
+            _swap(index, *moves, -1)
+            size *= math.exp(2 * (accepted.mean() - ACCEPTED_SHARE))
+            size = min(max(size, 1.0), 2 * len(self.movers))
 
         while rungs[-1][0] < target and rungs[-1][1] > self.least and not far_enough(rungs):
             for _ in range(MIXING_STEPS * (len(rungs) > 1)):

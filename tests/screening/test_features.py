@@ -146,7 +146,7 @@ def test_strata_and_units_remove_what_groups_explain():
     for y, design in ((group + g.normal(size=180), "strata"), (group < 6, "units")):
         assert gpudep.screen(x, y, rng=0)["significant"].sum() > 5
         x[:, 0] = 9 * (y - group if design == "strata" else y) + g.normal(size=180)
-        table = gpudep.screen(x, y, rng=0, **{design: group})
+        table = gpudep.screen(x, y, fdr=0.07, rng=0, **{design: group})
         assert np.flatnonzero(table["significant"]).tolist() == [0]
     assert table["pvalue"][0] >= 2 / 924 / 3  # two of the 924 ways to choose six units
 

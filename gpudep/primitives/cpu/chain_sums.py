@@ -65,7 +65,7 @@ def _gap(heights: Array, level: int, last: int) -> Any:
 def _by_lanes(
     x: Chains, codes: Array, effects: Array, chosen: Array, table: Array, walk: Any, out: Array
 ) -> None:
-    """With N_c of the m samples so far in class c, a level adds Σ N_c ((m - 1) e_c + (N_c - m) / 2)."""
+    """With N_c of m samples in class c, a level adds Σ N_c ((m - 1) e_c + (N_c - m) / 2)."""
     rows, levels, heights, arms, absent, absences = x
     sums = np.empty(LANES)
     for slot, feature in enumerate(chosen):
