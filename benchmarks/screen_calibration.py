@@ -16,13 +16,16 @@ import pandas as pd
 
 import gpudep
 from gpudep.io import read_features
+from gpudep.nulls import resampling
 from gpudep.nulls.resampling import Shuffles
 from gpudep.primitives.chain_sums import chain_sums
+from gpudep.primitives.shuffle import shuffled_positions
 from gpudep.runtime import threads
 from gpudep.runtime.devices import Place
 from gpudep.screening.chained import Chained
 from gpudep.screening.one_by_one import OneByOne
 from gpudep.screening.records import new_records
+from gpudep.screening.rounds import MOST_RESAMPLES
 from gpudep.screening.study import study_of
 from gpudep.statistics.chains import chains_of, margins_of
 
@@ -41,7 +44,8 @@ def pbmc():
     return raw, logged, cells.loc[genes.sample_ids]
 
 
-def plink(run):
+@cache
+def plink():
     snps = read_features(DATA / "plink_t1d" / "t1d.bed")
     people = pd.read_csv(DATA / "plink_t1d" / "phenotypes.csv", dtype=str, index_col=0)
     return snps, people["cc"].rename(index=str), {}
@@ -54,6 +58,23 @@ def bladder():
     return probes, samples["cancer"], {"strata": samples["batch"]}
 
 
+def some_cells(count, run):
+    """These runs share a seed and so their resamples, which take most of the time to draw."""
+    group = np.random.default_rng(run).permutation(2170) < count
+    return pbmc()[1], group, {"rng": 0}
+
+
+@cache
+def kept_resamples(n, seed):
+    return shuffled_positions(np.array([0, n]), n, seed, 0, MOST_RESAMPLES)
+
+
+def from_kept(bounds, n, seed, first, count):
+    if n == 2170 and first + count <= MOST_RESAMPLES:
+        return kept_resamples(n, seed)[first : first + count]
+    return shuffled_positions(bounds, n, seed, first, count)
+
+
 def donors(run):
     g = np.random.default_rng(run)
     donor = np.repeat(np.arange(24), np.arange(10, 34))
@@ -62,15 +83,16 @@ def donors(run):
 
 
 DESIGNS = {
-    "pbmc4k, 20 cells": lambda run: (pbmc()[1], np.arange(2170) < 20, {}),
-    "pbmc4k, 209 cells": lambda run: (pbmc()[1], np.arange(2170) < 209, {}),
-    "plink_t1d": plink,
+    "pbmc4k, 20 cells": lambda run: some_cells(20, run),
+    "pbmc4k, 209 cells": lambda run: some_cells(209, run),
+    "plink_t1d": lambda run: plink(),
     "bladderbatch within batches": lambda run: bladder(),
     "donors as units": donors,
 }
 
 
 def shuffles(runs=200, *names):
+    resampling.shuffled_positions = from_kept
     print(
         "| shuffled design | runs | runs with a hit | p <= 0.01 | p <= 0.001 |\n" + "|---" * 5 + "|"
     )
@@ -80,7 +102,7 @@ def shuffles(runs=200, *names):
         found, small = 0, []
         for run in range(runs):
             x, y, options = design(run)
-            table = gpudep.shuffled_control(x, y, rng=run, progress=False, **options)
+            table = gpudep.shuffled_control(x, y, progress=False, **{"rng": run} | options)
             found += table["significant"].any()
             small.append([(table["pvalue_bound"].dropna() <= p).mean() for p in (0.01, 0.001)])
         rates = " | ".join(f"{rate:.3%}" for rate in np.mean(small, axis=0))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpudep.geometry.dissimilarity import ALL, Dissimilarity
-from gpudep.runtime.arrays import Array, beside, device_of, namespace
+from gpudep.runtime.arrays import Array, beside, device_of, namespace, to_numpy
 
 ALL_PAIRS_UP_TO = 4096
 SAMPLED_POINTS = 2048  # on each side of the pairs used beyond that
@@ -21,14 +21,41 @@ def _median(values: Array) -> float:
     return (float(lower) + float(values[size // 2])) / 2
 
 
+def _chosen(n: int) -> Array:
+    # The legacy generator's stream is frozen, so the pairs never change with NumPy's version.
+    return np.random.RandomState(0).permutation(n)[: 2 * SAMPLED_POINTS]
+
+
+def _tied_median(measure: Dissimilarity) -> float:
+    """The same median from the distinct values of one column, or 0 if that saves nothing."""
+    if measure.n < 256 or measure.points.shape[1] > 1:
+        return 0.0
+    distinct, size = measure.distinct, measure.distinct.values.n
+    if 4 * size > min(measure.n, ALL_PAIRS_UP_TO):
+        return 0.0
+    if measure.n <= ALL_PAIRS_UP_TO:
+        counts = to_numpy(distinct.counts)
+        pairs = (np.outer(counts, counts) - np.diag(counts)) / 2
+    else:
+        sides = np.split(to_numpy(distinct.codes)[_chosen(measure.n)], 2)
+        pairs = np.outer(*(np.bincount(side, minlength=size) for side in sides))
+    distances = to_numpy(distinct.values.distances()).reshape(-1)
+    order = np.argsort(distances)
+    distances, running = distances[order], np.cumsum(pairs.reshape(-1)[order])
+    for skipped in (0, pairs.reshape(-1)[order][distances <= 0].sum()):
+        rest = running[-1] - skipped
+        middle = np.searchsorted(running, skipped + np.array([rest - 1, rest]) // 2, side="right")
+        if rest and (median := float(distances[middle].mean())) > 0:
+            return median
+    return 0.0
+
+
 def _pair_distances(measure: Dissimilarity) -> Array:
     xp, n = namespace(measure.points), measure.n
     if n <= ALL_PAIRS_UP_TO:
         index = xp.arange(n, dtype=xp.int16, device=device_of(measure.points))
         return measure.distances()[index[:, None] < index]
-    # The legacy generator's stream is frozen, so the pairs never change with NumPy's version.
-    chosen = np.random.RandomState(0).permutation(n)[: 2 * SAMPLED_POINTS]
-    subset = measure.take(beside(chosen, measure.points))
+    subset = measure.take(beside(_chosen(n), measure.points))
     return xp.reshape(subset.distances(slice(SAMPLED_POINTS), slice(SAMPLED_POINTS, None)), (-1,))
 
 
@@ -36,6 +63,8 @@ def median_distance(measure: Dissimilarity) -> float:
     """The median distance between two samples or, if that is 0, of those that are not."""
     if measure.metric == "discrete":
         return 1.0
+    if median := _tied_median(measure):
+        return median
     pairs = _pair_distances(measure)
     if (median := _median(pairs)) > 0:
         return median

@@ -30,7 +30,7 @@ ACCEPTED_SHARE = 0.4
 # An estimate climbs to here and extrapolates the rest, or leaves off early if it is far beyond.
 DEEPEST, FAR_BEYOND = math.log(1e-9), math.log(1e-20)
 SETTLED = math.log(2e-3)
-REPLICATES = 6
+REPLICATES = 4
 FEW_MOVERS = 6
 
 

@@ -25,6 +25,7 @@ from gpudep.statistics.chains import Margins, chains_of, margins_of, phenotype_o
 NORMS = ("euclidean", "cityblock", "chebyshev")  # which agree on one column
 MOST_FOR_A_MATRIX = 4096  # labels, or samples if y's distances have to be stored
 MOST_EFFECTS = 1 << 23
+CACHED_VALUES = 1 << 16  # in a dense piece, when there are no permutations to share
 ROUNDING = 1e-13  # of a chain sum, as a share of its weight
 LANES = 64
 # Samples x resamples in one task, for labels. Any other y costs 100 times as much.
@@ -48,13 +49,15 @@ class Chained:
         self.study, self.tests, self.place = study, tests, place
         self.y = phenotype_of(study.measures[1].of(study.y))
 
-    def _pieces(self) -> Iterator[tuple[Codes, Any]]:
+    def _pieces(self, *, small: bool = False) -> Iterator[tuple[Codes, Any]]:
         """The block's columns, in pieces that `chains_of` takes."""
         features, tests = self.study.features, self.tests
         unbroken = tests[-1] - tests[0] < len(tests)
         block = features.block(tests[0], tests[-1] + 1) if unbroken else features.take(tests)
         if not features.sparse:
-            yield np.arange(len(tests)), block
+            width = CACHED_VALUES // features.n_samples if small else len(tests)
+            for part in threads.spans(len(tests), width):
+                yield np.arange(part.start, part.stop), block[:, part]
             return
         heavy = 2 * np.diff(block.indptr) >= features.n_samples
         if heavy.any():
@@ -65,7 +68,7 @@ class Chained:
             yield light[part], block if len(light[part]) == len(tests) else block[:, light[part]]
 
     def permute(self, records: Records, stop: int) -> None:
-        for rows, block in self._pieces():
+        for rows, block in self._pieces(small=not stop):
             own, x = records[rows], chains_of(block)
             unseen = bool((own["status"] == Status.UNSEEN).any())
             margins = margins_of(x, self.y, directions=unseen)

@@ -125,7 +125,7 @@ def screen(
         file.save(state)
     if shuffle_y:
         study = _shuffled(study)
-    with runner(study, state, execution, client, lambda: file and file.save(state)) as run:
+    with runner(study, state, execution, client, file) as run:
         conduct(state, rate, run)
     if file is not None:
         file.save(state, now=True)

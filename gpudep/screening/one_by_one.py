@@ -84,7 +84,7 @@ class OneByOne:
         return self._side(np.ones(self.study.features.n_samples, dtype=bool))
 
     def _prepare(self, values: NDArray[np.float64], resamples: int) -> tuple[Permutable, Side]:
-        study, present = self.study, np.isfinite(values).all(axis=1)
+        study, present = self.study, np.asarray(np.isfinite(values).all(axis=1))
         side = self._whole_side if present.all() else self._side(present)
         discrete = study.features.discrete or study.measures[0].discrete
         sample = as_sample(values[present], "features", discrete=discrete)

@@ -106,7 +106,7 @@ def pairwise(
             y = x if same else _Columns(right, columns, measure, place)
             tile = _tile(x, y, test, lambda share: advance(share * size))  # noqa: B023
             if top_k is not None:
-                tile[np.tri(*tile.shape, dtype=bool) & same] = np.nan
+                tile[np.tri(*tile.shape, dtype=np.bool_) & same] = np.nan
                 best = _strongest(best, tile, rows.start * shape[1] + columns.start, shape, top_k)
                 continue
             matrix[rows, columns] = tile

@@ -98,7 +98,7 @@ def conduct(
         state.stop = _next_stop(records, hits, state.stop, fdr)
 
     unresolved = records["reached"] < RESOLVED
-    floor = math.log(fdr / max(1, np.count_nonzero(were_tested(records))))
+    floor = math.log(fdr / max(1, int(were_tested(records).sum())))
     run(Step("bound", floor), records["open"] & unresolved & np.isnan(records["log_bound"]))
     records["open"] = False
     lowered = records["log_bound"] < np.log(sequential_pvalues(records))

@@ -15,6 +15,7 @@ from gpudep.runtime.devices import Execution
 from gpudep.runtime.extras import require
 from gpudep.runtime.progress import progress_bar
 from gpudep.screening import chained
+from gpudep.screening.checkpoint import Checkpoint
 from gpudep.screening.one_by_one import OneByOne
 from gpudep.screening.records import Records, Tests
 from gpudep.screening.rounds import State, Step
@@ -75,16 +76,17 @@ def _label(step: Step, tests: int) -> str:
 
 @contextmanager
 def runner(
-    study: Study, state: State, execution: Execution, client: Any, saved: Callable[[], None]
+    study: Study, state: State, execution: Execution, client: Any, file: Checkpoint | None
 ) -> Iterator[Callable[[Step, NDArray[np.bool_]], None]]:
-    """Yield the function that runs a step. `saved` is called whenever the records have grown."""
+    """Yield the function that runs a step."""
     lock, records = threading.Lock(), state.records
     each = replace(execution, progress=False)
 
     def keep(tests: Codes, updated: Records) -> None:
         with lock:
             records[tests] = updated
-            saved()
+            if file is not None:
+                file.save(state)
 
     def on_threads(step: Step, tests: Codes) -> None:
         def run(block: Codes) -> None:

@@ -245,3 +245,12 @@ def test_reference_values_of_the_10x_and_plink_sets(shared_data):
     assert (table["n"] == 0).sum() == 45
     assert (table["status"] == "constant").sum() == 1245
     assert not table["significant"].any()
+
+
+@pytest.mark.parametrize("n", [301, 4500])
+def test_hsic_bandwidths_from_tied_values_are_the_medians_over_pairs(n, monkeypatch):
+    g = np.random.default_rng(0)
+    x, y = g.poisson([0.02, 0.4, 3, 20], (n, 4)) ** 1.5, g.random(n) < 0.5
+    tied = gpudep.screen(x, y, test="hsic", null=None)
+    monkeypatch.setattr("gpudep.geometry.bandwidth._tied_median", lambda measure: 0.0)
+    pd.testing.assert_frame_equal(tied, gpudep.screen(x, y, test="hsic", null=None), rtol=1e-12)

@@ -15,7 +15,7 @@ from gpudep.primitives.cpu.compiler import loop
 from gpudep.runtime import threads
 from gpudep.runtime.arrays import Array
 
-MEMBERS, MEMBERS_TO_DECIDE = 128, 192
+MEMBERS = 128
 ENOUGH_SAMPLES = 10.0  # sharing the deciding sums, for the formula to hold
 DEEPEST = math.log(1e-10)  # that an estimate climbs
 FAR_BEYOND = math.log(1e-13)
@@ -59,17 +59,17 @@ class TableTails:
         order = np.arange(shuffles.n, dtype=np.int32) if strata is None else shuffles.order
         self.strata = order, shuffles.bounds
 
-    def _climb(self, feature: int, size: int, depth: float, run: int) -> tuple[float, bool]:
+    def _climb(self, feature: int, depth: float, run: int) -> tuple[float, bool]:
         bin_of = np.empty(len(self.y.codes), np.int16)
         table = tabulate(self.x, feature, self.y, bin_of)
         seats = seat(bin_of, self.y, *self.strata)
         if (exact := exact_log_tail(table, seats)) is not None:
             return exact, True
-        return climb(table, seats, size, depth, int(self.seeds[feature]) << 8 | run)
+        return climb(table, seats, MEMBERS, depth, int(self.seeds[feature]) << 8 | run)
 
     def log_tail(self, feature: int, depth: float, run: int) -> float:
         """One run of splitting, which stops early below `depth`."""
-        return self._climb(feature, MEMBERS_TO_DECIDE, depth, run)[0]
+        return self._climb(feature, depth, run)[0]
 
     def estimates(self) -> NDArray[np.float64]:
         found = np.empty((len(self.seeds), 2))
@@ -80,7 +80,7 @@ class TableTails:
         log_p, samples = np.nan_to_num(found).T
 
         def refine(feature: int) -> None:
-            climbed, arrived = self._climb(feature, MEMBERS, DEEPEST, 0)
+            climbed, arrived = self._climb(feature, DEEPEST, 0)
             log_p[feature] = climbed if arrived else min(climbed, log_p[feature])
 
         # Where a few samples decide, the formula can be off by many orders of magnitude.
