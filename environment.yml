@@ -18,6 +18,7 @@ dependencies:
   - scipy>=1.14.1
   - threadpoolctl>=3.5
   - tqdm>=4.66
+  - xlsxwriter>=3.2
   - pip
   - pip:
       - .[all]
