@@ -48,6 +48,10 @@ class Chained:
     def __init__(self, study: Study, tests: Codes, place: Place) -> None:
         self.study, self.tests, self.place = study, tests, place
         self.y = phenotype_of(study.measures[1].of(study.y))
+        self.two_numbers = len(self.y.line) == 2  # such as cases and controls coded 0 and 1
+        if self.two_numbers:
+            self.y = self.y._replace(line=self.y.line[:0])
+        self.labels = not (len(self.y.line) or len(self.y.matrix))
 
     def _pieces(self, *, small: bool = False) -> Iterator[tuple[Codes, Any]]:
         """The block's columns, in pieces that `chains_of` takes."""
@@ -87,10 +91,8 @@ class Chained:
             [Status.TOO_FEW_VALUES, Status.CONSTANT],
             Status.TESTED,
         )
-        records["open"], records["direction"] = (
-            records["status"] == Status.TESTED,
-            margins.direction,
-        )
+        records["open"] = records["status"] == Status.TESTED
+        records["direction"] = 2 * margins.direction - 1 if self.two_numbers else margins.direction
         tested, same = np.flatnonzero(records["open"]), np.arange(n, dtype=np.int32)[None, :]
         sums = chain_sums(same, x, self.y, margins.effects, tested)[:, 0]
         records["statistic"][tested] = (sums / margins.norm[tested] + 0.0).clip(-1, 1)
@@ -104,14 +106,12 @@ class Chained:
         shuffles = Shuffles.of(n, self.study.seed, placed[2], self.study.strata)
         room = batch_bytes(placed[2])
         room = min(room // 8, CUDA_BATCH_BYTES) if self.place.is_cuda else room // 4
-        budget = (CUDA_TASK if self.place.is_cuda else CPU_TASK) // (
-            1 if self.study.y.labels else 100
-        )
+        budget = (CUDA_TASK if self.place.is_cuda else CPU_TASK) // (1 if self.labels else 100)
 
         while (chosen := np.flatnonzero(records["open"] & (records["resamples"] < stop))).size:
             done = int(records["resamples"][chosen[0]])
             most = min(room // (4 * n + 8 * len(chosen)), budget // int(sizes[chosen].sum()))
-            grain = LANES if self.study.y.labels else 1
+            grain = LANES if self.labels else 1
             size = max(grain, min(most, max(done // 4, 16)) // grain * grain)
             parts = threads.spans(min(stop - done, size * threads.workers.get()), size)
             batches = [slice(done + part.start, done + part.stop) for part in parts]

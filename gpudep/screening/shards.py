@@ -1,5 +1,6 @@
 """Runs a step of a screen on blocks of tests: on threads, or on a Dask cluster."""
 
+import math
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -39,7 +40,7 @@ def run_block(
     records = records.copy()
     if _on_host(study, step):
         execution = replace(execution, device="cpu")
-    with execution.running((), 0.0) as place:
+    with execution.running((), math.inf) as place:  # on a cluster, "auto" takes any GPU
         prepared: Tests = (
             chained.Chained(study, tests, place)
             if chained.applies(study)

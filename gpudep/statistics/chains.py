@@ -175,13 +175,15 @@ def _direction(x: Chains, feature: int, y: Phenotype, counts: Array, sums: Array
             height = (1 - 2 * side) * x.heights[level]
             for i in range(x.levels[level], x.levels[level + 1]):
                 sums[at(y.codes[at(x.rows[at(i)])])] += height
-    best, highest, product, whole = 0, -np.inf, 0.0, 0.0
+    best, highest = 0, -np.inf
+    product = whole = total = n = 0.0
     for c in range(len(counts)):
         if len(y.line):
+            total, n = total + sums[c], n + counts[c]
             product, whole = product + sums[c] * y.line[c], whole + counts[c] * y.line[c]
         elif counts[c] and sums[c] / counts[c] > highest:
             best, highest = c, sums[c] / counts[c]
-    return int(np.sign(product - sums.sum() * whole / counts.sum())) if len(y.line) else best
+    return int(np.sign(product - total * whole / n)) if len(y.line) else best
 
 
 @loop

@@ -83,8 +83,11 @@ def test_significance_is_benjamini_hochberg_on_the_bounds(data):
     assert table["direction"][:4].tolist() == ["b"] * 4
 
 
-def test_direction_is_the_sign_of_the_covariance(data):
-    x, y = data[0], data[1]["numbers"]
+@pytest.mark.parametrize("two_valued", [False, True])
+def test_direction_is_the_sign_of_the_covariance(data, two_valued):
+    x, y = data[0], np.sign(data[1]["numbers"]) if two_valued else data[1]["numbers"]
+    statistic = gpudep.screen(x, y, null=None)["statistic"][0]
+    assert statistic == pytest.approx(gpudep.dcor(x[:, 0], y, null=None).statistic)
     signs = np.sign(pd.DataFrame(x).corrwith(pd.Series(y))).tolist()
     for test in ("dcor", "hsic"):
         assert gpudep.screen(x, y, test=test, null=None)["direction"].tolist() == signs

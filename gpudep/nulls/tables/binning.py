@@ -127,7 +127,8 @@ def tabulate(x: Chains, feature: int, y: Classes, bin_of: Array) -> Table:
         for other in range(1, used):
             if (l < sides) == (other < sides):
                 kernel[l, other] = min(sums[l] / members[l], sums[other] / members[other])
-    rows, total, n = np.zeros(k), 0.0, sizes.sum()
+    rows, total = np.zeros(k), 0.0
+    n = len(y.codes) - (x.absences[feature + 1] - x.absences[feature])
     for c in range(k):
         for other in range(k):
             rows[c] += y.distances[c, other] * sizes[other]

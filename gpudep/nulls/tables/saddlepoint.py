@@ -22,6 +22,15 @@ _DIRECTIONS = np.random.RandomState(0).normal(
 LEADING = 0.25  # y's axes with at least this share of the largest eigenvalue
 
 
+@inline
+def _total(values: Array) -> float:
+    """`values.sum()`, which takes numba far longer to compile."""
+    running = 0.0
+    for value in values:
+        running += value
+    return running
+
+
 @summing_loop
 def _leading(kernel: Array, shares: Array, u: Array) -> tuple[float, float, float]:
     """The centred kernel's top eigenvalue, its trace, and the root sum of squares of the others."""
@@ -40,10 +49,10 @@ def _leading(kernel: Array, shares: Array, u: Array) -> tuple[float, float, floa
     for _ in range(12):
         size = 0.0
         for l in range(bins):
-            total = 0.0
+            entry = 0.0
             for other in range(bins):
-                total += centred[l, other] * shares[other] * u[other]
-            image[l], size = total, size + shares[l] * total * total
+                entry += centred[l, other] * shares[other] * u[other]
+            image[l], size = entry, size + shares[l] * entry * entry
         size = math.sqrt(size)
         for l in range(bins):
             u[l] = image[l] / size
@@ -53,7 +62,7 @@ def _leading(kernel: Array, shares: Array, u: Array) -> tuple[float, float, floa
 @loop
 def _chi_squares(weights: Array, target: float) -> tuple[float, float]:
     """The log chance that Σ w (χ² - 1) reaches a positive target, and its saddlepoint."""
-    top = weights.max()
+    top = max(weights[0], weights[len(weights) // 2])  # each half descends
     s = (1 - top / (target + top)) / (2 * top)  # Newton's steps fall from here to the root
     for _ in range(50):
         value = slope = curve = 0.0
@@ -84,12 +93,15 @@ def _exp(x: float) -> float:
 @summing_loop
 def _rate(u: Array, members: Array, v: Array, shares: Array, target: float, room: Array) -> float:
     """Minus the log chance, to first order, that Σ u_i v_i reaches the target."""
-    reach, low, high = 0.0, v.min(), v.max()
+    reach = low = high = n = 0.0
+    for score in v:
+        low, high = min(low, score), max(high, score)
     for l in range(len(u)):
-        reach = max(reach, u[l] * high, u[l] * low)
-    tilt, best = min(target / members.sum(), 3 / reach), 0.0
+        reach, n = max(reach, max(u[l] * high, u[l] * low)), n + members[l]
+    tilt, best = min(target / n, 3 / reach), 0.0
     for _ in range(12):
-        room[:] = 0
+        for l in range(len(u)):
+            room[0, l] = room[1, l] = room[2, l] = 0.0
         for c in range(len(v)):
             for l in range(len(u)):
                 score = u[l] * v[c]
@@ -127,7 +139,7 @@ def _over_directions(
     along the first axes, and the actual one often along single classes, so directions are drawn
     near each of those and weighted by their density.
     """
-    r, k, n = len(weights), len(shares), members.sum()
+    r, k, n = len(weights), len(shares), _total(members)
     spread, d, v, room = np.empty(r), np.empty(r), np.empty(k), np.empty((3, len(u)))
     needed, volume = 0.0, 1.0
     for axis in range(r):
@@ -184,15 +196,17 @@ def approximate(table: Table, y: Classes, confounded: float) -> tuple[float, flo
     `confounded` is the pair sum of the table that strata alone would give, or 0.
     """
     bins, k = table.counts.shape
-    members, shares, n = np.zeros(bins), np.zeros(k), table.counts.sum()
+    members, shares, n = np.zeros(bins), np.zeros(k), 0.0
     for l in range(bins):
         for c in range(k):
-            members[l] += table.counts[l, c]
+            members[l], n = members[l] + table.counts[l, c], n + table.counts[l, c]
             shares[c] += y.counts[c] / len(y.codes) / bins
-    u = np.empty(bins)
-    first, trace, second = _leading(table.kernel, members / n, u)
+    u, bin_shares = np.empty(bins), np.empty(bins)
+    for l in range(bins):
+        bin_shares[l] = members[l] / n
+    first, trace, second = _leading(table.kernel, bin_shares, u)
     # Sums of this kind are squared lengths, so strata account for at most this much.
-    offset, whole = trace * y.sizes.sum(), 2 * table.observed / n
+    offset, whole = trace * _total(y.sizes), 2 * table.observed / n
     root = math.sqrt(max(whole + offset, 0.0)) - math.sqrt(2 * max(confounded, 0.0) / n)
     target, axes = root * abs(root) - offset, len(y.sizes)
     if not (axes and target > first * y.sizes[0] > 0):
