@@ -38,7 +38,7 @@ def applies(study: Study) -> bool:
         ALIASES.get(m.metric, m.metric) if isinstance(m.metric, str) else "" for m in study.measures
     )
     n, columns = study.y.values.shape
-    storable = n <= MOST_FOR_A_MATRIX and y not in ("", "seuclidean", "mahalanobis")
+    storable = columns > 1 and n <= MOST_FOR_A_MATRIX and y not in ("", "seuclidean", "mahalanobis")
     plain = study.test == "dcor" and study.numeric and study.units is None and x in NORMS
     few_labels = study.y.labels and study.y.values.max() < MOST_FOR_A_MATRIX
     return plain and (few_labels if study.y.labels else (columns == 1 and y in NORMS) or storable)
