@@ -74,7 +74,8 @@ def home(inputs: Sequence[object]) -> Place:
     """Where the inputs live: with the first one that is not host data, if any."""
     for array in inputs:
         if on_cuda(array):
-            stored: Array = array if hasattr(array, "device") else array.data  # type: ignore[attr-defined]
+            # A cupyx sparse matrix has a `device` too, which raises NotImplementedError.
+            stored: Array = array.data if hasattr(array, "tocsr") else array  # type: ignore[attr-defined]
             return Place(namespace(stored), stored.device)
     for array in inputs:
         if array_api_compat.is_array_api_obj(array) and namespace(array) is not np:
