@@ -69,7 +69,8 @@ class Dissimilarity:
         else:
             first, codes = distinct_rows(points)
         counts = np.bincount(codes).astype(np.float64)
-        values = self if len(first) == self.n else self.take(beside(first, self.points))
+        # `self` would make a cycle, which keeps the points until the garbage collector runs.
+        values = replace(self) if len(first) == self.n else self.take(beside(first, self.points))
         return Distinct(
             values, beside(codes.astype(np.int32), self.points), beside(counts, self.points)
         )
