@@ -210,7 +210,7 @@ def _test(
         cpu_seconds=lambda n: passes * SECONDS_PER_PAIR * n * n,
     ) as pair:
         outcome = correlation_test(pair, request)
-        return DcorResult(
+        result = DcorResult(
             test=name,
             statistic=outcome.statistic.observed,
             covariance=outcome.statistic.covariance,
@@ -218,3 +218,5 @@ def _test(
             method=outcome.method,
             **null_fields(outcome.null, pair.home),
         )
+        del outcome  # so that a GPU's memory is free when the block ends
+        return result

@@ -110,7 +110,7 @@ def mgc(
     ) as pair:
         outcome = graph_test(pair, options)
         found = outcome.local_map
-        return MGCResult(
+        result = MGCResult(
             test="MGC" if kernel is None else "Kernel MGC",
             statistic=found.statistic,
             n=pair.n,
@@ -120,3 +120,5 @@ def mgc(
             scales=(pair.home.put(found.scales[0]), pair.home.put(found.scales[1])),
             **null_fields(outcome.null, pair.home),
         )
+        del outcome, found  # so that a GPU's memory is free when the block ends
+        return result

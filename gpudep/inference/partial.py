@@ -86,10 +86,12 @@ def partial_dcor(
         assert pair.z is not None
         statistic = PartialCorrelation(pair.x, pair.y, pair.z, resamples)
         drawn = permutation_null(statistic, pair.shuffles, resamples) if null else NO_NULL
-        return Result(
+        result = Result(
             test="Partial Dcor",
             statistic=statistic.observed,
             n=pair.n,
             method="exact",
             **null_fields(drawn, pair.home),
         )
+        del statistic, drawn  # so that a GPU's memory is free when the block ends
+        return result
