@@ -1,12 +1,12 @@
 """The commands and their options."""
 
 import argparse
-import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from gpudep import __version__
+from gpudep.runtime.devices import DEVICE_NAME
 
 TESTS = ("dcor", "hsic", "mgc")
 
@@ -159,7 +159,7 @@ def _running(command: argparse.ArgumentParser) -> Any:
 
 
 def _device(text: str) -> str:
-    if not re.fullmatch(r"cpu|auto|cuda(:\d+)?", text):
+    if not DEVICE_NAME.fullmatch(text):
         raise argparse.ArgumentTypeError(f"{text!r} is not cpu, cuda, cuda:N or auto")
     return text
 

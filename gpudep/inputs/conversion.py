@@ -1,19 +1,20 @@
 """From whatever a user passes to a float64 matrix with samples in rows and NaN for missing."""
 
+import datetime
 import sys
 from dataclasses import dataclass
 from decimal import Decimal
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
-import array_api_compat
 import numpy as np
 from numpy.typing import NDArray
 
-from gpudep.runtime.arrays import Array, beside, namespace, on_cuda, to_numpy
+from gpudep.runtime.arrays import Array, beside, namespace, on_cuda, stays_in_its_library, to_numpy
 from gpudep.runtime.memory import reserve
 
 EXACT_INTEGERS = 2**53
+FEW_LABELS = 10
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,32 @@ def is_sparse(data: object) -> bool:
     return hasattr(data, "tocsr") and hasattr(data, "nnz")
 
 
+def as_pandas(data: Any) -> Any:
+    """Arrow, Polars and xarray objects, and pandas' own arrays, as a Series or a DataFrame."""
+    if hasattr(data, "to_pandas") and not is_pandas(data):
+        data = data.to_pandas()
+    if is_pandas(data):
+        return data
+    if hasattr(data, "to_series"):  # an Index
+        return data.to_series()
+    if hasattr(data, "categories") and hasattr(data, "codes"):
+        return sys.modules["pandas"].Series(data)
+    return data
+
+
+def mostly_distinct(labels: int, samples: int) -> bool:
+    """Whether text is IDs, or numbers that were not parsed. As labels it could show nothing."""
+    return labels > max(FEW_LABELS, samples / 2)
+
+
+def refuse_distinct_text(name: str, labels: Any, samples: int) -> None:
+    if mostly_distinct(len(labels), samples):
+        raise ValueError(
+            f"{name} holds text that is different for most samples, such as {str(labels[0])!r}. "
+            "Convert it to numbers or dates or, if these are labels, to a pandas Categorical"
+        )
+
+
 def as_sample(data: Any, name: str, *, discrete: bool = False) -> Sample:
     """Convert `data` where it lives. With `discrete`, each distinct row is a label."""
     if is_sparse(data):
@@ -45,15 +72,10 @@ def as_sample(data: Any, name: str, *, discrete: bool = False) -> Sample:
             "Pass fewer columns, such as principal components, or test each with gpudep.screen.",
         )
         data = data.toarray()
-    if hasattr(data, "to_pandas") and not is_pandas(data):  # Arrow, Polars, xarray
-        data = data.to_pandas()
-    if hasattr(data, "to_series"):  # a pandas Index
-        data = data.to_series()
-    if hasattr(data, "categories") and hasattr(data, "codes"):
-        data = sys.modules["pandas"].Series(data)
+    data = as_pandas(data)
     if is_pandas(data):
         return _from_frame(data.to_frame() if data.ndim == 1 else data, name, discrete)
-    if array_api_compat.is_array_api_obj(data) and namespace(data) is not np:
+    if stays_in_its_library(data):
         xp = namespace(data)
         if not discrete and (xp.isdtype(data.dtype, "real floating") or _is_small_integer(data)):
             return Sample(name, xp.astype(_as_matrix(data, name), xp.float64, copy=False))
@@ -71,7 +93,7 @@ def as_numpy(data: Any, name: str) -> NDArray[Any]:
     if isinstance(data, np.ma.MaskedArray):
         return np.where(np.ma.getmaskarray(data), np.array(None), data.data.astype(object))
     try:
-        array = np.asarray(data)
+        array = to_numpy(data)
     except ValueError as error:
         raise ValueError(f"{name} must have rows of one length: {error}") from None
     # NumPy turns the numbers and NaNs in a list of strings into text.
@@ -130,7 +152,10 @@ def _from_numpy(array: NDArray[Any], name: str, discrete: bool) -> Sample:
     if kind in "UST" and array.shape[1] > 1 and not discrete:
         raise ValueError(_several_labels(name, f"has {array.shape[1]} columns of text"))
     if kind in "UST" or (discrete and kind in "iu"):
-        return _labels(name, np.unique(array, return_inverse=True)[1].reshape(array.shape))
+        labels, codes = np.unique(array, return_inverse=True)
+        if not discrete:
+            refuse_distinct_text(name, labels, len(array))
+        return _labels(name, codes.reshape(array.shape))
     if kind in "mM":
         absent = np.isnat(array)
         ticks = array.astype(np.int64)
@@ -150,6 +175,31 @@ def _is_missing(value: object) -> bool:
     return value is None or type(value).__name__ == "NAType" or bool(value != value)
 
 
+def _seconds(moments: list[Any], name: str) -> list[float]:
+    """Dates, times of day or durations, as seconds from the first."""
+    day = datetime.date.min
+    moments = [
+        datetime.datetime.combine(day, m) if isinstance(m, datetime.time) else m for m in moments
+    ]
+    try:
+        return [(moment - moments[0]) / datetime.timedelta(seconds=1) for moment in moments]
+    except TypeError as error:
+        raise ValueError(f"{name} mixes several kinds of time: {error}") from None
+
+
+def _quantities(values: list[Any], name: str, columns: int) -> list[Any]:
+    """Times as numbers, and integers too large for float64 from an origin among them."""
+    kinds = set(map(type, values))
+    if all(issubclass(kind, datetime.date | datetime.time | datetime.timedelta) for kind in kinds):
+        return _seconds(values, name)
+    if {kind.__name__ for kind in kinds} == {"Period"}:
+        return _seconds([period.start_time for period in values], name)
+    whole = columns == 1 and all(issubclass(kind, Integral) for kind in kinds)
+    if whole and max(abs(int(value)) for value in values) > EXACT_INTEGERS:
+        return [int(value) - int(values[0]) for value in values]
+    return values
+
+
 def _from_objects(array: NDArray[Any], name: str, discrete: bool) -> Sample:
     numbering: dict[object, int] = {}
     try:
@@ -159,6 +209,7 @@ def _from_objects(array: NDArray[Any], name: str, discrete: bool) -> Sample:
     codes = np.array(flat, dtype=np.intp).reshape(array.shape)
     absent = np.array([_is_missing(value) for value in numbering], dtype=bool)
     present = [value for value, gone in zip(numbering, absent, strict=True) if not gone]
+    present = present if discrete else _quantities(present, name, array.shape[1])
     numbers = [value for value in present if isinstance(value, Real | Decimal | np.bool_)]
     if len(numbers) == len(present) and not discrete:
         table = np.full(len(numbering), np.nan)
@@ -173,6 +224,8 @@ def _from_objects(array: NDArray[Any], name: str, discrete: bool) -> Sample:
         )
     if array.shape[1] > 1 and not discrete:
         raise ValueError(_several_labels(name, f"has {array.shape[1]} columns of text"))
+    if not discrete:
+        refuse_distinct_text(name, present, np.count_nonzero(~absent[codes]))
     return _labels(name, np.where(absent[codes], np.nan, codes))
 
 

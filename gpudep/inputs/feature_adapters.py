@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from gpudep.inputs.conversion import is_pandas, is_sparse
+from gpudep.inputs.conversion import as_pandas, is_pandas, is_sparse, refuse_distinct_text
 from gpudep.inputs.features import Features, InMemory, Selection
 from gpudep.inputs.stored import HDF5Matrix
 from gpudep.inputs.wording import listing, not_found
-from gpudep.runtime.arrays import on_cuda
+from gpudep.runtime.arrays import on_cuda, to_numpy
 from gpudep.runtime.extras import require
 
 
@@ -24,8 +24,11 @@ def adapt(data: Any, layer: str | None, use_raw: bool) -> Features:
         raise ValueError(f"layer and use_raw need an AnnData, but features is {type(data)}.")
     if isinstance(data, Features):
         return data
-    if is_pandas(data):
-        return _from_frame(data.to_frame() if data.ndim == 1 else data)
+    if is_pandas(frame := as_pandas(data)):
+        features = _from_frame(frame.to_frame() if frame.ndim == 1 else frame)
+        if frame is not data:  # the index is the conversion's, so y is paired by position
+            features.sample_ids = None
+        return features
     if isinstance(data, str) or hasattr(data, "__fspath__"):
         raise TypeError("features is a path. Open it first, with gpudep.io.read_features.")
     return _from_matrix(data)
@@ -77,14 +80,18 @@ def _from_frame(frame: Any) -> Features:
         else:
             values = frame.astype("Float64").to_numpy(dtype=np.float64, na_value=np.nan)
         return _from_matrix(values, names, ids)
+    if times := [name for name, dtype in frame.dtypes.items() if dtype.kind in "mM"]:
+        raise TypeError(f"features has times in {listing(times)}. Convert them to numbers.")
     if any(dtype.kind in "iufc" for dtype in frame.loc[:, frame.notna().any().to_numpy()].dtypes):
         raise ValueError(
             f"features mixes numbers with labels. The labels are in {listing(names[labels])}. "
             "Drop those columns, or screen them apart."
         )
     codes = np.empty(frame.shape, dtype=np.float32, order="F")
-    for position, (_, column) in enumerate(frame.items()):
-        codes[:, position] = pd.factorize(column)[0]
+    for position, (name, column) in enumerate(frame.items()):
+        codes[:, position], distinct = pd.factorize(column)
+        if not isinstance(column.dtype, pd.CategoricalDtype):
+            refuse_distinct_text(f"feature {name!r}", distinct, column.count())
     codes[codes < 0] = np.nan
     return InMemory(codes, names, ids, discrete=True)
 
@@ -100,7 +107,7 @@ def _from_matrix(
         matrix = np.ma.filled(data.astype(np.result_type(data.dtype, np.float32)), np.nan)
     else:
         try:
-            matrix = np.asarray(data)
+            matrix = to_numpy(data)
         except ValueError as error:
             raise ValueError("features has rows of different lengths.") from error
     if matrix.ndim == 1:

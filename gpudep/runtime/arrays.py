@@ -25,6 +25,20 @@ def on_cuda(array: object) -> bool:
     return type(array).__module__.partition(".")[0] in ("cupy", "cupyx")
 
 
+def stays_in_its_library(array: object) -> bool:
+    """Whether work on `array` runs in its own library. Any other input is read into NumPy.
+
+    Lazy libraries, such as Dask and JAX, cannot write in place, and PyTorch has no arithmetic on
+    the unsigned integers that hold ranks.
+    """
+    return (
+        array_api_compat.is_array_api_obj(array)
+        and namespace(array) is not np
+        and not array_api_compat.is_lazy_array(array)
+        and not array_api_compat.is_torch_array(array)
+    )
+
+
 def to_numpy(array: Array) -> NDArray[Any]:
     """`array` on the host, copied only if it lives elsewhere."""
     if on_cuda(array):

@@ -11,12 +11,21 @@ import array_api_compat
 import numpy as np
 
 from gpudep.runtime import progress, threads
-from gpudep.runtime.arrays import Array, Namespace, device_of, namespace, on_cuda, to_numpy
+from gpudep.runtime.arrays import (
+    Array,
+    Namespace,
+    device_of,
+    namespace,
+    on_cuda,
+    stays_in_its_library,
+    to_numpy,
+)
 
 # Work that takes less than this on the CPU gains nothing from a GPU's launches and transfers.
 CROSSOVER_SECONDS = 0.01
 # CuPy's pool keeps freed blocks for the next call. Growth beyond this goes back to the driver.
 KEPT_POOL_BYTES = 256 << 20
+DEVICE_NAME = re.compile(r"cpu|auto|cuda(:\d+)?")
 
 
 class DeviceError(RuntimeError):
@@ -78,7 +87,7 @@ def home(inputs: Sequence[object]) -> Place:
             stored: Array = array.data if hasattr(array, "tocsr") else array  # type: ignore[attr-defined]
             return Place(namespace(stored), stored.device)
     for array in inputs:
-        if array_api_compat.is_array_api_obj(array) and namespace(array) is not np:
+        if stays_in_its_library(array):
             return Place(namespace(array), device_of(array))
     return Place()
 
@@ -104,7 +113,7 @@ class Execution:
 
     def __post_init__(self) -> None:
         if self.device is not None and not (
-            isinstance(self.device, str) and re.fullmatch(r"cpu|auto|cuda(:\d+)?", self.device)
+            isinstance(self.device, str) and DEVICE_NAME.fullmatch(self.device)
         ):
             raise ValueError(
                 f'device must be None, "cpu", "cuda", "cuda:N" or "auto", not {self.device!r}'

@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import anndata
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
@@ -130,6 +131,16 @@ def test_missing_values_become_nan():
         assert_array_equal(as_features(data).block(0, 2), expected)
 
 
+def test_an_arrow_table_keeps_its_names():
+    features = as_features(pa.table({"a": [1, 2], "b": [0.5, 3]}))
+    assert (features.names.tolist(), features.sample_ids) == (["a", "b"], None)
+
+
+def test_times_are_not_taken_for_labels():
+    with pytest.raises(TypeError, match="times in 'day'"):
+        as_features(pd.DataFrame({"day": pd.date_range("2020", periods=4)}))
+
+
 def test_a_table_of_labels_is_coded():
     features = as_features(pd.DataFrame({"a": ["AA", "AB", None, "AA"], "b": list("xyzz")}))
     assert features.discrete
@@ -140,6 +151,7 @@ def test_a_table_of_labels_is_coded():
     ("data", "options", "message"),
     [
         (pd.DataFrame({"a": [1, 2], "site": ["x", "y"]}), {}, "labels are in 'site'"),
+        (pd.DataFrame({"a": np.arange(20).astype(str)}), {}, "'a' holds text that is different"),
         (np.zeros((2, 2, 2)), {}, r"\(2, 2, 2\)"),
         (np.zeros((4, 0)), {}, "empty"),
         ([[1, 2], [3]], {}, "different lengths"),

@@ -1,13 +1,19 @@
+import datetime
 from decimal import Decimal
 
+import dask.array
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
+import gpudep
 from gpudep.inputs.conversion import as_sample
 from gpudep.inputs.samples import complete_samples
 
 NAN = np.nan
+STEPS = np.random.default_rng(0).permutation(20)
+DAYS = [datetime.date(2020, 1, 1) + datetime.timedelta(int(step)) for step in STEPS]
 
 
 @pytest.mark.parametrize(
@@ -48,6 +54,9 @@ def test_discrete_makes_each_distinct_row_a_label():
         ),
         ([1.5, "NA", 2.0], "mixes numbers and text, such as 1.5 and 'NA'"),
         ([["a", "b"], ["c", "d"]], "2 columns of text"),
+        ([f"{step}.5" for step in STEPS], "different for most samples"),
+        (np.array(DAYS, dtype=str), "different for most samples, such as '2020"),
+        ([DAYS[0], datetime.timedelta(1)], "several kinds of time"),
         ([[1, 2], [3]], "rows of one length"),
         (3.0, "must have shape"),
         (np.empty((5, 0)), "must have shape"),
@@ -72,3 +81,31 @@ def test_omitting_a_sample_takes_its_row_and_column_from_a_matrix():
     samples = complete_samples(variables, nan_policy="omit", square=["x"])
     assert samples["x"].values.tolist() == [[0, 3, 7], [3, 0, 4], [7, 4, 0]]
     assert samples["y"].values[:, 0].tolist() == [0, 1, 0]
+
+
+@pytest.mark.parametrize(
+    "x",
+    [
+        DAYS,
+        list(pd.to_datetime(DAYS, utc=True)),
+        pa.array(DAYS),
+        pd.Series(DAYS, dtype=pd.ArrowDtype(pa.date32())),
+        pd.PeriodIndex(DAYS, freq="D"),
+        np.ma.array(np.array(DAYS, "M8[D]")),
+        [day - DAYS[3] for day in DAYS],
+        [datetime.time(9, step) for step in STEPS],
+        pd.Series(STEPS + 2**60, dtype="Int64"),
+        [2**70 + int(step) for step in STEPS],
+        dask.array.from_array(STEPS / 2),
+    ],
+)
+def test_quantities_in_any_container_give_the_result_of_plain_numbers(x):
+    found, expected = (gpudep.mgc(v, STEPS**2 % 50, null=None) for v in (x, STEPS))
+    assert found.statistic == pytest.approx(expected.statistic, abs=1e-12)
+    assert isinstance(found.mgc_map, np.ndarray)
+
+
+def test_declared_labels_may_all_differ():
+    ids = STEPS.astype(str)
+    assert as_sample(pd.Categorical(ids), "x").labels
+    assert as_sample(ids, "x", discrete=True).labels
