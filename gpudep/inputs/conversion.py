@@ -225,7 +225,7 @@ def _from_objects(array: NDArray[Any], name: str, discrete: bool) -> Sample:
     if array.shape[1] > 1 and not discrete:
         raise ValueError(_several_labels(name, f"has {array.shape[1]} columns of text"))
     if not discrete:
-        refuse_distinct_text(name, present, np.count_nonzero(~absent[codes]))
+        refuse_distinct_text(name, present, int(np.sum(~absent[codes])))
     return _labels(name, np.where(absent[codes], np.nan, codes))
 
 

@@ -14,6 +14,7 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from gpudep.inputs.conversion import mostly_distinct
 from gpudep.inputs.wording import not_found
 from gpudep.io import cells
 from gpudep.io.tables import Table, open_table
@@ -33,7 +34,7 @@ class Metadata:
 
     @classmethod
     def of(cls, table: Table, columns: Sequence[int]) -> Metadata:
-        frame = pd.concat([column.to_pandas() for column in table.read(columns)], axis=1)
+        frame = pd.concat([c.to_pandas(date_as_object=False) for c in table.read(columns)], axis=1)
         if frame.empty:
             raise ValueError(f"{table.path} has no rows of data")
         frame.columns = pd.Index([table.header[i] for i in columns])
@@ -70,7 +71,7 @@ class Metadata:
         if _is_text(column):
             column = self._from_text(column, labels)
         elif labels or column.dtype.kind in "bO":
-            column = column.astype("category").cat.remove_unused_categories()
+            column = self._from_categories(column.astype("category"), labels)
         elif column.dtype.kind in "iuf":
             column = column.astype("float64")
         return self._without_missing_code(column)
@@ -95,26 +96,30 @@ class Metadata:
         values, text = cells.numbers(pa.array(written, pa.string()), self.decimal)
         if not labels and not text.any():
             return pd.Series(values[codes], index=column.index, name=column.name)
-        place = f"column {column.name!r} of {self.source}"
-        declare = f"If these are labels, say so with --labels {column.name}"
         if not labels and not np.isnan(values).all():
             row = text[codes].argmax()
             raise ValueError(
-                f"{place} mixes numbers with text, such as {written[codes[row]]!r} in row "
-                f"{column.index[row]!r}. Write plain numbers, and NA for a missing one. {declare}"
+                f"column {column.name!r} of {self.source} mixes numbers with text, such as "
+                f"{written[codes[row]]!r} in row {column.index[row]!r}. Write plain numbers, and "
+                f"NA for a missing one. If these are labels, say so with --labels {column.name}"
             )
-        words = pd.Series(written, dtype=object)
-        kept = pd.Categorical(words.mask(words.str.lower().isin(cells.MISSING_LABELS)))
-        result = pd.Series(kept.take(codes), index=column.index, name=column.name)
+        words = pd.Categorical(written).take(codes)
+        result = self._from_categories(pd.Series(words, column.index, name=column.name), labels)
         if not labels:
-            if len(kept.categories) > max(10, result.count() / 2):
-                raise ValueError(
-                    f"{place} holds text that is different for most samples, such as "
-                    f"{kept.categories[0]!r}. Write plain numbers, without units or thousands "
-                    f"separators. {declare}"
-                )
             self._check_spelling(result)
         return result
+
+    def _from_categories(self, column: Any, labels: bool | None) -> Any:
+        absent = [c for c in column.cat.categories if str(c).lower() in cells.MISSING_LABELS]
+        column = column.mask(column.isin(absent)).cat.remove_unused_categories()
+        if not labels and mostly_distinct(len(column.cat.categories), column.count()):
+            raise ValueError(
+                f"column {column.name!r} of {self.source} holds text that is different for most "
+                f"samples, such as {column.cat.categories[0]!r}. Write plain numbers, without "
+                "units or thousands separators. If these are labels, say so with --labels "
+                f"{column.name}"
+            )
+        return column
 
     def _check_spelling(self, column: Any) -> None:
         seen: dict[str, str] = {}

@@ -16,8 +16,9 @@ from gpudep.inputs.features import Features
 from gpudep.inputs.stored import Stored
 from gpudep.inputs.wording import listing, not_found
 from gpudep.io.h5ad import AnnDataFile
-from gpudep.io.joining import ID_NAME, as_ids, find_ids, pair_rows
+from gpudep.io.joining import as_ids, find_ids, pair_rows
 from gpudep.io.metadata import Metadata, read_metadata
+from gpudep.io.naming import choose_key, doubts, refuse_row_numbers
 from gpudep.io.opening import extension
 from gpudep.io.plink import MISSING_PHENOTYPE, Genotypes
 from gpudep.io.tables import PARQUET, Table, TableMatrix, open_table
@@ -146,34 +147,34 @@ def _table_for(
 ) -> tuple[Study, NDArray[Any]]:
     """The table, turned so that its samples are the metadata's, and the metadata's IDs."""
     header = np.array(table.header, dtype=object)
-    table.key = _named_id_column(table) or 0
-    others = [i for i in range(len(header)) if i != table.key]
-    axes = {"rows": header[others], "columns": table.first_ids()}  # IDs, by where features are
+    key, others = choose_key(table, features_in == "rows")
+    table.key, others = (0, others[1:]) if key is None else (key, others)
+    # The samples' IDs, by where the features are.
+    axes = {"rows": header[others], "columns": table.first_cells(table.key)}
     if features_in == "columns":  # every ID may count, not only the first rows'
         study = _numeric_part(table, False, others)
         axes = {"columns": as_ids(study.features.sample_ids)}
-        return study, find_ids(axes, metadata, id_column, table.path.name).ids
+        match = find_ids(axes, metadata, id_column, table.path.name)
+        refuse_row_numbers(table, match, metadata.source)
+        return study, match.ids
     if features_in == "rows":
         del axes["columns"]
     match = find_ids(axes, metadata, id_column, table.path.name)
     if match.axis == "columns":
+        refuse_row_numbers(table, match, metadata.source)
         return _numeric_part(table, False, others), match.ids
     # Columns that name no sample are not parsed: they often describe the genes.
-    spare = np.flatnonzero(~pd.Index(header).isin(set(match.ids) - {""}))
+    kept = np.union1d(others, [table.key]).astype(np.intp)
+    spare = kept[~pd.Index(header[kept]).isin(set(match.ids) - {""})]
     if not spare.size:
         raise ValueError(f"{table.path} needs a first column that names its features")
-    rest = np.delete(np.arange(len(header)), spare[0])
+    rest = kept[kept != spare[0]]
     samples, _, notes = pair_rows(header[rest], match.ids, table.path.name, metadata.source)
     features = TableMatrix(table.path, int(spare[0]), True, rest[samples].tolist())
     left_out = notes[:1] if spare.size > 1 else []  # the metadata's are noted by the join
-    return Study(features, [], features.files, [*table.notes, *left_out]), match.ids
-
-
-def _named_id_column(table: Table) -> int | None:
-    """A first column with text or with no name, or else the first with a name like "sample_id"."""
-    if not table.header[0] or 0 in table.text_columns():
-        return 0
-    return next((i for i, name in enumerate(table.header) if ID_NAME.fullmatch(name)), None)
+    return Study(
+        features, [], features.files, [*table.notes, *left_out, *doubts(features)]
+    ), match.ids
 
 
 def _self_contained(table: Table, features_in: Axis | None, variables: Collection[str]) -> Study:
@@ -183,20 +184,19 @@ def _self_contained(table: Table, features_in: Axis | None, variables: Collectio
             f"nothing tells whether the features of {name} are its rows or its columns. Say "
             'which, with --features-in (features_in="rows" or "columns" in Python)'
         )
-    key = 0 if features_in == "rows" else _named_id_column(table)
-    table.key, skipped = key or 0, set() if key is None else {key}
+    key, others = choose_key(table, features_in == "rows")
+    table.key = key or 0
     if features_in == "rows" or not variables:
-        columns = [i for i in range(len(table.header)) if i not in skipped]
-        return _numeric_part(table, features_in == "rows", columns)
+        return _numeric_part(table, features_in == "rows", others)
+    wanted = set() if key is None else {key}
     own = Metadata(pd.DataFrame(columns=table.header), name)
     for variable in variables:
         if (found := own.find(variable)) is None:
             advice = "If it is in another file, name that with --metadata"
             raise ValueError(f"{not_found('column', variable, table.header, name)} {advice}")
-        skipped.add(table.header.index(found))
-    columns = [i for i in range(len(table.header)) if i not in skipped]
-    wanted = sorted(skipped)
-    return replace(_numeric_part(table, False, columns), tables=[Metadata.of(table, wanted)])
+        wanted.add(table.header.index(found))
+    study = _numeric_part(table, False, [i for i in others if i not in wanted])
+    return replace(study, tables=[Metadata.of(table, sorted(wanted))])
 
 
 def _numeric_part(table: Table, in_rows: bool, columns: Sequence[int]) -> Study:
@@ -204,7 +204,7 @@ def _numeric_part(table: Table, in_rows: bool, columns: Sequence[int]) -> Study:
     if len(text) == len(columns):
         raise ValueError(f"{table.path} has no columns of numbers")
     features = TableMatrix(table.path, table.key, in_rows, [i for i in columns if i not in text])
-    notes = list(table.notes)
+    notes = [*table.notes, *doubts(features)]
     if text:
         names = listing(table.header[i] for i in sorted(text))
         notes.append(f"Left out the columns of {table.path.name} that hold text: {names}.")

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from pathlib import Path
 from typing import Any, NoReturn
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 from numpy.typing import NDArray
@@ -20,9 +20,15 @@ from gpudep.inputs.stored import Stored, damage_named
 from gpudep.io import cells
 from gpudep.io.dialect import BLANK, sniff, tidy
 from gpudep.io.opening import extension, text_chunks
+from gpudep.runtime.caching import cached_property
 
 PARQUET = (".parquet", ".pq")
 TOTALS = ("total", "totals", "grand total", "sum", "mean", "average")
+CLOSING_ROWS = 4  # a mean may be followed by a deviation, a minimum and a maximum
+
+
+def is_total(name: str) -> bool:
+    return name.casefold().rstrip(":") in TOTALS
 
 
 class Table(ABC):
@@ -39,8 +45,8 @@ class Table(ABC):
         """These columns, whole."""
 
     @abstractmethod
-    def first_ids(self) -> NDArray[Any]:
-        """The key column, or as much of it as can be had cheaply."""
+    def first_cells(self, column: int) -> NDArray[Any]:
+        """A column as text, or as much of it as can be had cheaply."""
 
     @abstractmethod
     def text_columns(self) -> list[int]:
@@ -75,8 +81,8 @@ class TextTable(Table):
     def _head(self) -> Any:
         return next(self._chunks(2**21))
 
-    def first_ids(self) -> NDArray[Any]:
-        return cells.names(self._head.column(self.key))
+    def first_cells(self, column: int) -> NDArray[Any]:
+        return cells.names(self._head.column(column))
 
     def text_columns(self) -> list[int]:
         values, text = self._numbers(self._head.slice(0, 50), range(len(self.header)))
@@ -116,9 +122,9 @@ class TextTable(Table):
             newlines_in_values=True,
             invalid_row_handler=lambda row: ragged.append(row) or "error",  # type: ignore[func-returns-value]
         )
-        last = ""
+        names: Sequence[str] = ()
         for text in text_chunks(self.path, size, skip=dialect.header_line):
-            lines = (line for line in text.split("\n") if not BLANK.fullmatch(line))
+            lines = [line for line in text.split("\n") if not BLANK.fullmatch(line)]
             data = "\n".join([tidy(line, dialect.separator) for line in lines]).encode()
             if not data:
                 continue
@@ -129,10 +135,24 @@ class TextTable(Table):
                 chunk = pyarrow.csv.read_csv(pa.py_buffer(data), whole, parsing, as_text)
             except pa.ArrowInvalid as error:
                 self._refuse(ragged, error)
-            last = chunk.column(0)[-1].as_py().strip()
+            if chunk.num_rows < len(lines):
+                self._refuse_swallowed_rows(chunk)
+            names = [*names, *cells.names(chunk.column(0)[-100:])][-100:]
             yield chunk
-        if last.casefold().rstrip(":") in TOTALS:
-            raise ValueError(f"{self.path} ends in a row named {last!r}. Remove it, or rename it")
+        for name in filter(is_total, names[-CLOSING_ROWS:]):
+            if names.count(name) == 1:  # otherwise it is a label, as in "poor, average, good"
+                raise ValueError(f"{self.path} ends in a row named {name!r}. Remove or rename it")
+
+    def _refuse_swallowed_rows(self, chunk: Any) -> None:
+        """A stray quote makes one cell of the rows that follow it."""
+        separator, width = self._dialect.separator, len(self._dialect.header)
+        for column in chunk.columns:
+            for cell in column.filter(pc.match_substring(column, "\n")).to_pylist():
+                if cell.count(separator) >= width - 1:
+                    raise ValueError(
+                        f"{self.path} has a stray quote before {cell[:40]!r}, which joins "
+                        "several rows into one. Remove it"
+                    )
 
     def _refuse(self, ragged: list[Any], error: Exception) -> NoReturn:
         if not ragged:
@@ -162,15 +182,15 @@ class ParquetTable(Table):
         with damage_named(self.path, pa.ArrowException, OSError):
             return list(self._file.read([self.header[i] for i in columns]).columns)
 
-    def first_ids(self) -> NDArray[Any]:
-        return cells.names(self.read([self.key])[0])
+    def first_cells(self, column: int) -> NDArray[Any]:
+        return cells.names(self.read([column])[0])
 
     def text_columns(self) -> list[int]:
         kinds = pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal
         return [i for i, f in enumerate(self._fields) if not any(kind(f.type) for kind in kinds)]
 
     def pieces(self, columns: Sequence[int], ids: list[Any]) -> Iterator[tuple[int, int, Block]]:
-        ids.extend(self.first_ids())
+        ids.extend(self.first_cells(self.key))
         narrow = all(self._fields[i].type == pa.float32() for i in columns)
         dtype = pa.float32() if narrow else pa.float64()
         width = max(1, spool.PIECE_BYTES // (8 * max(len(ids), 1)))
@@ -188,14 +208,23 @@ class TableMatrix(Stored):
         table = open_table(path)
         table.key = key
         ids: list[Any] = []
-        pieces = table.pieces(columns, ids)
-        if in_rows:
-            pieces = ((column, row, values.T) for row, column, values in pieces)
-        self._spool = spool.Spool(pieces)
+        filled = np.zeros(0, dtype=np.intp)
+
+        def pieces() -> Iterator[tuple[int, int, Block]]:
+            nonlocal filled
+            for row, column, values in table.pieces(columns, ids):
+                piece = (column, row, values.T) if in_rows else (row, column, values)
+                present = np.flatnonzero(~np.isnan(piece[2]).all(axis=0))
+                filled = np.union1d(filled, piece[1] + present)
+                yield piece
+
+        self._spool = spool.Spool(pieces())
         if not ids:
             raise ValueError(f"{path} has no rows of data")
         axes = np.array(ids, dtype=object), np.array(table.header, dtype=object)[list(columns)]
+        self.in_rows, self.header = in_rows, axes[1]
         self.names, self.sample_ids = axes if in_rows else axes[::-1]
+        self.empty = np.delete(self.names, filled)  # the features that have no value
         self.n_samples = self._spool.n_samples
         self.bytes_per_feature = self._spool.nbytes / self.n_features
 

@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from gpudep.inputs import spool
-from gpudep.io import read_features, read_study
+from gpudep.io import read_features, read_metadata, read_study
 
 GENES = ["NA", "=A1", "007", "dup", "dup"]
 IDS = ["001", "002", "010", "NA", "1e3", "é"]
@@ -136,6 +136,8 @@ def test_one_table_may_hold_the_features_and_the_phenotype(tmp_path):
         (lambda text: text.split("\n")[0], "no rows of data"),
         (lambda text: "", "is empty"),
         (lambda text: text + "Total,1,2,3,4,5\n", "ends in a row named 'Total'"),
+        (lambda text: text + "Mean,1,2,3,4,5\nSD,1,1,1,1,1\n", "ends in a row named 'Mean'"),
+        (lambda text: text.replace("002,", '"002,').replace("010,", '010",'), "stray quote"),
     ],
 )
 def test_a_table_that_cannot_be_read_names_the_cause(tmp_path, samples, change, message):
@@ -155,3 +157,77 @@ def test_another_encoding_is_named(tmp_path, samples, encoding):
     (tmp_path / "data.csv").write_bytes(as_text(FRAME).encode(encoding))
     with pytest.raises(ValueError, match="not UTF-8"):
         read_study(tmp_path / "data.csv", samples)
+
+
+@pytest.mark.parametrize("genes_in_rows", [False, True])
+@pytest.mark.parametrize("unnamed", ["", False, "Unnamed: 0"])
+def test_row_numbers_never_pair_the_samples(tmp_path, genes_in_rows, unnamed):
+    frame = (FRAME.T.rename_axis("name") if genes_in_rows else FRAME).reset_index()
+    data = save(tmp_path / "data.csv", as_text(frame, index_label=unnamed))
+    samples = save(tmp_path / "samples.csv", as_text(SAMPLES[::-1].reset_index(drop=True)))
+    assert_clean(read_study(data, samples))
+
+
+def test_distinct_text_after_row_numbers_names_the_rows(tmp_path):
+    data = save(tmp_path / "data.csv", ",patient,a\n1,p,5\n2,q,6\n3,r,7\n")
+    samples = save(tmp_path / "samples.csv", ",patient,y\n1,r,7\n2,p,5\n3,q,6\n")
+    assert read_study(data, samples).column("y").tolist() == [5, 6, 7]
+
+
+def test_a_remark_of_several_lines_is_one_cell(tmp_path):
+    data = save(
+        tmp_path / "data.csv", 'id,a,b,remark\np,1,2,\nq,3,4,"late,\nredone"\nr,5,6,\ns,7,8,\n'
+    )
+    assert read_features(data, features_in="columns").sample_ids.tolist() == list("pqrs")
+
+
+@pytest.mark.parametrize(
+    ("text", "features_in", "note"),
+    [
+        ("gene,p,q\nunits,-,-\na,1,2\nb,3,4\n", "rows", "with no values: 'units'"),
+        ("gene,p,q\n,1,1\na,1,2\nb,3,4\n", "rows", "with no name: 'number 1'"),
+        ("id,a,Total\np,1,1\nq,2,2\n", "columns", "like a total: 'Total'"),
+        ("0.5,1.5\n1,2\n3,4\n", "columns", "features of data.csv look like data"),
+        ("p,q\n0.5,2\n1.5,4\n", "rows", "features of data.csv look like data"),
+        ("a,0.5,2\nb,1.5,4\nc,1,1\n", "rows", "samples of data.csv look like data"),
+    ],
+)
+def test_features_that_may_be_something_else_are_noted(tmp_path, text, features_in, note):
+    (found,) = read_study(save(tmp_path / "data.csv", text), features_in=features_in).notes
+    assert note in found
+
+
+def test_stored_categories_and_dates_are_read_as_text_would_be(tmp_path):
+    columns = {
+        "arm": pd.Categorical(["a", "nan", "b"] * 4),
+        "age": pd.Categorical(np.arange(12).astype(str)),
+    }
+    days = pd.date_range("2020", periods=12)
+    pd.DataFrame({**columns, "day": days.date}).to_parquet(tmp_path / "samples.parquet")
+    table = read_metadata(tmp_path / "samples.parquet")
+    assert table.column("arm").isna().tolist() == [False, True, False] * 4
+    assert table.column("day").tolist() == days.tolist()
+    with pytest.raises(ValueError, match="different for most samples"):
+        table.column("age")
+
+
+def test_a_label_named_average_is_not_a_closing_row(tmp_path):
+    table = read_metadata(save(tmp_path / "d.csv", "grade,y\naverage,1\ngood,2\naverage,3\n"))
+    assert table.column("y").tolist() == [1, 2, 3]
+
+
+def test_numbers_name_features_in_rows_whatever_follows(tmp_path):
+    data = save(tmp_path / "d.csv", "entrez,name,p,q\n7,a,1,2\n9,b,3,4\n")
+    features = read_features(data, features_in="rows")
+    assert (features.names.tolist(), features.sample_ids.tolist()) == (["7", "9"], ["p", "q"])
+
+
+@pytest.mark.parametrize("features_in", [None, "columns"])
+def test_files_that_share_only_row_numbers_are_not_paired(tmp_path, features_in):
+    data = save(tmp_path / "data.csv", ",patient,a\n1,101,5\n2,102,6\n3,103,7\n")
+    samples = save(tmp_path / "samples.csv", ",patient,y\n1,103,7\n2,101,5\n3,102,6\n")
+    with pytest.raises(ValueError, match="only in their row numbers"):
+        read_study(data, samples, features_in=features_in)
+    for path in (data, samples):
+        save(path, path.read_text().replace("patient", "sample_id"))
+    assert read_study(data, samples).column("y").tolist() == [5, 6, 7]
