@@ -196,17 +196,18 @@ def main(options):
     elif options.table == "power":
         cells = itertools.product(options.alternatives, options.sizes or [4000])
         jobs = [partial(power, *cell) for cell in cells]
-    records = stored(options.json)
+    stored(options.json)  # refuses another kind of file before any work
     for job in jobs:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*p-value")  # a forced null that fails its check
-            records.append({**job(options), "seed": options.seed})
-        print_cell(*next(pooled(records[-1:])))
+            record = {**job(options), "seed": options.seed}
+        print_cell(*next(pooled([record])))
         if options.json:
+            records = [*stored(options.json), record]
             with replacing(options.json) as file:
                 file.write(json.dumps({"format": FORMAT, "records": records}).encode())
     if not jobs:
-        report(records)
+        report(stored(options.json))
 
 
 def parser():
