@@ -1,6 +1,7 @@
 """From whatever a user passes to a float64 matrix with samples in rows and NaN for missing."""
 
 import datetime
+import re
 import sys
 from dataclasses import dataclass
 from decimal import Decimal
@@ -15,6 +16,7 @@ from gpudep.runtime.memory import reserve
 
 EXACT_INTEGERS = 2**53
 FEW_LABELS = 10
+QUANTITY = re.compile(r"\W*\d")  # how a number, a price or a date starts
 
 
 @dataclass(frozen=True)
@@ -50,14 +52,18 @@ def as_pandas(data: Any) -> Any:
 
 
 def mostly_distinct(labels: int, samples: int) -> bool:
-    """Whether text is IDs, or numbers that were not parsed. As labels it could show nothing."""
+    """Whether there are too many labels for them to group the samples."""
     return labels > max(FEW_LABELS, samples / 2)
 
 
 def refuse_distinct_text(name: str, labels: Any, samples: int) -> None:
-    if mostly_distinct(len(labels), samples):
+    """Refuse quantities that were left as text. As labels they would give 0 without a word."""
+    if not mostly_distinct(len(labels), samples):
+        return
+    written = [text for text in map(str, labels) if QUANTITY.match(text)]
+    if 2 * len(written) > len(labels):
         raise ValueError(
-            f"{name} holds text that is different for most samples, such as {str(labels[0])!r}. "
+            f"{name} holds text that is different for most samples, such as {written[0]!r}. "
             "Convert it to numbers or dates or, if these are labels, to a pandas Categorical"
         )
 

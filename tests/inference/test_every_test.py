@@ -70,7 +70,7 @@ def test_a_constant_gives_0_and_p_1(test, xy, backend):
 
 
 def test_permutations_that_all_tie_give_p_1(test, xy, backend):
-    result = test(backend(xy[0]), pd.Categorical(range(50)), n_resamples=19, rng=0)
+    result = test(backend(xy[0]), [f"sample {i}" for i in range(50)], n_resamples=19, rng=0)
     assert result.pvalue == 1
 
 

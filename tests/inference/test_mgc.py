@@ -11,6 +11,7 @@ from gpudep.geometry.measure import Measure
 from gpudep.inputs.conversion import as_sample
 from gpudep.runtime.arrays import to_numpy
 from gpudep.statistics.graph_correlation import OverPairs, OverTables, graph_correlation
+from gpudep.statistics.sampled_rows import SampledRows
 
 
 def scipy_mgc(x, y, **options):
@@ -85,6 +86,13 @@ def test_sampled_rows_never_miss_a_region():
     whole = statistic.maxima(index, statistic.y, statistic.smoothing, False)
     assert statistic._sampled_rows is not None and (whole.cell != 370**2 - 1).sum() > 3
     np.testing.assert_allclose(statistic.permuted(index), whole.statistic, atol=1e-12)
+
+
+@pytest.mark.parametrize("n", [49, 151, 370])
+def test_no_region_fits_between_two_sampled_rows(n):
+    statistic = OverPairs(*dissimilarities(*np.random.default_rng(0).random((2, n))), None)
+    rows_to_the_next = np.bincount(SampledRows(statistic.x, statistic.smoothing).x.rank[0])
+    assert (rows_to_the_next.max() - 1) * n < statistic.smoothing.least_area
 
 
 def test_few_distinct_values_need_no_matrix_of_pairs():
