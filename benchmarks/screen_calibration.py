@@ -6,6 +6,7 @@
 Both print a Markdown table, and need the shared data sets beside this checkout.
 """
 
+import signal
 import sys
 from dataclasses import replace
 from functools import cache
@@ -100,13 +101,16 @@ def shuffles(runs=200, *names):
         if names and not any(part in name for part in names):
             continue
         found, small = 0, []
-        for run in range(runs):
-            x, y, options = design(run)
-            table = gpudep.shuffled_control(x, y, progress=False, **{"rng": run} | options)
-            found += table["significant"].any()
-            small.append([(table["pvalue_bound"].dropna() <= p).mean() for p in (0.01, 0.001)])
-        rates = " | ".join(f"{rate:.3%}" for rate in np.mean(small, axis=0))
-        print(f"| {name} | {runs} | {found} ({found / runs:.1%}) | {rates} |", flush=True)
+        try:
+            for run in range(runs):
+                x, y, options = design(run)
+                table = gpudep.shuffled_control(x, y, progress=False, **{"rng": run} | options)
+                found += table["significant"].any()
+                small.append([(table["pvalue_bound"].dropna() <= p).mean() for p in (0.01, 0.001)])
+        finally:  # an interrupted design still reports the runs that it finished
+            rates = " | ".join(f"{rate:.3%}" for rate in np.mean(small, axis=0))
+            done = len(small)
+            print(f"| {name} | {done} | {found} ({found / done:.1%}) | {rates} |", flush=True)
 
 
 def tail_designs():
@@ -174,4 +178,5 @@ def tails(permutations=10_000_000, *names):
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     {"shuffles": shuffles, "tails": tails}[sys.argv[1]](*map(int, sys.argv[2:3]), *sys.argv[3:])
