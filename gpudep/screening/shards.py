@@ -1,6 +1,7 @@
 """Runs a step of a screen on blocks of tests: on threads, or on a Dask cluster."""
 
 import math
+import pickle
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -127,16 +128,9 @@ def runner(
         if not isinstance(client, distributed.Client):
             raise TypeError(f"client must be a distributed.Client, not {type(client).__name__}")
         # Unlike scattered data, a task's result is made again when its worker dies.
-        shared = client.submit(_Parcel(study).open, pure=False)
+        # As bytes, the study passes through the scheduler without its files being opened there.
+        shared = client.submit(
+            pickle.loads, require("cloudpickle", "dask").dumps(study), pure=False
+        )
     with replace(execution, device="cpu").running((), 0.0):
         yield run
-
-
-class _Parcel:
-    """Keeps Dask from taking a dataclass apart in search of futures."""
-
-    def __init__(self, study: Study) -> None:
-        self.study = study
-
-    def open(self) -> Study:
-        return self.study

@@ -130,7 +130,7 @@ def _label_names(y: Any, codes: NDArray[Any]) -> NDArray[Any] | None:
     if given.size != len(codes):
         return None
     present, first = np.unique(codes, return_index=True)
-    return given.reshape(-1).take(first[np.isfinite(present)])
+    return np.asarray(given.reshape(-1)[first[np.isfinite(present)]])
 
 
 def study_of(

@@ -57,3 +57,11 @@ def test_splitting_crosses_from_one_class_to_another(monkeypatch):
 def test_a_tables_probability_is_hypergeometric():
     x, y = (values.astype(np.intp) for values in overlapping(50, 9, 20, 6))
     assert log_table_probability(x, y, None) == pytest.approx(stats.hypergeom.logpmf(6, 50, 9, 20))
+
+
+def test_classes_that_a_feature_separates_rank_above_those_that_overlap():
+    y = np.repeat([0, 1, 2], 50)
+    x = y[:, None] + np.random.default_rng(0).normal(size=(150, 1)) * [1.0, 0.6, 0.1]
+    heights = gpudep.screen(x, y.astype(str), rng=0)["neg_log10_p"]
+    assert heights.is_monotonic_increasing
+    assert 35 < heights[2] < 80  # a perfect split has 6 of about 1e69 arrangements

@@ -115,13 +115,14 @@ def _rate(u: Array, members: Array, v: Array, shares: Array, target: float, room
             value += members[l] * (math.log(room[0, l]) + tilt * max(u[l] * high, u[l] * low))
             slope += members[l] * mean
             curve += members[l] * (room[2, l] / room[0, l] - mean * mean)
-        best, gain = max(best, tilt * target - value), (target - slope) ** 2 / (2 * curve)
-        if gain < 0.1 + 0.02 * best:
-            return best + gain
-        if slope <= 0 or curve <= 0:
+        if slope <= 0 or curve <= 1e-9 * reach * reach:
             break
+        rate, gain = tilt * target - value, (target - slope) ** 2 / (2 * curve)
+        if gain < 0.1 + 0.02 * rate and abs(target - slope) < tilt * curve:
+            return rate + gain
+        best = tilt * slope - value
         tilt *= min(max((target / slope) ** (slope / (tilt * curve)), 0.4), 2.5)
-    return best
+    return best  # the target is out of reach, and this is the rate of the most that is not
 
 
 @inline

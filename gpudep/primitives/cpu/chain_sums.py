@@ -143,7 +143,7 @@ def _tree_distances(codes: Array, ends: Array, line: Array, tree: Array, out: Ar
     total, item, values = 0.0, 0, 0.0
     for level, end in enumerate(ends):
         for i in range(item, end):
-            code = np.int64(codes[at(i)])
+            code: Any = np.int64(codes[at(i)])
             value, count, below, start, size = line[at(code)], 0.0, 0.0, 0, len(line)
             while size > 1:
                 node, above = start + 16 * (code >> 3), simd.load(_ABOVE, 8 * (code & 7))
