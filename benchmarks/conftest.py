@@ -92,7 +92,7 @@ def row(benchmark):
 
     `ours` is a call, which is warmed up and repeated `rounds` times (once, with no warm-up, if
     `rounds` is 1), or seconds already measured. Each peer is a call, seconds, or None if absent.
-    `floor` is the time at the hardware's limit, and `notes` become further columns, such as `megabytes=`.
+    `floor` is the time at the hardware's limit. `notes`, such as `megabytes=`, become columns.
     """
 
     def record(work, ours, *, peers=None, target="", rounds=3, floor=None, **notes):

@@ -5,12 +5,11 @@ One pass over a variable's pairs finds the distance at which each scale ends aro
 numbers for each sample and scale.
 """
 
-from functools import cached_property
-
 from gpudep.geometry.dissimilarity import ALL, Dissimilarity
 from gpudep.primitives.binned import pair_histograms
 from gpudep.primitives.regions import smoothed_maxima
 from gpudep.runtime.arrays import Array, lookup
+from gpudep.runtime.caching import cached_property
 from gpudep.runtime.memory import batch_bytes, reserve
 from gpudep.statistics.graph_correlation import LocalMap
 from gpudep.statistics.grid_sums import all_sums, cross_sums, has_few_values, summed

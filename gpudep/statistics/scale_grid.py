@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -21,6 +20,7 @@ from gpudep.runtime.arrays import (
     sum_by_bin,
     to_numpy,
 )
+from gpudep.runtime.caching import cached_property
 from gpudep.runtime.memory import batch_bytes
 from gpudep.runtime.threads import serial_blas, spans, spread
 

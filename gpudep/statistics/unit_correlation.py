@@ -4,7 +4,6 @@ Units differ in size, so each permutation centres y anew. Its ranks stay.
 """
 
 import math
-from functools import cached_property
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from gpudep.geometry.dissimilarity import ALL, Dissimilarity
 from gpudep.primitives.binned import unpacked
 from gpudep.primitives.regions import Maxima, Scales, Smoothing, smoothed_maxima
 from gpudep.runtime.arrays import Array, beside, device_of, joined, namespace, sum_by_bin, to_numpy
+from gpudep.runtime.caching import cached_property
 from gpudep.runtime.memory import reserve
 from gpudep.runtime.progress import progress_bar
 from gpudep.runtime.threads import spans, spread
