@@ -77,8 +77,8 @@ def permuted_maxima(g):
 
 def _shifted_matrices(g, n):
     """Every norm and kernel, and a stored matrix."""
-    for norm, kernel in [*((norm, None) for norm in NORMS), *zip(NORMS[::2], KERNELS[1:] * 2, strict=False),
-                         ("cityblock", "gaussian"), ("euclidean", "laplacian")]:  # fmt: skip
+    pairs = [(norm, None) for norm in NORMS] + list(zip(NORMS[::2], KERNELS[1:] * 2, strict=False))
+    for norm, kernel in [*pairs, ("cityblock", "gaussian"), ("euclidean", "laplacian")]:
         d = Dissimilarity(g.normal(size=(n, 3)).round(1), norm, kernel=kernel, bandwidth=0.4)
         yield Shifted(d, g.random(n))
     yield Shifted(Dissimilarity(d.block(), "precomputed"), g.random(n))

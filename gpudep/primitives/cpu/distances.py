@@ -79,7 +79,9 @@ def distances(x: Array, y: Array, norm: str) -> Array:
 
     def fill(quads: slice) -> None:
         rows = slice(4 * quads.start, 4 * quads.stop)
-        fill_distances(np.array(x[rows], order="C"), panels, NORMS.index(norm), out[rows], np.empty(PANEL))
+        fill_distances(
+            np.array(x[rows], order="C"), panels, NORMS.index(norm), out[rows], np.empty(PANEL)
+        )
 
     spread(fill, task_spans(-(-m // 4), 4 * n * (0.6 + 0.05 * p) * 1e-9))
     return out
