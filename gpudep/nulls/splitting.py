@@ -9,7 +9,6 @@ Korotkevich et al., 2021, for gene sets).
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +19,7 @@ from gpudep.nulls.resampling import Codes, Shuffles
 from gpudep.primitives.cpu.compiler import loop
 from gpudep.runtime import threads
 from gpudep.runtime.arrays import Array, beside, to_numpy
+from gpudep.runtime.caching import cached_property
 from gpudep.runtime.memory import batch_bytes
 
 MEMBERS = 128

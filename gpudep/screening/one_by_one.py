@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +14,7 @@ from gpudep.nulls.resampling import Codes, Shuffles, first_members
 from gpudep.nulls.splitting import Population, log_table_probability, upper_limit
 from gpudep.runtime import threads
 from gpudep.runtime.arrays import Array, to_numpy
+from gpudep.runtime.caching import cached_property
 from gpudep.runtime.devices import Place
 from gpudep.runtime.memory import batch_bytes
 from gpudep.screening.records import Records, Status, count
