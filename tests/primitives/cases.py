@@ -154,7 +154,7 @@ def chain_sums(g):
 
     for n, y, count in (
         (701, g.choice(list("abc"), 701), 67),
-        (331, np.arange(331).astype(str)[g.integers(250, size=331)], 2),
+        (331, [f"label {code}" for code in g.integers(250, size=331)], 2),
         (331, g.normal(size=331).round(2), 3),
         (45, g.normal(size=(45, 3)), 3),
     ):
