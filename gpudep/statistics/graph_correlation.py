@@ -17,6 +17,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpudep.geometry.dissimilarity import Dissimilarity
+from gpudep.primitives.contingency import contingency_tables
 from gpudep.primitives.dispatch import body_for
 from gpudep.primitives.neighbours import MOST_POINTS, Reverse
 from gpudep.primitives.permuted_regions import permuted_maxima
@@ -161,31 +162,29 @@ class OverTables(GraphCorrelation):
         commonest = xp.argmax(self._counts[0])
         values = xp.arange(self._counts[0].shape[0], device=device_of(self.x_codes))
         marks = xp.astype(values == commonest, xp.float64)[:, None]
-        return xp.nonzero(self.x_codes != xp.astype(commonest, xp.int32))[0], marks
+        others = self.x_codes != xp.astype(commonest, xp.int32)
+        # A constant has no others. Counting one of its samples changes nothing.
+        return xp.nonzero(others)[0] if marks.shape[0] > 1 else values, marks
 
-    def permuted(self, index: Array) -> Array:
+    def _tables(self, index: Array, y_codes: Array, y_counts: Array) -> Array:
         """The commonest value's row follows from the others, which suits sparse counts."""
         xp, (samples, marks) = namespace(index), self._uncommon
-        if self.units is not None or samples.shape[0] == 0:
+        shape = marks.shape[0], y_counts.shape[0]
+        counts = contingency_tables(index, samples, self.x_codes, y_codes, shape)
+        return counts + marks * (y_counts - xp.sum(counts, axis=1))[:, None, :]
+
+    def permuted(self, index: Array) -> Array:
+        if self.units is not None:
             return super().permuted(index)
-        codes = lookup(self.y_codes, xp.take(index, samples, axis=1))
-        counts = self._tabulated(xp.take(self.x_codes, samples), codes)
-        rest = self._counts[1] - xp.sum(counts, axis=1)
-        return self.of_tables(counts + marks * rest[:, None, :])
-
-    def _tabulated(self, x_codes: Array, codes: Array) -> Array:
-        xp, shape = namespace(codes), (codes.shape[0], *(c.shape[0] for c in self._counts))
-        resample = xp.arange(shape[0], dtype=xp.int64, device=device_of(codes))[:, None]
-        cells = (resample * shape[1] + x_codes) * shape[2] + codes
-        ones = xp.ones_like(cells, dtype=xp.float64)
-        return xp.reshape(sum_by_bin(cells, ones, shape[0] * shape[1] * shape[2]), shape)
-
-    def of_tables(self, tables: Array) -> Array:
-        """MGC of (B, x's values, y's values) float64 counts that have the data's margins."""
-        return smoothed_maxima(self.tables.histograms(tables), self.smoothing, False).statistic
+        histograms = self.tables.histograms(self._tables(index, self.y_codes, self._counts[1]))
+        return smoothed_maxima(histograms, self.smoothing, False).statistic
 
     def maxima(self, codes: Array, y: Reverse, smoothing: Smoothing, keep_maps: bool) -> Maxima:
-        counts = self._tabulated(self.x_codes, codes)
+        xp, m = namespace(codes), y.words.shape[0]
+        y_counts = sum_by_bin(codes[0, :], xp.ones_like(codes[0, :], dtype=xp.float64), m)
+        counts = self._tables(
+            codes, xp.arange(m, dtype=xp.int32, device=device_of(codes)), y_counts
+        )
         tables = self.tables if y is self.y else RankTables(self.x, y, smoothing)
         return smoothed_maxima(tables.histograms(counts), smoothing, keep_maps)
 

@@ -34,9 +34,8 @@ class RankTables:
         few_values, few_rank = _unpacked(few)
         layer = xp.arange(layers, dtype=xp.int64, device=device_of(rank))[:, None, None]
         self.layers = xp.astype(layer == few_rank.T, xp.float64) * few_values.T
-        self.own = xp.astype(diagonal(few_rank) == layer[:, :, 0], xp.float64) * diagonal(
-            few_values
-        )
+        own = xp.astype(diagonal(few_rank) == layer[:, :, 0], xp.float64) * diagonal(few_values)
+        self.own, self.own_values = own, diagonal(self.values)
         self.bins = rank * layers + layer
         self.own_bins = diagonal(rank) * layers + layer[:, :, 0]
         self.bytes_per_table = 24 * self.bins.size
@@ -50,7 +49,7 @@ class RankTables:
         products = tables[:, None, ...] @ self.layers @ tables.mT[:, None, ...]
         products *= self.values
         sums = sum_by_bin(start[..., None] + self.bins, products, count * size)
-        own = (self.own @ tables.mT) * diagonal(self.values)
+        own = (self.own @ tables.mT) * self.own_values
         sums -= sum_by_bin(start + self.own_bins, own, count * size)
         histograms = xp.reshape(sums, (count, self.ranks, -1))
         return histograms.mT if self.swapped else histograms

@@ -166,3 +166,9 @@ def chain_sums(g):
         for chains in (chains_of(x), chains_of(x[:, 1:])):
             effects = margins_of(chains, y, directions=False).effects + 0.1  # no cancellation
             yield index, chains, y, effects, np.array([2, 0, 1])
+
+
+def contingency_tables(g):
+    index = np.argsort(g.random((3, 77))).astype(np.int32)
+    x, y = (g.integers(size, size=77, dtype=np.int32) for size in (5, 3))
+    yield index, np.flatnonzero(x), x, y, (5, 3)
