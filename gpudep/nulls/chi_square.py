@@ -65,7 +65,7 @@ def mixture_tail(value: float, weights: Vector, degrees: Vector) -> float:
     variance = 2 * float(np.sum(degrees * (weights / (1 - tilt)) ** 2))
     standard = point * math.sqrt(variance)
     if abs(standard) < 1e-3:  # the formula's limit at the mean
-        skewness = 8 * float(np.sum(degrees * weights**3)) / variance**1.5
+        skewness = 8 * float(np.sum(degrees * weights**3)) / math.pow(variance, 1.5)
         return 0.5 - (standard + skewness / 6) / math.sqrt(2 * math.pi)
     root = math.copysign(math.sqrt(2 * max(point * value - cumulant, 1e-300)), point)
     density = math.exp(-root * root / 2) / math.sqrt(2 * math.pi)

@@ -53,15 +53,15 @@ def _order_counts(starts: Array, values: Array, n: int, order: Array) -> Array:
         for i in range(len(own)):
             value = own[i] if own[i] == own[i] else 0.0
             key = np.int32(min(max(value, 0.0), LARGEST_COUNT))
-            odd, top = odd | (key != value), max(top, key)
+            odd, top = odd | (key != value), max(top, int(key))
             keys[i] = key if own[i] == own[i] else LARGEST_COUNT + 1
         if odd:
             continue
         places[: top + 1], places[LARGEST_COUNT + 1], total = 0, 0, starts[feature]
         for i in range(len(own)):
             places[keys[i]] += 1
-        for key in range(top + 1):
-            places[key], total = total, total + places[key]
+        for count in range(top + 1):
+            places[count], total = total, total + places[count]
         places[LARGEST_COUNT + 1] = total
         for i in range(len(own)):
             order[at(places[keys[i]])] = i

@@ -102,4 +102,4 @@ def correlations(
         products, *squares = total(threads.spread(share, range(min(SHARES, len(batches)))))
     squares = squares or [diagonal(products)] * 2
     cosines = products / (x.norms(squares[0])[:, None] * y.norms(squares[1]))
-    return np.clip(to_numpy(cosines), -1.0, 1.0)
+    return np.asarray(np.clip(to_numpy(cosines), -1.0, 1.0))

@@ -181,7 +181,7 @@ def climb(table: Table, seats: Seating, size: int, depth: float, seed: int) -> t
             values, below = members[2], -np.inf
             above = 0
             for value in values:
-                above += value >= higher
+                above += 1 if value >= higher else 0
                 below = max(below, value) if value < higher else below
             higher = below if above < CLIMBING_SHARE * size else higher
         higher, looks, climbed = min(higher + tie, target), 0, 0

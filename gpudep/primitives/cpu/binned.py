@@ -68,7 +68,7 @@ def _fill_columns(distance: Array, values: Array, centres: Any, coarse: Array, o
 def binned_words(
     distance: Array, values: Array, centres: Centres, codes: Array, by_column: bool
 ) -> Array:
-    distance, values = (np.require(part, requirements="CW") for part in (distance, values))
+    distance, values = (np.require(part, requirements=("C", "W")) for part in (distance, values))
     cuts, out = centres.cuts.take(codes, axis=0), np.empty(distance.shape, dtype=np.int64)
     groups = cuts.shape[1] // 8 - 1
     coarse = np.full((-(-groups // 4) * 4, len(codes)), np.inf)  # where each group of 8 bins ends

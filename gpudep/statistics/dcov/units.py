@@ -103,7 +103,7 @@ class UnitCorrelations:
         self.y = by_matrix(Values("general", y, y, self.sizes, x.values.n), x.bias)
         self.matrix: Array = self.y.matrix
         set_diagonal(self.matrix, 0.0)
-        self.squares = self.matrix**2
+        self.squares = namespace(self.matrix).square(self.matrix)
         set_diagonal(self.matrix, self.y.diagonal)
         self.shares_work, self.resample_bytes = y.n > 256, 96 * y.n
 

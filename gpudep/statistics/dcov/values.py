@@ -65,7 +65,7 @@ class Values:
     @property
     def pair_seconds(self) -> float:
         """The cost of one dissimilarity on one core."""
-        d, p = self.samples, self.samples.points.shape[1]
+        d, p = self.samples, int(self.samples.points.shape[1])
         kernel = 0.4e-9 * (d.kernel is not None)
         if d.metric in (*NORMS, "discrete"):
             return 0.25e-9 + 0.025e-9 * p + kernel
