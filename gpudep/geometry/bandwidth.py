@@ -61,7 +61,7 @@ def _pair_distances(measure: Dissimilarity) -> Array:
 
 def median_distance(measure: Dissimilarity) -> float:
     """The median distance between two samples or, if that is 0, of those that are not."""
-    if measure.metric == "discrete":
+    if measure.metric == "discrete" or measure.n == 1:
         return 1.0
     if median := _tied_median(measure):
         return median

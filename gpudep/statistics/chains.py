@@ -16,6 +16,7 @@ from gpudep.runtime.arrays import Array
 
 LARGEST_COUNT = 4095  # features of integers up to this are sorted by counting
 CANCELLED = 1e-14  # a variance below this share of its largest term is rounding
+FAR_OUT = 1e4  # times the median distance
 
 
 class Margins(NamedTuple):
@@ -39,8 +40,21 @@ def phenotype_of(y: Dissimilarity) -> Phenotype:
         line, codes = np.unique(values / (np.abs(values).max() or 1.0), return_inverse=True)
     else:
         codes, matrix = y.distinct.codes, np.array(y.distinct.values.block(), order="C")
-        matrix /= matrix.max() or 1.0
+        largest = matrix.max()
+        if largest > FAR_OUT * (usual := float(np.median(matrix[:: len(matrix) // 32 + 1]))):
+            _draw_in(matrix, y.distinct.counts == 1, usual)
+            largest = np.abs(matrix).max()
+        matrix /= largest or 1.0
     return Phenotype(codes.astype(np.int32), line, matrix)
+
+
+def _draw_in(matrix: Array, single: Array, usual: float) -> None:
+    """Take one amount off all of a far sample's distances, which U-centring would do anyway."""
+    np.fill_diagonal(matrix, np.inf)
+    nearest = matrix.min(axis=1)
+    excess = np.where(single & (nearest > FAR_OUT * usual), nearest - usual, 0.0)
+    matrix -= excess[:, None] + excess
+    np.fill_diagonal(matrix, 0.0)
 
 
 @loop

@@ -60,7 +60,7 @@ class Ranked:
         xp, distance = namespace(counts), self.around.distance
         if counts.shape[0] < n:
             distance = distance * lookup(counts, xp.astype(self.around.order, xp.int32))
-        return xp.sum(distance, axis=1) / (n - 1)
+        return xp.sum(distance, axis=1) / max(n - 1, 1)
 
     def reversed(self, counts: Array, n: int) -> tuple[Scales, Reverse]:
         """The variable as the second of a pair, when point c stands for `counts[c]` samples."""

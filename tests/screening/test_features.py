@@ -39,6 +39,29 @@ def test_statistics_are_those_of_the_complete_pairs(data, test, kind, device):
         assert scales == [r.optimal_scale for r in each]
 
 
+@pytest.mark.parametrize("far", [[1e9], [1e9, -1e9]])
+def test_far_samples_in_a_y_of_several_columns_hide_no_hit(data, far, device, monkeypatch):
+    x, y = data[0], data[1]["columns"].copy()
+    y[: len(far), 1] = far
+    table = gpudep.screen(x, y, rng=0, device=device)
+    each = [gpudep.dcor(column, y, null=None, nan_policy="omit").statistic for column in x.T]
+    np.testing.assert_allclose(table["statistic"], each, atol=1e-5)
+    monkeypatch.setattr(chained, "applies", lambda study: False)
+    singly = gpudep.screen(x[:, :1], y, rng=0)
+    assert table["significant"][:3].all()
+    assert table["neg_log10_p"][0] == pytest.approx(singly["neg_log10_p"][0], rel=0.3)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("test", ["dcor", "hsic", "mgc"])
+def test_a_feature_measured_in_one_unit_has_pvalue_1(xy, test):
+    units = np.arange(50) // 10
+    x, y = np.where(units == 0, xy[0], np.nan), units % 2
+    row = gpudep.screen(x, y, units=units, test=test, rng=0).iloc[0]
+    alone = getattr(gpudep, test)(x, y, units=units, nan_policy="omit")
+    assert (row["statistic"], row["pvalue"]) == (alone.statistic, alone.pvalue) == (0, 1)
+
+
 @pytest.mark.parametrize("kind", ["labels", "numbers", "columns"])
 def test_blocks_count_the_same_exceedances_as_features_taken_singly(data, kind, monkeypatch):
     x, y, strata = data[0][:, ::2], data[1][kind], np.arange(N) % 3
