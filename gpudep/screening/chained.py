@@ -27,10 +27,18 @@ MOST_FOR_A_MATRIX = 4096  # labels, or samples if y's distances have to be store
 MOST_EFFECTS = 1 << 23
 CACHED_VALUES = 1 << 16  # in a dense piece, when there are no permutations to share
 ROUNDING = 1e-13  # of a chain sum, as a share of its weight
+FAR = 1e5  # times the usual distance from the median
 LANES = 64
 # Samples x resamples in one task, for labels. Any other y costs 100 times as much.
 CPU_TASK, CUDA_TASK = 1 << 30, 1 << 35
 CUDA_BATCH_BYTES = 256 << 20  # several threads feed the GPU at once
+
+
+def _has_far_samples(y: Any) -> bool:
+    """Whether two samples lie so far out that a feature that lacks one would lose every digit."""
+    reach = np.abs(y - np.median(y, axis=0)).max(axis=1)
+    reach = np.sort(reach[reach > 0])
+    return len(reach) > 2 and bool(reach[-2] / FAR > reach[(len(reach) - 2) // 2])
 
 
 def applies(study: Study) -> bool:
@@ -41,7 +49,9 @@ def applies(study: Study) -> bool:
     storable = columns > 1 and n <= MOST_FOR_A_MATRIX and y not in ("", "seuclidean", "mahalanobis")
     plain = study.test == "dcor" and study.numeric and study.units is None and x in NORMS
     few_labels = study.y.labels and study.y.values.max() < MOST_FOR_A_MATRIX
-    return plain and (few_labels if study.y.labels else (columns == 1 and y in NORMS) or storable)
+    if not plain or study.y.labels:
+        return plain and few_labels
+    return ((columns == 1 and y in NORMS) or storable) and not _has_far_samples(study.y.values)
 
 
 class Chained:

@@ -280,3 +280,13 @@ def test_hsic_bandwidths_from_tied_values_are_the_medians_over_pairs(n, monkeypa
     tied = gpudep.screen(x, y, test="hsic", null=None)
     monkeypatch.setattr("gpudep.geometry.bandwidth._tied_median", lambda measure: 0.0)
     pd.testing.assert_frame_equal(tied, gpudep.screen(x, y, test="hsic", null=None), rtol=1e-12)
+
+
+def test_a_feature_that_lacks_one_of_two_far_phenotypes_keeps_its_statistic():
+    g = np.random.default_rng(0)
+    y = g.normal(size=50)
+    x = y[:, None] + g.normal(size=(50, 2))
+    y[:2], x[0, 0] = 1e9, np.nan
+    expected = [gpudep.dcor(column, y, null=None, nan_policy="omit").statistic for column in x.T]
+    assert expected[0] > 0.1
+    np.testing.assert_allclose(gpudep.screen(x, y, null=None)["statistic"], expected, atol=1e-6)
