@@ -152,6 +152,7 @@ def test_permutations_on_a_gpu(row, test, n, target):
         with gpudep.array_api_only():
             return best_seconds(partial(call, n_resamples=count, device="cuda"), 0.3)
 
+    array_api(10)  # compiles CuPy's own kernels
     few, many = array_api(10), array_api(50)
     peers = {"array API on the GPU": few + (many - few) / 40 * 989, "gpudep on the CPU": call}
     work = f"{NAMES[test]} on the GPU, 999 permutations, n = {n:,}, 10-D"
