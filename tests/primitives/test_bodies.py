@@ -61,6 +61,6 @@ def test_nvrtc_compiles_every_kernel(file, architecture):
     _, program = nvrtc.nvrtcCreateProgram(launcher.source(file).encode(), file.encode(), 0, [], [])
     options = [option.encode() for option in (*launcher.OPTIONS, f"-arch={architecture}")]
     (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
-    log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
+    log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
     nvrtc.nvrtcGetProgramLog(program, log)
     assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, log.decode()
