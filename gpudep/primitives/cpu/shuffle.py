@@ -43,24 +43,6 @@ def _swap(keys: Seed, step: int, item: Any) -> Any:
     return step if item == other else other if item == step else item
 
 
-@inline
-def shuffled_item(keys: Seed, item: int, size: int) -> int:
-    """Where one item of a group goes."""
-    if size <= SMALL_GROUP:
-        for step in range(1, size):
-            item = _swap(keys, step, item)
-        return item
-    height, width = rectangle(size)
-    while True:
-        row, column = np.uint32(item // width), np.uint32(item % width)
-        for pair in range(ROUND_PAIRS):
-            row = _turn(keys, 2 * pair, row, column, height)
-            column = _turn(keys, 2 * pair + 1, column, row, width)
-        item = int(row) * width + int(column)
-        if item < size:
-            return item
-
-
 @loop
 def _fill(bounds: Array, seed: Seed, first: int, out: Array, rows: Array, columns: Array) -> None:
     for b in range(out.shape[0]):
