@@ -1,12 +1,13 @@
 """False-positive rates and power of the nulls that large samples get.
 
-    python -m benchmarks.calibration rates --device cuda --json calibration.json
-    python -m benchmarks.calibration power --device cuda --json calibration.json
+    python -m benchmarks.calibration rates --json calibration.json
+    python -m benchmarks.calibration power --json calibration.json
     python -m benchmarks.calibration report --json calibration.json
 
 `--tests`, `--data` and `--sizes` cut a table into pieces, which all append to the file. Pieces
 with different `--seed`s are pooled. A cell gives the false-positive rate over the level, and
 in brackets its upper 95% bound, with a * where that bound does not show the limit to hold.
+It is drawn in up to five rounds, until its bounds show that.
 """
 
 import argparse
@@ -23,6 +24,7 @@ from scipy import stats
 
 import gpudep
 from benchmarks.chi_square_tails import critical_values, described, print_row
+from benchmarks.rotations import rotator
 from gpudep.runtime.atomic import replacing
 
 FORMAT = 1
@@ -30,6 +32,7 @@ LEVELS = np.array([0.5, 0.2, 0.05, 0.01, 0.001])
 LIMITS = np.array([1.2, 1.2, 1.2, 1.5, 1.5])
 RESAMPLES = 999
 SIZES = [500, 5000, 20_000]
+ROUNDS, STANDARD_ERRORS = 5, 2.122  # a one-sided 95% bound after five looks (Pocock, 1977)
 
 SHAPES = {
     "normal": lambda g, size: g.normal(size=size),
@@ -55,17 +58,6 @@ def independent(data, n, g):
     return SHAPES[shape](g, (n, int(p))), SHAPES[shape](g, (n, int(p)))
 
 
-def drawn_within(seconds, most, draw):
-    """Up to `most` values of `draw(count)`, in growing rounds, for about `seconds`."""
-    parts, count, deadline = [], min(most, 200), time.perf_counter() + seconds
-    while count >= 200 or not parts:
-        start = time.perf_counter()
-        parts.append(draw(count))
-        now, done = time.perf_counter(), sum(map(len, parts))
-        count = min(most - done, int(count * (deadline - now) / (now - start)), 20 * count)
-    return np.concatenate(parts)
-
-
 def rejections(statistics, reference):
     """(statistics, levels) chances that 999 draws from the reference give a p-value that small."""
     tail = 1 - np.searchsorted(np.sort(reference), statistics - 1e-12) / len(reference)
@@ -76,40 +68,68 @@ def named(null, options):
     return {"null": null, "subsample_size": options.subsample_size if null == "subsample" else None}
 
 
+def upper_bounds(rate, error, draws):
+    return np.maximum(rate + STANDARD_ERRORS * error, 3 / draws) / LEVELS
+
+
+def rounds(test, x, y, used, run, options, g):
+    """After each round: every draw's chances of rejection, and the factor on their variance."""
+    n, count = len(x), options.draws // ROUNDS
+    shifts = options.device is None and used.method == ("grid" if test == "mgc" else "exact")
+
+    def under(null, count):
+        settings = {**named(null, options), "method": used.method, "n_resamples": int(count)}
+        return run(y, **settings).null_distribution
+
+    def permutations():
+        if not shifts:
+            return under("permutation", count)
+        rotated = rotator(test, x, y)
+        orders = ((g.permutation(n), g.permutation(n)) for _ in range(-(-count // n)))
+        return np.concatenate([rotated(*pair) for pair in orders])[:count]
+
+    truth, reference, rejected = np.empty(0), np.empty(0), np.empty((0, len(LEVELS)))
+    drawn = options.reference
+    while True:
+        if options.whole:
+            asked = {**named(options.null, options), "method": options.method}
+            pvalues = np.array([run(g.permutation(y), **asked).pvalue for _ in range(count)])
+            rejected = np.concatenate([rejected, pvalues[:, None] <= LEVELS])
+            yield rejected, 1
+        elif used.method == "blocks":  # whose draws are exchangeable only within one call
+            values = under("permutation", count * (1 + drawn))
+            rejected = np.concatenate([rejected, rejections(values[:count], values[count:])])
+            yield rejected, 1 + 1 / drawn
+        elif used.null.startswith("chi2"):
+            null = "bound" if used.null == "chi2" else "matched"
+            critical = critical_values(null, n, *described(x, y, test)[1:], LEVELS)
+            rejected = np.concatenate([rejected, permutations()[:, None] >= critical])
+            yield rejected, 1
+        else:
+            truth = np.concatenate([truth, permutations()])
+            reference = np.concatenate([reference, under(used.null, count * drawn)])
+            yield rejections(truth, reference), 1 + 1 / drawn
+
+
 def rates(test, data, n, options):
     """How often the test rejects over permutations of one data set."""
     g = np.random.default_rng([options.seed, n, DATA.index(data)])
     x, y = independent(data, n, g)
     run = partial(getattr(gpudep, test), x, device=options.device, rng=g, progress=False)
     asked = {**named(options.null, options), "method": options.method}
-    used = run(y, **asked, n_resamples=9)
-    limited, noise = partial(drawn_within, options.seconds), 1.0
-
-    def under(null):
-        settings = {**named(null, options), "method": used.method}
-        return lambda count: run(y, **settings, n_resamples=count).null_distribution
-
-    if used.method == "blocks":  # whose null depends on the pairing, so each draw is a whole test
-        pvalues, deadline = [], time.perf_counter() + options.seconds
-        while len(pvalues) < options.draws and time.perf_counter() < deadline:
-            pvalues.append(run(g.permutation(y), **asked).pvalue)
-        rejected = np.array(pvalues)[:, None] <= LEVELS
-    elif used.null.startswith("chi2"):
-        null = "bound" if used.null == "chi2" else "matched"
-        critical = critical_values(null, n, *described(x, y, test)[1:], LEVELS)
-        rejected = limited(options.draws, under("permutation"))[:, None] >= critical
-    else:
-        truth = limited(options.draws, under("permutation"))
-        reference = drawn_within(options.seconds, max(2 * len(truth), 20_000), under(used.null))
-        rejected, noise = rejections(truth, reference), 1 + len(truth) / len(reference)
+    used = run(y, **asked, n_resamples=RESAMPLES)
+    for rejected, noise in itertools.islice(rounds(test, x, y, used, run, options, g), ROUNDS):
+        rate, variance = rejected.mean(axis=0), rejected.var(axis=0) * noise / len(rejected)
+        if (upper_bounds(rate, np.sqrt(variance), len(rejected)) <= LIMITS).all():
+            break
     name = [used.method] * (used.method != "exact") + [used.null]
     name[-1] += f" of {options.subsample_size}" * bool(asked["subsample_size"])
     forced = " (forced)" * ((options.null, options.method) != ("auto", "auto"))
     return {
-        "cell": [test, data, n, ", ".join(name) + forced],
+        "cell": [test, data, n, ", ".join(name + ["whole tests"] * options.whole) + forced],
         "draws": len(rejected),
-        "rates": rejected.mean(axis=0).tolist(),
-        "variances": (rejected.var(axis=0) * noise / len(rejected)).tolist(),
+        "rates": rate.tolist(),
+        "variances": variance.tolist(),
     }
 
 
@@ -158,7 +178,7 @@ def print_cell(cell, draws, rate, error):
         print_row(cell[1], f"{cell[2]:,}", f"{draws:,}", *map("{:.3f}".format, rate))
         return
     test, data, n, name = cell
-    upper = np.maximum(rate + 1.645 * error, 3 / draws) / LEVELS
+    upper = upper_bounds(rate, error, draws)
     marks = np.where(upper > LIMITS, "*", "")
     figures = map("{:.2f} ({:.2f}){}".format, rate / LEVELS, upper, marks)
     print_row(test, data.replace("-", ", ") + "-D", f"{n:,}", name, f"{draws:,}", *figures)
@@ -224,7 +244,9 @@ def parser():
     add("--subsample-size", type=int)
     add("--alternatives", nargs="+", choices=ALTERNATIVES, default=ALTERNATIVES)
     add("--draws", type=int, default=100_000, help="at most this many for each cell")
-    add("--seconds", type=float, default=30, help="about this long for each null of each cell")
+    add("--reference", type=float, default=1.5, help="the null's own draws for each of those")
+    add("--whole", action="store_true", help="make each draw a whole test")
+    add("--seconds", type=float, default=30, help="about this long for each cell of power")
     add("--seed", type=int, default=0)
     add("--device")
     add("--json", type=Path)
