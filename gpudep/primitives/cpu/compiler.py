@@ -5,11 +5,16 @@ from typing import Any, TypeVar, cast
 
 import numba
 
+from gpudep.primitives.cpu.freshness import imports_digest
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def _compile(function: Function, **options: Any) -> Function:
     options |= {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    # numba files a loop under its qualified name, and checks only the loop's own source. Its hook
+    # for other checks, the cache locator, is one setting for every library in the process.
+    function.__qualname__ += f"_{imports_digest(function.__globals__)}"
     try:
         return cast(Function, numba.njit(cache=True, **options)(function))
     except RuntimeError:  # no writable cache folder: compile in every process
