@@ -74,12 +74,14 @@ def pair_histograms(
     """(B, *shape) sums of the products of two tiles' values, by their pair of bins.
 
     With an `index` (B, n) of int32, `a[i, j]` meets `b[index[t, top + i], index[t, j]]` in sum t.
-    Without, B is 1 and it meets `b[i, j]`.
+    It may be wider than `a`, so that the rows have an order of their own. Without, B is 1 and
+    it meets `b[i, j]`.
     """
     xp, (a_values, a_bins), rows = namespace(a), unpacked(a), slice(top, top + a.shape[0])
+    columns = slice(a.shape[1])
     orders = [None] if index is None else [index[t, :] for t in range(index.shape[0])]
     sums = []
     for order in orders:
-        values, bins = unpacked(b if order is None else submatrix(b, order[rows], order))
+        values, bins = unpacked(b if order is None else submatrix(b, order[rows], order[columns]))
         sums.append(sum_by_bin(a_bins * shape[1] + bins, a_values * values, shape[0] * shape[1]))
     return xp.reshape(xp.stack(sums), (-1, *shape))

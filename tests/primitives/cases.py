@@ -92,6 +92,22 @@ def pair_sums(g):
         yield np.ones(n), (next(_shifted_matrices(g, n)),)
 
 
+def orbit_sums(g):
+    from gpudep.primitives.orbits import Tiles, action
+
+    layouts = [
+        Tiles((64, 64, 32, 16, 8, 4, 2, 1), (64, 64, 32, 48, 64, 4, 62, 3)),
+        Tiles((64, 2, 3, 31), (64, 10, 63, 31)),
+        Tiles((7,), (14,)),
+    ]
+    matrices = list(_shifted_matrices(g, 67))
+    for k, (a, b) in enumerate(zip(matrices[::2], matrices[::-2], strict=True)):
+        tiles = layouts[k % 3]
+        versions = np.uint8([g.integers(len(action(s).partners), size=5) for s in tiles.sizes])
+        index = g.integers(67, size=(2, 64 * len(tiles.sizes)), dtype=np.int32)
+        yield versions, tiles, index, a, b, k % 2 == 0
+
+
 def permuted_pair_sums(g):
     for a, b in zip(_shifted_matrices(g, 67), list(_shifted_matrices(g, 90))[::-1], strict=True):
         yield g.integers(90, size=(2, 67), dtype=np.int32), a, b
@@ -145,6 +161,7 @@ def pair_histograms(g):
         index = g.integers(m, size=(3, n), dtype=np.int32)
         yield _words(g, (n, n), shape[0]), _words(g, (m, m), shape[1]), index, shape
     yield _words(g, (4, n), 3), _words(g, (m, m), 2), index, (3, 2), 17
+    yield _words(g, (8, 13), 3), _words(g, (m + 5, m), 2), index, (3, 2), 13
 
 
 def chain_sums(g):
@@ -166,6 +183,14 @@ def chain_sums(g):
         for chains in (chains_of(x), chains_of(x[:, 1:])):
             effects = margins_of(chains, y, directions=False).effects + 0.1  # no cancellation
             yield index, chains, y, effects, np.array([2, 0, 1])
+
+
+def ramp_sums(g):
+    from gpudep.primitives.chain_sums import Ramps
+
+    for index, chains, _, _, chosen in list(chain_sums(g))[::3]:
+        positions = g.integers(3 * 256 + 1, size=index.shape[1], dtype=np.int32)
+        yield index, chains, Ramps(positions, g.random(3)), chosen
 
 
 def contingency_tables(g):

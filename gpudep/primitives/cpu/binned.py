@@ -108,13 +108,13 @@ def _add_aligned(a: Array, b: Array, columns: int, sums: Array) -> None:
 
 @loop
 def _add_permuted(a: Array, b: Array, index: Array, top: int, columns: int, out: Array) -> None:
-    n, m = a.shape[1], len(b)
+    n, m, last = a.shape[1], b.shape[1], index.shape[1] - 1
     height = max(CACHED_WORDS // n, 1)
     for first in range(0, len(a), height):
         for t in range(len(index)):
             order, sums = index[t], out[t]
             for i in range(first, min(first + height, len(a))):
-                left, right, upcoming = a[i], b[order[top + i]], order[min(top + i + 1, n - 1)] * m
+                left, right, upcoming = a[i], b[order[top + i]], order[min(top + i + 1, last)] * m
                 for group in range(n >> 3):
                     simd.prefetch(b, upcoming + min(8 * group, m))
                     for lane in range(8):

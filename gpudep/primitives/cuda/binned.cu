@@ -52,11 +52,12 @@ KERNEL bin_sums(const i64* words, i64 lines, i64 length, i64 line_stride, i64 st
 
 // Block (t, part, band) sums resample t's products over some rows, for a band of a's bins. A
 // product is rounded to 2^-62, and summed in 96 bits.
-KERNEL pair_histograms(const i64* a, const i64* b, const int* index, i64 top, i64 height,
-                       i64 width, i64 b_width, i64 a_bins, i64 b_bins, i64 band, double* out) {
+KERNEL pair_histograms(const i64* a, const i64* b, const int* index, i64 index_width, i64 top,
+                       i64 height, i64 width, i64 b_width, i64 a_bins, i64 b_bins, i64 band,
+                       double* out) {
     DYNAMIC_SHARED(u32, sums);
     int low = blockIdx.z * band, columns = b_bins, cells = min(band, a_bins - low) * b_bins;
-    const int* order = index ? index + blockIdx.x * width : 0;
+    const int* order = index ? index + blockIdx.x * index_width : 0;
     for (int cell = threadIdx.x; cell < 3 * cells; cell += blockDim.x) sums[cell] = 0;
     __syncthreads();
     for (i64 i = blockIdx.y; i < height; i += gridDim.y) {

@@ -38,13 +38,13 @@ def pair_histograms(
     a: Array, b: Array, index: Array | None, shape: tuple[int, int], top: int = 0
 ) -> Array:
     xp, (height, width), card = namespace(a), a.shape, limits()
-    count = 1 if index is None else index.shape[0]
+    count, stride = (1, 0) if index is None else index.shape
     band = min(shape[0], card.shared_bytes // (BYTES_PER_CELL * shape[1]))
     busy = blocks(16 * card.multiprocessors, count)
     parts = min(blocks(height * width, PAIRS_PER_BLOCK), height, busy)
     out = xp.empty((count, parts, *shape), dtype=xp.float64)
     order = None if index is None else contiguous(index)
-    tiles = contiguous(a), contiguous(b), order, top, height, width, b.shape[1]
+    tiles = contiguous(a), contiguous(b), order, stride, top, height, width, b.shape[1]
     args = (*tiles, *shape, band, out)
     grid = count, parts, blocks(shape[0], band)
     launch("binned.cu:pair_histograms", grid, THREADS, args, BYTES_PER_CELL * band * shape[1])
