@@ -91,8 +91,7 @@ class BlockCorrelation:
         reserve(needed, x.points, what, "Pass fewer scales, or fewer workers.")
         histograms = xp.empty(shape, dtype=xp.float64, device=device)
         order = beside(blocks.order.astype(np.int32), within)
-        place = np.argsort(blocks.order) - blocks.bounds[blocks.codes]  # within its block
-        places = beside(place.astype(np.int32), within)
+        places = beside(blocks.places.astype(np.int32), within)
 
         def block(number: int) -> tuple[BlockScales, BlockScales]:
             members = order[int(blocks.bounds[number]) : int(blocks.bounds[number + 1])]

@@ -13,7 +13,7 @@ RUN = 8
 
 @dataclass(frozen=True)
 class Blocks:
-    """Every sample in one block, on the host. Sizes differ by at most one, the larger first."""
+    """Every sample in one block, on the host."""
 
     order: Indices  # (n,) the samples, block after block
     bounds: Indices  # (count + 1,) where each block starts in `order`
@@ -22,6 +22,7 @@ class Blocks:
     def of(cls, n: int, most: int, strata: Indices | None = None) -> "Blocks":
         """The fewest blocks of at most `most` samples, in a scattered order that n fixes.
 
+        Sizes differ by at most one, the larger first.
         Data often come sorted, and consecutive rows would hide a trend. Small `strata` (of the
         samples) are not scattered, or they would leave nothing to permute within a block.
         """
@@ -43,6 +44,11 @@ class Blocks:
         codes = np.empty_like(self.order)
         codes[self.order] = np.repeat(np.arange(self.count), np.diff(self.bounds))
         return codes
+
+    @property
+    def places(self) -> Indices:
+        """(n,) each sample's place within its block."""
+        return np.argsort(self.order) - self.bounds[self.codes]
 
     def members(self, block: int) -> Indices:
         return self.order[self.bounds[block] : self.bounds[block + 1]]

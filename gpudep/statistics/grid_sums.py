@@ -83,7 +83,7 @@ def _over_tiles(
         return summed(stripe, range(len(cuts)))
 
 
-def _both_ways(variable: Binned, rows: slice, columns: slice) -> list[Array]:
+def both_ways(variable: Binned, rows: slice, columns: slice) -> list[Array]:
     words = variable.words(rows, columns, False, True)
     return [zero_diagonal(tile) for tile in words] if rows == columns else words
 
@@ -153,7 +153,7 @@ def own_sums(variable: Binned, label: str | None = None) -> OwnSums:
     tally = _TileTally(variable)
 
     def visit(rows: slice, columns: slice) -> Array:
-        return tally.add(_both_ways(variable, rows, columns), rows, columns)
+        return tally.add(both_ways(variable, rows, columns), rows, columns)
 
     return tally.finish(_over_tiles(variable, visit, label))
 
@@ -162,10 +162,10 @@ def cross_sums(x: Binned, ys: list[Binned]) -> Array:
     """(len(ys), K, L) sums of A[i, j] * B[j, i] by their bins."""
 
     def visit(rows: slice, columns: slice) -> Array:
-        a = _both_ways(x, rows, columns)
+        a = both_ways(x, rows, columns)
 
         def with_one(y: Binned) -> Array:
-            return _products(a, _both_ways(y, rows, columns), (x.bins, y.bins), rows == columns)
+            return _products(a, both_ways(y, rows, columns), (x.bins, y.bins), rows == columns)
 
         return namespace(x.codes).stack(spread(with_one, ys))
 
@@ -178,7 +178,7 @@ def all_sums(x: Binned, y: Binned, label: str | None = None) -> tuple[Array, Own
     tallies = {i: _TileTally(v) for i, v in enumerate(variables) if not has_few_values(v)}
 
     def visit(rows: slice, columns: slice) -> Array:
-        words = [_both_ways(variable, rows, columns) for variable in variables]
+        words = [both_ways(variable, rows, columns) for variable in variables]
         own = [tally.add(words[i], rows, columns) for i, tally in tallies.items()]
         return xp.concat([_products(words[0], words[1], shape, rows == columns), *own], axis=None)
 
