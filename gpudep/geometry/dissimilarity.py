@@ -54,6 +54,13 @@ class Dissimilarity:
         """A block of the dissimilarity matrix. It may be a view."""
         return self.through_kernel(self.distances(rows, columns))
 
+    def between(self, rows: Array, columns: Array) -> Array:
+        """The block of dissimilarities between two vectors of samples."""
+        if self.metric == "precomputed":
+            return self.through_kernel(self.points[rows[:, None], columns[None, :]])
+        both, height = self.take(joined([rows, columns])), rows.shape[0]
+        return both.block(slice(height), slice(height, None))
+
     def take(self, index: Array) -> "Dissimilarity":
         """The same measure, with the same bandwidth, on the samples in `index`."""
         if self.metric == "precomputed":

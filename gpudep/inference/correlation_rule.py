@@ -4,7 +4,9 @@ import warnings
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from gpudep.inference.block_correlation import PERMUTED_BLOCK, SINGLE_PASS_BLOCK, BlockCorrelation
+from gpudep.geometry.dissimilarity import Dissimilarity
+from gpudep.inference import block_estimate
+from gpudep.inference.block_estimate import BlockEstimate, MatchedBlocks, even_bounds, scattered
 from gpudep.inference.pairing import Design, Pair
 from gpudep.inputs.options import check_choice, check_count, check_flag
 from gpudep.nulls.chi_square import (
@@ -13,17 +15,22 @@ from gpudep.nulls.chi_square import (
     chi_square_bound,
     matched_chi_square,
 )
-from gpudep.nulls.permutation import NO_NULL, Null, permutation_null
+from gpudep.nulls.orbits import BINARY_SECONDS, Orbits, orbit_null
+from gpudep.nulls.permutation import ENOUGH_EXCEEDANCES, NO_NULL, Null, permutation_null
 from gpudep.nulls.subsample import check_subsample_options, dcor_subsample_null
+from gpudep.runtime.arrays import beside, namespace, to_numpy
+from gpudep.statistics.blocks import Indices
 from gpudep.statistics.dcov.sketch import eigenvalues, sketches, standardised
-from gpudep.statistics.dcov.values import Values
+from gpudep.statistics.dcov.values import Values, pair_seconds
 from gpudep.statistics.distance_covariance import DistanceCovariance, estimated_seconds, values_of
 
 # Estimated seconds on one core.
 CHEAP_RESAMPLE = 1e-3
 SLOWEST_RESAMPLE = 0.3
-SLOWEST_STATISTIC = 60.0
+SLOWEST_STATISTIC = 20.0
+SLOWEST_PASS = 60.0  # over all pairs for the orbits, or before permutations that were asked for
 SHUFFLE_SECONDS = 3e-9  # per sample
+WORTH_ORBITS = 300  # the most resamples that they may cost as much as
 
 CHEAPLY_PERMUTED_BLOCKS = 10_000  # samples
 # With fewer samples away from the commonest value, the null can be too lumpy for a smooth fit.
@@ -62,60 +69,130 @@ class Request:
 
 
 class Outcome(NamedTuple):
-    statistic: DistanceCovariance | BlockCorrelation
+    statistic: DistanceCovariance | BlockEstimate
     null: Null
 
     @property
     def method(self) -> str:
-        return "blocks" if isinstance(self.statistic, BlockCorrelation) else "exact"
+        return "blocks" if isinstance(self.statistic, BlockEstimate) else "exact"
+
+
+class Work:
+    """A pair's distinct values, and the seconds that its exact statistic and each resample take."""
+
+    def __init__(self, pair: Pair, bias: bool) -> None:
+        self.pair, self.bias = pair, bias
+        self.y: Values | Dissimilarity
+        if pair.units is None:
+            self.x, self.y = values_of(pair.x, pair.y, bias)
+        else:
+            self.x, self.y = Values.of(pair.x, bias), pair.y
+        self.once, self.each = estimated_seconds(self.x, self.y)
+        self.dear = self.each + SHUFFLE_SECONDS * pair.shuffles.n > CHEAP_RESAMPLE
+
+    def exact(self, resamples: int = 0) -> DistanceCovariance:
+        units = self.pair.units
+        return DistanceCovariance(self.x, self.y, bias=self.bias, units=units, resamples=resamples)
+
+    def blocks(self, method: str, excess: float = 0, *, permuted: bool = False) -> Indices | None:
+        """Where each block starts, or None for all pairs. The null costs `excess` times its limit.
+
+        "auto" keeps as many pairs as the limits allow, so that more samples never mean fewer pairs.
+        """
+        pair, n = self.pair, self.pair.n
+        size = block_estimate.usual_size(pair, permuted)
+        if method == "blocks":
+            return even_bounds(n, size)
+        share = max(1 / max(excess, self.once / SLOWEST_STATISTIC, 1), size / n)
+        if method == "exact" or share >= 1:
+            return None
+        bounds = block_estimate.bounds_keeping(n, share)
+        # Lines, labels and ties can cost as much in blocks as they do whole.
+        members = beside(
+            scattered(pair, even_bounds(n, int(n * min(share, 0.5))))[0], pair.x.points
+        )
+        block = replace(pair, x=pair.x.take(members))
+        if pair.units is None:
+            block = replace(block, y=pair.y.take(members))
+        else:
+            block = replace(block, units=namespace(members).take(pair.units, members))
+        part = Work(block, self.bias)
+        saving = max(self.once / part.once, self.each / part.each) * block.n / n
+        return bounds if saving > 1.25 and len(bounds) > 2 else None
+
+    def orbits(self) -> tuple[Orbits | None, float]:
+        """Orbits, if they are far cheaper than permutations and about as powerful, and their cost."""
+        pair, most = self.pair, WORTH_ORBITS * self.each
+        if self.dear and pair.n**2 / 2 * BINARY_SECONDS < most:
+            units = None if pair.units is None else to_numpy(pair.units)
+            orbits = Orbits.of(pair.y.n, pair.strata, units)
+            seconds = orbits.seconds(pair_seconds(pair.x) + pair_seconds(pair.y))
+            if seconds < most and orbits.keeps_power:
+                return orbits, seconds
+        return None, float("inf")
 
 
 def correlation_test(pair: Pair, request: Request) -> Outcome:
-    bias, null, automatic = bool(request.bias), request.null, request.method == "auto"
-    may_match = null == "auto" and pair.strata is None and pair.units is None
-    if request.method == "blocks":
-        return _in_blocks(pair, request, may_match and pair.n > CHEAPLY_PERMUTED_BLOCKS)
-    x, y = (
-        values_of(pair.x, pair.y, bias) if pair.units is None else (Values.of(pair.x, bias), pair.y)
-    )
-
-    def exact(resamples: int) -> DistanceCovariance:
-        return DistanceCovariance(x, y, bias=bias, units=pair.units, resamples=resamples)
-
+    bias, null, method = bool(request.bias), request.null, request.method
+    if method == "blocks" and (null != "auto" or pair.n <= CHEAPLY_PERMUTED_BLOCKS):
+        return _in_fixed_blocks(pair, request)
+    work = Work(pair, bias)
+    if null == "auto":
+        return _with_best_null(work, method, request.n_resamples)
     if null == "chi2":
-        return _with_bound(exact(0))
+        return _with_bound(work.exact())
     if null == "subsample":
-        statistic, draws = exact(0), (request.n_resamples, request.subsample_size)
+        statistic, draws = work.exact(), (request.n_resamples, request.subsample_size)
         drawn = dcor_subsample_null(pair.x, pair.y, statistic.observed, pair.shuffles.seed, *draws)
         return Outcome(statistic, replace(drawn, pvalue=1.0) if statistic.constant else drawn)
-    once, each = estimated_seconds(x, y)
-    if automatic and once > SLOWEST_STATISTIC:
-        return _in_blocks(pair, request, may_match)
-    if null is None:
-        return Outcome(exact(0), NO_NULL)
-    dear = each + SHUFFLE_SECONDS * pair.shuffles.n > CHEAP_RESAMPLE
-    smooth = isinstance(y, Values) and min(x.others, y.others) >= FEWEST_OTHERS
-    if may_match and dear and smooth and (outcome := _with_matched(exact(0))):
-        return outcome
-    if automatic and each > SLOWEST_RESAMPLE:
-        return _in_blocks(pair, request, False)
-    statistic, stop_early = exact(request.n_resamples), null == "auto" and dear
-    drawn = permutation_null(statistic, pair.shuffles, request.n_resamples, stop_early=stop_early)
+    if null == "permutation":
+        if method == "auto" and (work.once > SLOWEST_PASS or work.each > SLOWEST_RESAMPLE):
+            return _in_fixed_blocks(pair, request)
+        statistic = work.exact(request.n_resamples)
+        return Outcome(statistic, permutation_null(statistic, pair.shuffles, request.n_resamples))
+    if (bounds := work.blocks(method)) is None:
+        return Outcome(work.exact(), NO_NULL)
+    return Outcome(BlockEstimate(pair, bias, scattered(pair, bounds)), NO_NULL)
+
+
+def _with_best_null(work: Work, method: str, n_resamples: int) -> Outcome:
+    """The first that holds and is worth it: the matched chi-square, orbits, or permutation."""
+    pair, bias, statistic = work.pair, work.bias, None
+    smooth = isinstance(work.y, Values) and min(work.x.others, work.y.others) >= FEWEST_OTHERS
+    if smooth and pair.strata is None and (work.dear or method == "blocks"):
+        if (bounds := work.blocks(method)) is None:
+            statistic = work.exact()
+            if outcome := _with_matched(statistic):
+                return outcome
+        elif not bias and (null := (estimate := MatchedBlocks(pair, bounds)).null()):
+            return Outcome(estimate, null)
+
+    orbits, seconds = work.orbits()
+    if orbits:
+        if pair.units is not None:
+            pair = replace(pair, y=pair.y.take(pair.units), units=None)
+        if (bounds := work.blocks(method, seconds / SLOWEST_PASS)) is not None:
+            return Outcome(*block_estimate.over_orbits(pair, bias, bounds, orbits, n_resamples))
+        statistic = statistic or DistanceCovariance(work.x, pair.y, bias=bias)
+        changes = orbits.changes(statistic, pair.shuffles.seed, n_resamples)
+        return Outcome(statistic, orbit_null(statistic.observed, changes))
+
+    if (bounds := work.blocks(method, work.each / SLOWEST_RESAMPLE, permuted=True)) is not None:
+        # Each round of resamples centres the blocks again, which can cost more than stopping saves.
+        stop_early = method == "blocks" or 2 * ENOUGH_EXCEEDANCES * work.each > work.once
+        blocks = BlockEstimate(pair, bias, scattered(pair, bounds))
+        return Outcome(blocks, blocks.permutation_null(n_resamples, stop_early))
+    statistic = work.exact(n_resamples)
+    drawn = permutation_null(statistic, pair.shuffles, n_resamples, stop_early=work.dear)
     return Outcome(statistic, drawn)
 
 
-def _in_blocks(pair: Pair, request: Request, may_match: bool) -> Outcome:
-    bias, null = bool(request.bias), request.null
-    if may_match and not bias:
-        statistic = BlockCorrelation(pair, bias, SINGLE_PASS_BLOCK, sketched=True)
-        if matched := statistic.matched_null():
-            return Outcome(statistic, matched)
-    once = null is None or pair.units is not None
-    statistic = BlockCorrelation(pair, bias, SINGLE_PASS_BLOCK if once else PERMUTED_BLOCK)
-    if null is None:
-        return Outcome(statistic, NO_NULL)
-    stop_early = null == "auto" and pair.n > CHEAPLY_PERMUTED_BLOCKS
-    return Outcome(statistic, statistic.permutation_null(request.n_resamples, stop_early))
+def _in_fixed_blocks(pair: Pair, request: Request) -> Outcome:
+    bounds = even_bounds(pair.n, block_estimate.usual_size(pair, request.null is not None))
+    estimate = BlockEstimate(pair, bool(request.bias), scattered(pair, bounds))
+    if request.null is None:
+        return Outcome(estimate, NO_NULL)
+    return Outcome(estimate, estimate.permutation_null(request.n_resamples, stop_early=False))
 
 
 def _with_bound(statistic: DistanceCovariance) -> Outcome:

@@ -62,6 +62,10 @@ def monte_carlo(name: str, distribution: Array, observed: float) -> Null:
     return Null(name, (1 + reached) / (1 + draws), draws, distribution)
 
 
+def reserve_distribution(n_resamples: int, like: Array) -> None:
+    reserve(24.0 * n_resamples, like, "the null distribution", "Lower n_resamples.")
+
+
 def _shares_work(statistic: Permutable) -> bool:
     """Whether a batch's resamples share work, which the statistic spreads over threads itself."""
     return bool(getattr(statistic, "shares_work", False))
@@ -82,7 +86,7 @@ def permutation_null(
     statistic: Permutable, shuffles: Shuffles, n_resamples: int, *, stop_early: bool = False
 ) -> Null:
     """Compare the statistic with its value under `n_resamples` permutations."""
-    reserve(24.0 * n_resamples, shuffles.bounds, "the null distribution", "Lower n_resamples.")
+    reserve_distribution(n_resamples, shuffles.bounds)
     with progress_bar(n_resamples, "permutations") as advance:
         draw = partial(permuted_values, statistic, shuffles, advance)
         return sequential_null(draw, statistic.observed, n_resamples, stop_early)

@@ -24,6 +24,7 @@ class Pairs(Protocol):
     @property
     def bandwidth(self) -> float: ...
     def block(self, rows: slice, columns: slice) -> Array: ...
+    def between(self, rows: Array, columns: Array) -> Array: ...
     def take(self, index: Array) -> Self: ...
 
 
@@ -36,6 +37,12 @@ class Shifted(NamedTuple):
     def block(self, rows: slice, columns: slice) -> Array:
         shifted = self.d.block(rows, columns) - self.effects[columns]
         shifted -= self.effects[rows, None]
+        return shifted
+
+    def between(self, rows: Array, columns: Array) -> Array:
+        xp = namespace(rows)
+        shifted = self.d.between(rows, columns) - xp.take(self.effects, columns)
+        shifted -= xp.take(self.effects, rows)[:, None]
         return shifted
 
     def take(self, index: Array) -> "Shifted":
@@ -98,13 +105,10 @@ def permuted_pair_sums(index: Array, a: Shifted, b: Shifted) -> Array:
     xp, edges = namespace(index), tile_spans(a.effects)
 
     def tile(where: tuple[slice, slice]) -> Array:
-        left, height = _off_diagonal(a, *where), where[0].stop - where[0].start
-        both = xp.concat([index[:, where[0]], index[:, where[1]]], axis=1)
+        left = _off_diagonal(a, *where)
 
         def one(resample: int) -> Array:
-            return xp.sum(
-                left * b.take(both[resample, :]).block(slice(height), slice(height, None))
-            )
+            return xp.sum(left * b.between(index[resample, where[0]], index[resample, where[1]]))
 
         return xp.stack(spread(one, range(index.shape[0]))) * (1 if where[0] == where[1] else 2)
 

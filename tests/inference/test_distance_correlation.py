@@ -5,6 +5,7 @@ import threading
 import time
 import tracemalloc
 import warnings
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ from scipy import stats
 from scipy.spatial.distance import cdist, pdist, squareform
 
 import gpudep
-from gpudep.inference import block_correlation, correlation_rule
+from gpudep.inference import block_estimate, correlation_rule
 from gpudep.statistics.blocks import Blocks
 from tests.statistics.test_distance_covariance import centred_matrix, naive
 
@@ -162,32 +163,105 @@ def test_the_subsample_null_is_near_the_permutation_null(device):
     assert part.pvalue == pytest.approx(full.pvalue, abs=0.06)
 
 
-@pytest.mark.parametrize("design", ["heavy tails", "strata"])
-def test_otherwise_auto_permutes_until_the_outcome_is_plain(design):
-    g = np.random.default_rng(0)
-    x, y = g.standard_cauchy((2, 2800, 2)) if design == "heavy tails" else normal(2, 2800, 2)
-    options = {"strata": np.arange(2800) % 3} if design == "strata" else {}
-    result = gpudep.dcor(x, y, rng=0, **options)
+def designed(design, n, g):
+    """x and y that are independent given the design, and its keywords."""
+    x, y = g.standard_cauchy((2, n, 2)) if design == "heavy tails" else g.normal(size=(2, n, 2))
+    if design == "units":
+        units = np.sort(g.permutation(2 * n)[:n] // 3)
+        return x + g.normal(size=(n, 2))[units], y[units], {"units": units}
+    if design.startswith("strata"):
+        strata = np.arange(n) // (3 if design == "strata of three" else 400)
+        shared = g.normal(size=(n, 2))[strata]
+        return x + shared, y + shared, {"strata": strata}
+    return x, y, {}
+
+
+DESIGNS = ["heavy tails", "strata", "strata of three", "units"]
+
+
+@pytest.mark.parametrize("test", [gpudep.dcor, gpudep.hsic])
+@pytest.mark.parametrize("design", DESIGNS[1:])
+def test_otherwise_auto_permutes_within_orbits(design, test, device):
+    x, y, options = designed(design, 3200, np.random.default_rng(0))
+    result = test(x, y, rng=0, device=device, **options)
+    assert (result.null, result.method, result.n_resamples) == ("orbit-permutation", "exact", 999)
+    plain = test(x, y, null="permutation", n_resamples=60, rng=0, **options)
+    assert result.statistic == pytest.approx(plain.statistic, abs=1e-12)
+    assert stats.ks_2samp(result.null_distribution, plain.null_distribution).pvalue > 1e-3
+    again = test(x, y, rng=0, workers=3, n_resamples=50, **options).null_distribution
+    assert again == pytest.approx(result.null_distribution[:50], abs=1e-14)
+
+
+@pytest.mark.parametrize("design", ["a line", "few free samples"])
+def test_where_orbits_do_not_pay_auto_permutes_until_the_outcome_is_plain(design):
+    n = 40_000 if design == "a line" else 2800
+    x, y = normal(2, n, 1 if design == "a line" else 2)
+    strata = np.arange(n) % 3 if design == "a line" else np.maximum(np.arange(n), 100)
+    result = gpudep.dcor(x, y, rng=0, strata=strata)
     assert result.null == "permutation"
-    assert result.pvalue == 20 / result.n_resamples > 0.05
+    assert result.pvalue == 20 / result.n_resamples > 0.02
 
 
-@pytest.mark.parametrize("tails", ["normal", "standard_cauchy"])
-def test_auto_turns_to_blocks_when_all_pairs_are_too_slow(tails, monkeypatch):
-    x, y = getattr(np.random.default_rng(0), tails)(size=(2, 3000, 2))
+@pytest.mark.parametrize("design", ["plain", *DESIGNS])
+def test_auto_turns_to_blocks_when_all_pairs_are_too_slow(design, monkeypatch):
+    x, y, options = designed(design, 4000, np.random.default_rng(0))
+    null = "chi2-matched" if design == "plain" else "orbit-permutation"
+    monkeypatch.setattr(block_estimate, "SINGLE_PASS_BLOCK", 500)
+    monkeypatch.setattr(correlation_rule, "SLOWEST_STATISTIC", 3e-3)
+    for method, expected in (("auto", "blocks"), ("exact", "exact")):
+        result = gpudep.dcor(x, y, method=method, rng=0, **options)
+        assert (result.method, result.null) == (expected, null)
+        assert result.pvalue > 0.001
+    assert gpudep.dcor(x[:, 0], y[:, 0], null=None).method == "exact"  # blocks would save nothing
+
+
+def test_permutations_that_are_asked_for_turn_to_small_blocks(monkeypatch):
+    run = partial(gpudep.dcor, *normal(2, 3000, 2), null="permutation", n_resamples=20, rng=0)
     monkeypatch.setattr(correlation_rule, "SLOWEST_RESAMPLE", 1e-4)
-    result = gpudep.dcor(x, y, n_resamples=20)
-    assert result.method == ("exact" if tails == "normal" else "blocks")
-    monkeypatch.setattr(correlation_rule, "SLOWEST_STATISTIC", 1e-4)
-    assert gpudep.dcor(x, y, n_resamples=20).method == "blocks"
-    assert gpudep.dcor(x, y, n_resamples=20, method="exact").method == "exact"
+    assert tuple(run()) == tuple(run(method="blocks")) != tuple(run(method="exact"))
+
+
+def test_more_samples_never_mean_fewer_pairs():
+    for n in np.geomspace(100_001, 3e6, 500).astype(int):
+        sizes = np.diff(block_estimate.bounds_keeping(n, (1e5 / n) ** 2))
+        assert sizes.sum() == n and sizes.min() >= block_estimate.SMALLEST_REMAINDER
+        assert 1e10 <= sizes @ sizes < 1.01e10
+
+
+def test_uneven_blocks_count_by_their_pairs(monkeypatch):
+    x, y = normal(2, 1500, 2)
+    bounds, order, sums = np.array([0, 1100, 1500]), Blocks.of(1500, 750).order, np.zeros(3)
+    monkeypatch.setattr(correlation_rule.Work, "blocks", lambda *_: bounds)
+    for members in np.split(order, [1100]):
+        a, b = (centred_matrix(cdist(v[members], v[members]), False) for v in (x, x + y))
+        sums += (a * b).sum(), (a * a).sum(), (b * b).sum()
+    expected = sums[0] / np.sqrt(sums[1] * sums[2])
+    assert gpudep.dcor(x, x + y, null=None).statistic == pytest.approx(expected, rel=1e-12)
+
+
+@pytest.mark.parametrize("method", ["exact", "blocks"])
+@pytest.mark.parametrize("design", DESIGNS)
+def test_orbits_give_uniform_p_values(design, method, monkeypatch):
+    monkeypatch.setattr(block_estimate, "SINGLE_PASS_BLOCK", 400)
+    for name, value in (
+        ("CHEAP_RESAMPLE", 0),
+        ("CHEAPLY_PERMUTED_BLOCKS", 0),
+        ("WORTH_ORBITS", 1e6),
+    ):
+        monkeypatch.setattr(correlation_rule, name, value)
+    g, results = np.random.default_rng(2), []
+    for _ in range(80):
+        x, y, options = designed(design, 900, g)
+        results.append(gpudep.dcor(x, y, method=method, n_resamples=99, rng=g, **options))
+    assert {(r.null, r.method) for r in results} == {("orbit-permutation", method)}
+    assert stats.kstest([r.pvalue for r in results], "uniform").pvalue > 0.001
 
 
 @pytest.mark.parametrize("columns", [1, 2])
 def test_blocks_sum_the_covariances_and_variances_of_their_blocks(columns, device):
     x, y = normal(2, 1200, columns) * 7
     sums = np.zeros(3)
-    for members in Blocks.of(1200, block_correlation.PERMUTED_BLOCK).stacks()[0]:
+    for members in Blocks.of(1200, block_estimate.PERMUTED_BLOCK).stacks()[0]:
         a, b = (centred_matrix(cdist(v[members], v[members]), False) for v in (x, x + y))
         sums += (a * b).sum(), (a * a).sum(), (b * b).sum()
     result = gpudep.dcor(x, x + y, method="blocks", n_resamples=19, device=device)
@@ -199,8 +273,8 @@ def test_blocks_sum_the_covariances_and_variances_of_their_blocks(columns, devic
 @pytest.mark.parametrize("design", ["plain", "strata", "units", "matched"])
 def test_blocks_give_uniform_p_values(design, monkeypatch):
     g, n = np.random.default_rng(1), 1200 if design == "matched" else 120
-    monkeypatch.setattr(correlation_rule, "PERMUTED_BLOCK", 40)
-    monkeypatch.setattr(correlation_rule, "SINGLE_PASS_BLOCK", n // 3)
+    monkeypatch.setattr(block_estimate, "PERMUTED_BLOCK", 40)
+    monkeypatch.setattr(block_estimate, "SINGLE_PASS_BLOCK", n // 3)
     monkeypatch.setattr(correlation_rule, "CHEAPLY_PERMUTED_BLOCKS", 1000)
     groups, results = np.arange(n) % 12, []
     for _ in range(80):

@@ -161,6 +161,8 @@ rounded = _lanewise(1, lambda builder, a: _call(builder, "llvm.rint.v8f64", _DOU
 power_of_two = _lanewise(1, _power_of_two)  # of whole numbers from -1022 to 1023
 running_sum = _lanewise(1, _running_sum)
 last_lane = _lanewise(1, lambda builder, a: _shuffle(builder, a, a, [LANES - 1] * LANES))
+zip_low = _lanewise(2, lambda builder, a, b: _shuffle(builder, a, b, [0, 8, 1, 9, 2, 10, 3, 11]))
+zip_high = _lanewise(2, lambda builder, a, b: _shuffle(builder, a, b, [4, 12, 5, 13, 6, 14, 7, 15]))
 lane_sum = _lanewise(1, _lane_sum, types.float64)
 greater_bits = _lanewise(2, _greater, types.uint8)  # lane i in bit i
 

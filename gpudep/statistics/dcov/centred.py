@@ -51,6 +51,14 @@ class Centred:
     def shifted(self) -> Shifted:
         return Shifted(self.values.distinct, self.effects)
 
+    @property
+    def entries(self) -> Shifted:
+        """The same as `shifted` wherever an entry counts, and looked up if they are stored."""
+        if self.matrix is None:
+            return self.shifted
+        zeros = namespace(self.effects).zeros_like(self.effects)
+        return Shifted(Dissimilarity(self.matrix, "precomputed"), zeros)
+
 
 def effects_of(rows: Array, counts: Array, n: int, bias: bool) -> Array:
     """What centring subtracts from each row and column, given the row sums."""

@@ -64,12 +64,7 @@ class Values:
 
     @property
     def pair_seconds(self) -> float:
-        """The cost of one dissimilarity on one core."""
-        d, p = self.samples, int(self.samples.points.shape[1])
-        kernel = 0.4e-9 * (d.kernel is not None)
-        if d.metric in (*NORMS, "discrete"):
-            return 0.25e-9 + 0.025e-9 * p + kernel
-        return 3e-9 + kernel + (0 if d.metric == "precomputed" else 1e-9 * p)
+        return pair_seconds(self.samples)
 
     def codes_of(self, samples: Array) -> Array:
         """The value of each of `samples`."""
@@ -96,6 +91,14 @@ class Values:
     def everyone(self) -> Array:
         xp = namespace(self.counts)
         return xp.arange(self.n, dtype=xp.int32, device=device_of(self.counts))
+
+
+def pair_seconds(d: Dissimilarity) -> float:
+    """The cost of one dissimilarity on one core."""
+    p, kernel = int(d.points.shape[1]), 0.4e-9 * (d.kernel is not None)
+    if d.metric in (*NORMS, "discrete"):
+        return 0.25e-9 + 0.025e-9 * p + kernel
+    return 3e-9 + kernel + (0 if d.metric == "precomputed" else 1e-9 * p)
 
 
 def _ungrouped(d: Dissimilarity) -> Values:

@@ -1,0 +1,183 @@
+"""Dcor in linear time: covariances and variances summed over disjoint blocks of samples."""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from gpudep.inference.pairing import Pair
+from gpudep.nulls.chi_square import MATCHED_LIMIT, matched_chi_square
+from gpudep.nulls.orbits import Orbits, orbit_null
+from gpudep.nulls.permutation import Null, permuted_values, reserve_distribution, sequential_null
+from gpudep.nulls.resampling import Shuffles
+from gpudep.primitives.shuffle import mix
+from gpudep.runtime.arrays import Array, beside, namespace
+from gpudep.runtime.progress import progress_bar
+from gpudep.runtime.threads import spans, spread
+from gpudep.statistics.blocks import Blocks, Indices
+from gpudep.statistics.dcov.sketch import Sketch, eigenvalues, sketches
+from gpudep.statistics.distance_covariance import DistanceCovariance
+
+# Power grows with a block's size, and so does the time. Permutations can afford less of it.
+PERMUTED_BLOCK = 512
+SINGLE_PASS_BLOCK = 8192
+SMALLEST_REMAINDER = 256
+
+
+def usual_size(pair: Pair, permuted: bool) -> int:
+    return PERMUTED_BLOCK if permuted and pair.units is None else SINGLE_PASS_BLOCK
+
+
+def even_bounds(n: int, most: int) -> Indices:
+    return Blocks.of(n, most).bounds
+
+
+def bounds_keeping(n: int, share: float) -> Indices:
+    """Where the fewest blocks start that hold this share of all pairs. Only the last is smaller."""
+    count = math.ceil(1 / share)
+    size = math.ceil(n * (1 + math.sqrt(max(share * count - 1, 0) / max(count - 1, 1))) / count)
+    return np.array([*range(0, max(n - SMALLEST_REMAINDER, 1), size), n])
+
+
+def scattered(pair: Pair, bounds: Indices) -> list[Indices]:
+    """The samples of each block."""
+    strata = pair.strata if pair.units is None else None
+    order = Blocks.of(pair.n, -(-pair.n // (len(bounds) - 1)), strata).order
+    return [order[start:stop] for start, stop in pairwise(bounds)]
+
+
+class BlockEstimate:
+    """Blocks are visited one at a time and forgotten, so memory does not grow with their number.
+
+    `findings` holds what `visit(block, statistic)` returned for each.
+    """
+
+    def __init__(
+        self,
+        pair: Pair,
+        bias: bool,
+        blocks: Sequence[Indices],
+        visit: Callable[[int, DistanceCovariance], Any] = lambda block, part: None,
+    ) -> None:
+        self.pair = replace(pair, x=replace(pair.x, unit=1.0), y=replace(pair.y, unit=1.0))
+        self.bias, self.blocks, self.sizes = bias, blocks, np.array(list(map(len, blocks)))
+
+        def summary(block: int) -> tuple[list[float], Any]:
+            part = self._statistic(block, 0)
+            x, y = (v.norm * v.values.samples.unit / self.sizes[block] for v in (part.x, part.y))
+            return [part.observed, part.covariance, x, y], visit(block, part)
+
+        summaries, self.findings = zip(*self._each(summary, len(blocks), "blocks"), strict=True)
+        correlations, covariances, x, y = np.array(summaries).T
+        # A block counts by its pairs, unless the blocks are as even as they can be.
+        pairs = self.sizes**2.0 if np.ptp(self.sizes) > 1 else np.ones(len(blocks))
+        scale = math.sqrt(pairs @ x**2) * math.sqrt(pairs @ y**2)
+        self.constant = not np.any(x * y)
+        # Shuffling units changes y's variance in each block, so it cannot serve as a weight.
+        self.weights = pairs * (x * y / scale if scale and pair.units is None else 1 / pairs.sum())
+        self.observed = float(self.weights @ correlations)
+        mean = float(np.average(covariances, weights=pairs))
+        self.covariance = mean and mean * pair.x.unit * pair.y.unit
+
+    def _each(self, task: Callable[[int], Any], count: int, label: str | None = None) -> list[Any]:
+        """Small blocks share the workers between them, and large ones each use them all."""
+        if self.sizes.max() <= 2 * SINGLE_PASS_BLOCK:
+            return spread(task, range(count), label)
+        outcomes = []
+        with progress_bar(count, label if count > 8 else None) as advance:
+            for block in range(count):
+                outcomes.append(task(block))
+                advance(1)
+        return outcomes
+
+    def _statistic(self, block: int, resamples: int) -> DistanceCovariance:
+        pair, members = self.pair, beside(self.blocks[block], self.pair.x.points)
+        x = pair.x.take(members)
+        if pair.units is None:
+            return DistanceCovariance(x, pair.y.take(members), bias=self.bias, resamples=resamples)
+        units = namespace(members).take(pair.units, members)
+        return DistanceCovariance(x, pair.y, bias=self.bias, units=units, resamples=resamples)
+
+    def _shuffles(self, block: int) -> Shuffles:
+        """Each block's own permutations. Units span blocks, so theirs are shared."""
+        pair, members = self.pair, self.blocks[block]
+        if pair.units is not None:
+            return pair.shuffles
+        seed = mix(pair.shuffles.seed[0] + mix(block)), mix(pair.shuffles.seed[1] ^ block)
+        strata = (
+            None if pair.strata is None else np.unique(pair.strata[members], return_inverse=True)[1]
+        )
+        return Shuffles.of(len(members), seed, pair.x.points, strata)
+
+    def permutation_null(self, n_resamples: int, stop_early: bool) -> Null:
+        def draw(resamples: slice) -> Array:
+            count = resamples.stop - resamples.start
+
+            def weighted(block: int) -> Array:
+                part = self._statistic(block, count)
+                values = permuted_values(part, self._shuffles(block), advance, resamples)
+                return float(self.weights[block]) * values
+
+            def summed(wave: slice) -> Array:
+                return sum(self._each(lambda k: weighted(wave.start + k), wave.stop - wave.start))
+
+            return sum(map(summed, spans(len(self.blocks), max(64, (1 << 22) // count))))
+
+        reserve_distribution(n_resamples, self.pair.x.points)
+        with progress_bar(n_resamples * len(self.blocks), "permutations") as advance:
+            return sequential_null(draw, self.observed, n_resamples, stop_early)
+
+
+class MatchedBlocks(BlockEstimate):
+    """The unbiased estimate, with what its chi-square null needs."""
+
+    def __init__(self, pair: Pair, bounds: Indices) -> None:
+        self.first: list[Sketch] = []  # the blocks are alike, so one gives the spectra
+
+        def concentration(block: int, part: DistanceCovariance) -> float:
+            both = [] if part.constant else sketches(part.x, part.y)
+            if block == 0:
+                self.first = both
+            return math.prod(one.concentration for one in both)
+
+        super().__init__(pair, False, scattered(pair, bounds), concentration)
+        self.deviations = self.weights / np.sqrt(self.sizes * (self.sizes - 3.0))
+        self.deviation = float(np.linalg.norm(self.deviations))
+
+    @property
+    def kurtosis(self) -> float:
+        """What the check of the data holds against MATCHED_LIMIT."""
+        if not self.first:
+            return math.inf
+        shares = self.deviations / self.deviation
+        return float(np.sum(shares**3 * np.array(self.findings) / self.sizes))
+
+    def spectra(self) -> list[Array]:
+        return [*eigenvalues(self.first), self.deviations / self.deviation]
+
+    def null(self) -> Null | None:
+        """None if the data fail the check."""
+        if self.constant:
+            return Null("chi2-matched", 1.0)
+        if self.kurtosis > MATCHED_LIMIT:
+            return None
+        return matched_chi_square(self.observed / self.deviation, self.spectra())
+
+
+def over_orbits(
+    pair: Pair, bias: bool, bounds: Indices, orbits: Orbits, n_resamples: int
+) -> tuple[BlockEstimate, Null]:
+    """The estimate from blocks of whole orbits, and its null. y has one point per sample."""
+    blocks, within = zip(*orbits.split(bounds), strict=True)
+    reserve_distribution(n_resamples * len(blocks), pair.x.points)
+
+    def changes(block: int, part: DistanceCovariance) -> Array:
+        return within[block].changes(part, pair.shuffles.seed, n_resamples)
+
+    estimate = BlockEstimate(pair, bias, blocks, changes)
+    total = sum(map(operator.mul, estimate.weights.tolist(), estimate.findings))
+    return estimate, orbit_null(estimate.observed, total)
