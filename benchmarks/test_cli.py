@@ -4,8 +4,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import anndata
-import h5py
 import numpy as np
 import pandas as pd
 import pytest
@@ -13,6 +11,8 @@ from scipy import sparse
 
 from benchmarks.conftest import in_new_process
 
+anndata = pytest.importorskip("anndata")
+h5py = pytest.importorskip("h5py")
 SHARED = Path(__file__).parents[2] / "shared" / "data"
 ONE_PASS = """
 features = read_features({path!r}, features_in="rows")

@@ -4,7 +4,7 @@ from typing import Any
 
 from gpudep.inputs.conversion import as_sample
 from gpudep.inputs.options import check_count
-from gpudep.runtime.arrays import Array, diagonal, namespace
+from gpudep.runtime.arrays import Array, diagonal, namespace, on_its_device
 
 # Matrices built through a float32 Gram matrix are symmetric to about this share of their range.
 ASYMMETRY = 1e-6
@@ -71,13 +71,16 @@ def induced_kernel(d: Any, *, scaled: bool = False, fixed_point: int | None = No
            [2., 3., 1.],
            [0., 1., 3.]])
     """
-    d = symmetric(as_sample(d, "d").values, "d")
-    if fixed_point is None:
-        return reflected(d, scaled=scaled)
-    _refuse_both(scaled)
-    if check_count("fixed_point", fixed_point, 0) >= d.shape[0]:
-        raise ValueError(f"fixed_point must be a row of d, below {d.shape[0]}, not {fixed_point}")
-    return (d[:, fixed_point, None] + d[:, fixed_point]) - d
+    with on_its_device(d):
+        d = symmetric(as_sample(d, "d").values, "d")
+        if fixed_point is None:
+            return reflected(d, scaled=scaled)
+        _refuse_both(scaled)
+        if check_count("fixed_point", fixed_point, 0) >= d.shape[0]:
+            raise ValueError(
+                f"fixed_point must be a row of d, below {d.shape[0]}, not {fixed_point}"
+            )
+        return (d[:, fixed_point, None] + d[:, fixed_point]) - d
 
 
 def induced_metric(k: Any, *, scaled: bool = False, fixed_point: bool = False) -> Array:
@@ -102,11 +105,12 @@ def induced_metric(k: Any, *, scaled: bool = False, fixed_point: bool = False) -
     array([[0.  , 0.75],
            [0.75, 0.  ]])
     """
-    k = symmetric(as_sample(k, "k").values, "k")
-    if not fixed_point:
-        return reflected(k, scaled=scaled)
-    _refuse_both(scaled)
-    return fixed_point_metric(k)
+    with on_its_device(k):
+        k = symmetric(as_sample(k, "k").values, "k")
+        if not fixed_point:
+            return reflected(k, scaled=scaled)
+        _refuse_both(scaled)
+        return fixed_point_metric(k)
 
 
 def _refuse_both(scaled: bool) -> None:

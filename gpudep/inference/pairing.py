@@ -7,8 +7,7 @@ from typing import Any
 
 from gpudep.geometry.dissimilarity import Dissimilarity
 from gpudep.geometry.measure import Measure
-from gpudep.inputs.conversion import Sample
-from gpudep.inputs.samples import complete_samples
+from gpudep.inputs.samples import complete_samples, samples_at
 from gpudep.nulls.resampling import (
     Codes,
     RandomSource,
@@ -18,7 +17,7 @@ from gpudep.nulls.resampling import (
     label_codes,
     shuffled_strata,
 )
-from gpudep.runtime.arrays import Array, beside, namespace
+from gpudep.runtime.arrays import Array
 from gpudep.runtime.devices import Execution, Place, home
 
 
@@ -48,12 +47,6 @@ class Pair:
     @property
     def n(self) -> int:
         return self.x.n
-
-
-def _one_per_unit(y: Sample, units: Codes, square: bool) -> Sample:
-    xp, first = namespace(y.values), beside(first_members(units), y.values)
-    values = xp.take(y.values, first, axis=0)
-    return replace(y, values=xp.take(values, first, axis=1) if square else values)
 
 
 @contextmanager
@@ -87,7 +80,7 @@ def paired(
     units = label_codes(samples.get("units"))
     strata = shuffled_strata(samples["y"], label_codes(samples.get("strata")), units)
     if units is not None:
-        samples["y"] = _one_per_unit(samples["y"], units, by_name["y"].precomputed)
+        samples["y"] = samples_at(samples["y"], first_members(units), by_name["y"].precomputed)
     seed = draw_seed(design.rng)
 
     with execution.running((x, y, z), cpu_seconds(n)) as place:

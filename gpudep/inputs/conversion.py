@@ -11,7 +11,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpudep.runtime.arrays import Array, beside, namespace, on_cuda, stays_in_its_library, to_numpy
+from gpudep.inputs.containers import familiar
+from gpudep.runtime.arrays import (
+    Array,
+    beside,
+    namespace,
+    on_cuda,
+    on_its_device,
+    stays_in_its_library,
+    to_numpy,
+)
 from gpudep.runtime.memory import reserve
 
 EXACT_INTEGERS = 2**53
@@ -38,19 +47,6 @@ def is_sparse(data: object) -> bool:
     return hasattr(data, "tocsr") and hasattr(data, "nnz")
 
 
-def as_pandas(data: Any) -> Any:
-    """Arrow, Polars and xarray objects, and pandas' own arrays, as a Series or a DataFrame."""
-    if hasattr(data, "to_pandas") and not is_pandas(data):
-        data = data.to_pandas()
-    if is_pandas(data):
-        return data
-    if hasattr(data, "to_series"):  # an Index
-        return data.to_series()
-    if hasattr(data, "categories") and hasattr(data, "codes"):
-        return sys.modules["pandas"].Series(data)
-    return data
-
-
 def mostly_distinct(labels: int, samples: int) -> bool:
     """Whether there are too many labels for them to group the samples."""
     return labels > max(FEW_LABELS, samples / 2)
@@ -70,6 +66,11 @@ def refuse_distinct_text(name: str, labels: Any, samples: int) -> None:
 
 def as_sample(data: Any, name: str, *, discrete: bool = False) -> Sample:
     """Convert `data` where it lives. With `discrete`, each distinct row is a label."""
+    with on_its_device(data):
+        return _converted(familiar(data, name), name, discrete)
+
+
+def _converted(data: Any, name: str, discrete: bool) -> Sample:
     if is_sparse(data):
         reserve(
             16.0 * np.prod(data.shape, dtype=float),
@@ -78,7 +79,6 @@ def as_sample(data: Any, name: str, *, discrete: bool = False) -> Sample:
             "Pass fewer columns, such as principal components, or test each with gpudep.screen.",
         )
         data = data.toarray()
-    data = as_pandas(data)
     if is_pandas(data):
         return _from_frame(data.to_frame() if data.ndim == 1 else data, name, discrete)
     if stays_in_its_library(data):
@@ -102,6 +102,8 @@ def as_numpy(data: Any, name: str) -> NDArray[Any]:
         array = to_numpy(data)
     except ValueError as error:
         raise ValueError(f"{name} must have rows of one length: {error}") from None
+    if array.ndim == 0 and array.dtype == object:
+        raise ValueError(f"{name} must be an array of samples, not a {type(data).__name__}")
     # NumPy turns the numbers and NaNs in a list of strings into text.
     as_text = array.dtype.kind in "US" and not isinstance(data, np.ndarray)
     return np.asarray(data, dtype=object) if as_text else array

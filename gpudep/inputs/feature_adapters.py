@@ -9,11 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from gpudep.inputs.conversion import as_pandas, is_pandas, is_sparse, refuse_distinct_text
+from gpudep.inputs.containers import familiar, has_index
+from gpudep.inputs.conversion import as_numpy, as_sample, is_pandas, is_sparse, refuse_distinct_text
 from gpudep.inputs.features import Features, InMemory, Selection
 from gpudep.inputs.stored import HDF5Matrix
 from gpudep.inputs.wording import listing, not_found
-from gpudep.runtime.arrays import on_cuda, to_numpy
+from gpudep.runtime.arrays import on_cuda, on_its_device
 from gpudep.runtime.extras import require
 
 
@@ -24,14 +25,14 @@ def adapt(data: Any, layer: str | None, use_raw: bool) -> Features:
         raise ValueError(f"layer and use_raw need an AnnData, but features is {type(data)}.")
     if isinstance(data, Features):
         return data
-    if is_pandas(frame := as_pandas(data)):
-        features = _from_frame(frame.to_frame() if frame.ndim == 1 else frame)
-        if frame is not data:  # the index is the conversion's, so y is paired by position
-            features.sample_ids = None
-        return features
     if isinstance(data, str) or hasattr(data, "__fspath__"):
         raise TypeError("features is a path. Open it first, with gpudep.io.read_features.")
-    return _from_matrix(data)
+    if not is_pandas(table := familiar(data, "features")):
+        return _from_matrix(table)
+    features = _from_frame(table.to_frame() if table.ndim == 1 else table)
+    if not has_index(data):  # the index is the conversion's, so y is paired by position
+        features.sample_ids = None
+    return features
 
 
 def check_matrix_choice(layer: str | None, use_raw: bool, layers: Any, has_raw: bool) -> None:
@@ -62,12 +63,21 @@ def _from_anndata(adata: Any, layer: str | None, use_raw: bool) -> Features:
     return Selection(stored, rows, columns, (names, ids))
 
 
+def _holds_objects(dtype: Any) -> bool:
+    """Whether only the values can tell if a column is labels, or numbers such as decimals."""
+    return bool(dtype == np.object_ or dtype.name.startswith("decimal"))
+
+
 def _from_frame(frame: Any) -> Features:
     import pandas as pd
 
     names, ids = frame.columns.to_numpy(), frame.index.to_numpy()
-    if any(dtype == np.object_ for dtype in set(frame.dtypes)):
+    if any(map(_holds_objects, set(frame.dtypes))):
         frame = frame.convert_dtypes()
+        for position in np.flatnonzero(list(map(_holds_objects, frame.dtypes))).tolist():
+            column = as_sample(frame.iloc[:, position], f"feature {names[position]!r}")
+            if not column.labels and column.values.shape[1] == 1:
+                frame.isetitem(position, column.values[:, 0])
     dtypes = set(frame.dtypes)
     if dtypes and all(isinstance(d, pd.SparseDtype) and d.fill_value == 0 for d in dtypes):
         return _from_matrix(frame.sparse.to_coo(), names, ids)
@@ -99,17 +109,15 @@ def _from_frame(frame: Any) -> Features:
 def _from_matrix(
     data: Any, names: NDArray[Any] | None = None, ids: NDArray[Any] | None = None
 ) -> Features:
-    if is_sparse(data) and not on_cuda(data):
+    if on_cuda(data):  # features are sorted and described on the host
+        with on_its_device(data):
+            data = (data.tocsc() if is_sparse(data) else data).get()
+    if is_sparse(data):
         matrix: Any = sparse.csc_array(data.reshape(-1, 1) if data.ndim == 1 else data)
-    elif on_cuda(data):
-        matrix = data.tocsc() if hasattr(data, "tocsc") else data
     elif isinstance(data, np.ma.MaskedArray):
         matrix = np.ma.filled(data.astype(np.result_type(data.dtype, np.float32)), np.nan)
     else:
-        try:
-            matrix = to_numpy(data)
-        except ValueError as error:
-            raise ValueError("features has rows of different lengths.") from error
+        matrix = as_numpy(data, "features")
     if matrix.ndim == 1:
         matrix = matrix[:, None]
     if matrix.ndim != 2:

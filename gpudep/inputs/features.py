@@ -11,9 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from gpudep.runtime.arrays import on_cuda, to_numpy
-
-Block: TypeAlias = Any  # NumPy or CuPy array, or SciPy or cupyx CSC matrix: (n_samples, width)
+Block: TypeAlias = Any  # a NumPy array or a SciPy CSC matrix: (n_samples, width)
 
 
 class Features(ABC):
@@ -56,7 +54,7 @@ class Features(ABC):
 
         The dtype is the stored one, except that booleans become uint8 and float16 becomes
         float32. Missing values are NaN. A sparse block is CSC with sorted indices, and holds no
-        duplicates or explicit zeros. CuPy input stays on its device.
+        duplicates or explicit zeros.
         """
         stop = min(stop, self.n_features)
         return _canonical(self._read(min(start, stop), stop))
@@ -108,7 +106,7 @@ class Features(ABC):
             block = self.block(start, start + width)
             for part in (block.indptr, block.indices, block.data) if self.sparse else (block,):
                 digest.update(part.dtype.str.encode())
-                digest.update(np.ascontiguousarray(to_numpy(part)).data)
+                digest.update(np.ascontiguousarray(part).data)
 
     def _width(self, n_bytes: int) -> int:
         return max(1, int(n_bytes / max(self.bytes_per_feature, 1)))
@@ -163,7 +161,7 @@ class Selection(Features):
 
 
 class InMemory(Features):
-    """A dense array or a CSC matrix, on the host or on a GPU."""
+    """A dense array or a CSC matrix."""
 
     def __init__(
         self,
@@ -211,7 +209,7 @@ def as_features(data: Any, *, layer: str | None = None, use_raw: bool = False) -
 
 
 def join_blocks(parts: list[Block], axis: int) -> Block:
-    """Concatenate blocks on the host."""
+    """The blocks concatenated. Dense ones keep each feature contiguous."""
     if len(parts) == 1:
         return parts[0]
     if not hasattr(parts[0], "indptr"):
@@ -223,8 +221,7 @@ def join_blocks(parts: list[Block], axis: int) -> Block:
 
 def _canonical(block: Block) -> Block:
     if block.dtype == np.bool_:
-        # cupyx has no integer sparse matrices.
-        block = block.astype(np.float32 if on_cuda(block) else np.uint8)
+        block = block.astype(np.uint8)
     elif block.dtype.kind == "f" and block.dtype.itemsize not in (4, 8):
         block = block.astype(np.float32 if block.dtype.itemsize < 4 else np.float64)
     elif not block.dtype.isnative:

@@ -6,13 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from gpudep.inputs.containers import familiar
 from gpudep.inputs.conversion import as_numpy, as_sample, is_pandas, is_sparse
 from gpudep.inputs.wording import listing
+from gpudep.runtime.arrays import on_its_device
 from gpudep.runtime.devices import home
 
 
 def pooled(parts: Mapping[str, Any], *, discrete: bool = False) -> Any:
     """The parts' rows in turn, stacked before conversion so that labels and dates mean the same."""
+    parts = {name: familiar(part, name) for name, part in parts.items()}
     samples = [as_sample(part, name, discrete=discrete) for name, part in parts.items()]
     first, given = samples[0], list(parts.values())
     for sample in samples:
@@ -28,8 +31,9 @@ def pooled(parts: Mapping[str, Any], *, discrete: bool = False) -> Any:
     if all(map(is_pandas, given)):
         whole = _stacked_frames(parts)
     elif place.xp is not np or any(map(is_sparse, given)):
-        dense = (place.put(p.toarray() if is_sparse(p) else _array(p)) for p in given)
-        return place.xp.concat([_as_rows(part, place.xp) for part in dense])
+        dense = [place.put(_array(part)) for part in given]
+        with on_its_device(dense[0]):
+            return place.xp.concat([_as_rows(part, place.xp) for part in dense])
     else:
         whole = np.concatenate([_as_rows(as_numpy(p, name), np) for name, p in parts.items()])
     if discrete or first.labels == as_sample(whole, " with ".join(parts)).labels:
@@ -40,6 +44,9 @@ def pooled(parts: Mapping[str, Any], *, discrete: bool = False) -> Any:
 
 
 def _array(part: Any) -> Any:
+    if is_sparse(part):
+        with on_its_device(part):
+            return part.toarray()
     return part if hasattr(part, "device") else np.asarray(part)
 
 

@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from gpudep.inputs.conversion import Sample, as_sample, is_pandas
+from gpudep.inputs.containers import familiar, has_index
+from gpudep.inputs.conversion import Sample, as_sample
 from gpudep.inputs.options import check_choice
-from gpudep.runtime.arrays import Array, beside, namespace, to_numpy
+from gpudep.runtime.arrays import Array, beside, namespace, on_its_device, to_numpy
 
 
 def aligned(data: Any, name: str, index: Any, index_name: str, *, square: bool = False) -> Any:
-    """A pandas object's rows (and columns, if `square`) in the order of `index`."""
-    if not is_pandas(data) or len(data) != len(index):
+    """The rows (and columns, if `square`) in the order of `index`, if they have an index too."""
+    if not has_index(data) or len(data := familiar(data, name)) != len(index):
         return data
     if square and data.ndim == 2 and data.columns.is_unique and data.index.is_unique:
         same_labels = data.shape[1] == len(data) and data.columns.isin(data.index).all()
@@ -25,7 +26,7 @@ def aligned(data: Any, name: str, index: Any, index_name: str, *, square: bool =
     if order is None or (order < 0).any():
         cause = "repeat labels" if order is None else f"differ, as at {index[order.argmin()]!r}"
         raise ValueError(
-            f"the rows of {name} cannot be matched with those of {index_name}: their pandas "
+            f"the rows of {name} cannot be matched with those of {index_name}: their "
             f"indexes {cause}. Give them one index, or pair by position with .to_numpy()"
         )
     return (
@@ -45,27 +46,29 @@ def complete_samples(
     Those named in `discrete` are labels, and those in `square` are n x n matrices.
     """
     check_choice("nan_policy", nan_policy, ("raise", "omit"))
-    leader = next((name for name, data in variables.items() if is_pandas(data)), None)
+    leader = next((name for name, data in variables.items() if has_index(data)), None)
+    index = None if leader is None else familiar(variables[leader], leader).index
     samples = {}
     for name, data in variables.items():
         if data is None:
             continue
         if leader is not None:
-            data = aligned(data, name, variables[leader].index, leader, square=name in square)
+            data = aligned(data, name, index, leader, square=name in square)
         samples[name] = as_sample(data, name, discrete=name in discrete)
         if name in square:
             check_square(samples[name].values, name)
     _check_lengths(samples, variables)
 
-    missing = [
-        _missing_rows(sample, name in square, nan_policy) for name, sample in samples.items()
-    ]
+    missing = []
+    for name, sample in samples.items():
+        with on_its_device(sample.values):
+            missing.append(_missing_rows(sample, name in square, nan_policy))
     if not any(rows.size for rows in missing):
         return samples
     n = next(iter(samples.values())).values.shape[0]
     kept = ~np.isin(np.arange(n), np.concatenate(missing))
     return {
-        name: replace(_keep(sample, np.flatnonzero(kept), name in square), kept=kept)
+        name: replace(samples_at(sample, np.flatnonzero(kept), name in square), kept=kept)
         for name, sample in samples.items()
     }
 
@@ -81,7 +84,7 @@ def check_square(matrix: Array, name: str) -> None:
 
 def _check_lengths(samples: Mapping[str, Sample], variables: Mapping[str, Any]) -> None:
     def shape(name: str) -> tuple[int, ...]:
-        given = variables[name]
+        given = familiar(variables[name], name)
         return tuple(given.shape if hasattr(given, "shape") else np.shape(given))
 
     first, *others = samples
@@ -111,9 +114,11 @@ def _missing_rows(sample: Sample, square: bool, nan_policy: str) -> Any:
     return rows
 
 
-def _keep(sample: Sample, kept: Any, square: bool) -> Sample:
-    xp, rows = namespace(sample.values), beside(kept, sample.values)
-    values = xp.take(sample.values, rows, axis=0)
-    if sample.labels:
-        return as_sample(values, sample.name, discrete=True)
-    return replace(sample, values=xp.take(values, rows, axis=1) if square else values)
+def samples_at(sample: Sample, positions: Any, square: bool) -> Sample:
+    """Some rows, and their columns too if `square`. Labels are numbered afresh."""
+    with on_its_device(sample.values):
+        xp, rows = namespace(sample.values), beside(positions, sample.values)
+        values = xp.take(sample.values, rows, axis=0)
+        if sample.labels:
+            return as_sample(values, sample.name, discrete=True)
+        return replace(sample, values=xp.take(values, rows, axis=1) if square else values)

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpudep.runtime.arrays import beside, submatrix, to_numpy
+from gpudep.runtime.arrays import beside, on_its_device, submatrix, to_numpy
 from gpudep.runtime.extras import require
 
 if TYPE_CHECKING:
@@ -43,7 +43,8 @@ def draw_map(axes: Any, result: "MGCResult") -> None:
         np.unique(np.linspace(0, size - 1, min(size, MOST_DRAWN_SCALES)).round().astype(np.int64))
         for size in result.mgc_map.shape
     ]
-    values = to_numpy(submatrix(result.mgc_map, *(beside(k, result.mgc_map) for k in kept)))
+    with on_its_device(result.mgc_map):
+        values = to_numpy(submatrix(result.mgc_map, *(beside(k, result.mgc_map) for k in kept)))
     x_edges, y_edges = (
         np.append(0, to_numpy(ranks)[k]) + 0.5 for ranks, k in zip(result.scales, kept, strict=True)
     )

@@ -1,6 +1,7 @@
 """The array operations that the array API standard lacks, and moves between libraries."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeAlias
 
 import array_api_compat
@@ -25,6 +26,20 @@ def on_cuda(array: object) -> bool:
     return type(array).__module__.partition(".")[0] in ("cupy", "cupyx")
 
 
+def stored_values(array: Array) -> Array:
+    """The dense array within a cupyx sparse matrix, whose own `device` raises, or else `array`."""
+    return array.data if hasattr(array, "tocsr") else array
+
+
+def on_its_device(array: Array) -> AbstractContextManager[Any]:
+    """Make the GPU that holds `array` the current one, where CuPy computes and allocates."""
+    if not on_cuda(array):
+        return nullcontext()
+    stored = stored_values(array)
+    entered: AbstractContextManager[Any] = namespace(stored).cuda.Device(stored.device.id)
+    return entered
+
+
 def stays_in_its_library(array: object) -> bool:
     """Whether work on `array` runs in its own library. Any other input is read into NumPy.
 
@@ -42,9 +57,8 @@ def stays_in_its_library(array: object) -> bool:
 def to_numpy(array: Array) -> NDArray[Any]:
     """`array` on the host, copied only if it lives elsewhere."""
     if on_cuda(array):
-        return np.asarray(array.get())
-    if array_api_compat.is_torch_array(array):
-        return np.asarray(array.detach().cpu())
+        with on_its_device(array):
+            return np.asarray(array.get())
     return np.asarray(array)
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
@@ -18,6 +19,7 @@ from gpudep.runtime.arrays import (
     namespace,
     on_cuda,
     stays_in_its_library,
+    stored_values,
     to_numpy,
 )
 
@@ -26,6 +28,9 @@ CROSSOVER_SECONDS = 0.01
 # CuPy's pool keeps freed blocks for the next call. Growth beyond this goes back to the driver.
 KEPT_POOL_BYTES = 256 << 20
 DEVICE_NAME = re.compile(r"cpu|auto|cuda(:\d+)?")
+
+# For each GPU that the outermost call has used: a place on it, and its pool's size at first.
+_pools: ContextVar[dict[int, tuple["Place", int]] | None] = ContextVar("pools", default=None)
 
 
 class DeviceError(RuntimeError):
@@ -73,18 +78,16 @@ class Place:
             return array
         if self.xp is np:
             return to_numpy(array)
-        if self.is_cuda:
-            return self.xp.asarray(array if hasattr(array, "__cuda_array_interface__") else
-                                   to_numpy(array))  # fmt: skip
-        return self.xp.asarray(to_numpy(array), device=self.device, copy=True)
+        # Between GPUs too this goes through the host, which needs no peer access.
+        copy = None if self.is_cuda else True
+        return self.xp.asarray(to_numpy(array), device=self.device, copy=copy)
 
 
 def home(inputs: Sequence[object]) -> Place:
     """Where the inputs live: with the first one that is not host data, if any."""
     for array in inputs:
         if on_cuda(array):
-            # A cupyx sparse matrix has a `device` too, which raises NotImplementedError.
-            stored: Array = array.data if hasattr(array, "tocsr") else array  # type: ignore[attr-defined]
+            stored = stored_values(array)
             return Place(namespace(stored), stored.device)
     for array in inputs:
         if stays_in_its_library(array):
@@ -101,6 +104,14 @@ def _cuda_place(number: int | None) -> Place:
     if number is not None and number >= count:
         raise DeviceError(f'device="cuda:{number}" does not exist: this machine has {count} GPU(s)')
     return Place(xp, xp.cuda.Device(number))
+
+
+def _trim(pools: dict[int, tuple[Place, int]]) -> None:
+    for number, (place, before) in pools.items():
+        with place.xp.cuda.Device(number):
+            pool = place.xp.get_default_memory_pool()
+            if pool.total_bytes() > before + KEPT_POOL_BYTES:
+                pool.free_all_blocks()
 
 
 @dataclass(frozen=True)
@@ -142,12 +153,15 @@ class Execution:
         count = int(count or threads.usable_cores())
         place = self._place(home(inputs), cpu_seconds / count)
         with ExitStack() as stack:
+            if (pools := _pools.get()) is None:  # calls within this one reuse each other's blocks
+                pools = {}
+                stack.callback(_pools.reset, _pools.set(pools))
+                stack.callback(_trim, pools)
             if place.is_cuda:
                 count = 1  # CuPy's current device and stream belong to the calling thread
                 stack.enter_context(place.xp.cuda.Device(place.device.id))
-                pool = place.xp.get_default_memory_pool()
-                most = pool.total_bytes() + KEPT_POOL_BYTES
-                stack.callback(lambda: pool.total_bytes() > most and pool.free_all_blocks())
+                held = place.xp.get_default_memory_pool().total_bytes()
+                pools.setdefault(place.device.id, (place, held))
             stack.callback(threads.workers.reset, threads.workers.set(count))
             stack.callback(progress.wanted.reset, progress.wanted.set(self.progress))
             yield place

@@ -4,8 +4,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import anndata
-import bed_reader
 import numpy as np
 import pandas as pd
 import pytest
@@ -13,6 +11,8 @@ from numpy.testing import assert_allclose
 
 import gpudep
 
+anndata = pytest.importorskip("anndata")
+bed_reader = pytest.importorskip("bed_reader")
 SCREEN = "screen genes.tsv --metadata samples.csv --out hits.csv"
 
 

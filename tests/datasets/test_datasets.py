@@ -1,9 +1,10 @@
-import anndata
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
 from gpudep.datasets import mgc_tutorial, pbmc68k
+
+anndata = pytest.importorskip("anndata")
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::PendingDeprecationWarning")

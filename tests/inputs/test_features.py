@@ -1,10 +1,8 @@
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
-import anndata
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
@@ -12,6 +10,8 @@ from scipy import sparse
 from gpudep.inputs import spool
 from gpudep.inputs.features import as_features
 
+anndata = pytest.importorskip("anndata")
+pa = pytest.importorskip("pyarrow")
 COUNTS = np.random.default_rng(0).poisson(0.4, size=(37, 23)).astype(np.float32)
 LAYOUTS = {"dense": np.asarray, "csr": sparse.csr_matrix, "csc": sparse.csc_matrix}
 
@@ -152,9 +152,10 @@ def test_a_table_of_labels_is_coded():
     [
         (pd.DataFrame({"a": [1, 2], "site": ["x", "y"]}), {}, "labels are in 'site'"),
         (pd.DataFrame({"a": np.arange(20).astype(str)}), {}, "'a' holds text that is different"),
+        (pd.DataFrame({"a": [0, 1, "NA", 1]}), {}, "'a' mixes numbers and text"),
         (np.zeros((2, 2, 2)), {}, r"\(2, 2, 2\)"),
         (np.zeros((4, 0)), {}, "empty"),
-        ([[1, 2], [3]], {}, "different lengths"),
+        ([[1, 2], [3]], {}, "rows of one length"),
         (COUNTS, {"layer": "a"}, "need an AnnData"),
         (annotated("csr"), {"layer": "Twice"}, "Did you mean 'twice'"),
         (anndata.AnnData(COUNTS), {"use_raw": True}, "has none"),

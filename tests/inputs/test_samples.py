@@ -1,16 +1,16 @@
 import datetime
 from decimal import Decimal
 
-import dask.array
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import pytest
 
 import gpudep
 from gpudep.inputs.conversion import as_sample
 from gpudep.inputs.samples import complete_samples
 
+pa = pytest.importorskip("pyarrow")
+dask_array = pytest.importorskip("dask.array")
 NAN = np.nan
 STEPS = np.random.default_rng(0).permutation(20)
 DAYS = [datetime.date(2020, 1, 1) + datetime.timedelta(int(step)) for step in STEPS]
@@ -96,7 +96,7 @@ def test_omitting_a_sample_takes_its_row_and_column_from_a_matrix():
         [datetime.time(9, step) for step in STEPS],
         pd.Series(STEPS + 2**60, dtype="Int64"),
         [2**70 + int(step) for step in STEPS],
-        dask.array.from_array(STEPS / 2),
+        dask_array.from_array(STEPS / 2),
     ],
 )
 def test_quantities_in_any_container_give_the_result_of_plain_numbers(x):

@@ -1,14 +1,15 @@
 import gzip
 import io
 
-import anndata
-import bed_reader
-import h5py
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.io
 from scipy import sparse
+
+anndata = pytest.importorskip("anndata")
+bed_reader = pytest.importorskip("bed_reader")
+h5py = pytest.importorskip("h5py")
 
 
 class Formats:

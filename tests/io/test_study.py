@@ -1,7 +1,6 @@
 import gzip
 import pickle
 
-import h5py
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -10,6 +9,7 @@ from scipy import sparse
 from gpudep.inputs import spool
 from gpudep.io import read_features, read_study
 
+h5py = pytest.importorskip("h5py")
 FORMATS = ["h5ad", "tenx", "old_tenx", "h5", "old_h5", "bed", "parquet", "tsv"]
 
 
