@@ -18,6 +18,7 @@ import warnings
 from collections import defaultdict
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 from scipy import stats
@@ -25,6 +26,7 @@ from scipy import stats
 import gpudep
 from benchmarks.chi_square_tails import critical_values, described, print_row
 from benchmarks.rotations import rotator
+from gpudep.nulls import versions
 from gpudep.runtime.atomic import replacing
 
 FORMAT = 1
@@ -96,8 +98,10 @@ def rounds(test, x, y, used, run, options, g):
             pvalues = np.array([run(g.permutation(y), **asked).pvalue for _ in range(count)])
             rejected = np.concatenate([rejected, pvalues[:, None] <= LEVELS])
             yield rejected, 1
-        elif used.method == "blocks":  # whose draws are exchangeable only within one call
-            values = under("permutation", count * (1 + drawn))
+        elif used.method == "blocks" or used.null.endswith("-permutation"):
+            # These draws are exchangeable only within one call.
+            with patch.object(versions, "PLAINLY_LARGE", 1):
+                values = under("auto", count * (1 + drawn))
             rejected = np.concatenate([rejected, rejections(values[:count], values[count:])])
             yield rejected, 1 + 1 / drawn
         elif used.null.startswith("chi2"):

@@ -53,12 +53,12 @@ def mgc(
         The kernel's σ. The default is each variable's median distance.
     null : {"auto", "permutation", "subsample", None}
         "auto" permutes while that is cheap. Beyond, it permutes a subsample if a check of the
-        data allows, and otherwise stops permuting once the outcome is plain. None computes the
-        statistic alone.
+        data allows, and otherwise keeps an exact null and stops once the outcome is plain. None
+        computes the statistic alone.
     method : {"auto", "exact", "grid", "blocks"}
         Every scale; a grid of scales, in memory linear in n; or an estimate from disjoint blocks,
         in time linear in n. "auto" is exact up to 4,000 samples, and turns to blocks above
-        120,000, or above 10,000 where only permutation holds.
+        120,000.
     scales : int or sequence of int, optional
         How many scales the grid has on each axis (64), or their neighbour ranks.
     n_resamples : int

@@ -2,17 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from itertools import chain, islice
 from typing import Any
-
-import numpy as np
 
 from gpudep.geometry.dissimilarity import Dissimilarity
 from gpudep.inference.pairing import Pair
 from gpudep.inputs.options import check_choice, check_count
-from gpudep.nulls import subsample
+from gpudep.nulls import subsample, versions
 from gpudep.nulls.permutation import NO_NULL, Null, permutation_null
-from gpudep.nulls.resampling import Shuffles
 from gpudep.runtime.threads import serial_blas
 from gpudep.statistics import grid_correlation
 from gpudep.statistics.block_correlation import BlockCorrelation, blocks_for
@@ -119,8 +115,6 @@ def _method(pair: Pair, options: Options) -> str:
         slow &= has_few_units(pair.n, pair.y.n)
     elif options.null == "permutation":
         slow |= _as_if_narrow(pair.y) * math.sqrt(options.n_resamples / 999) > PERMUTES_ON_REQUEST
-    elif options.null == "auto" and pair.strata is not None:
-        slow |= _as_if_narrow(pair.y) > PERMUTES_ALL_PAIRS
     return "blocks" if slow else "grid"
 
 
@@ -132,43 +126,39 @@ def _permuted(statistic: Any, pair: Pair, options: Options, *, cheap: bool = Fal
 
 
 def _on_grid(pair: Pair, options: Options) -> Outcome:
-    """Where the subsample does not hold and permuting would be slow, "auto" turns to blocks."""
-    draws = pair.shuffles.seed, options.n_resamples
-    tries = options.null == "auto" and pair.strata is None and pair.n > PERMUTES_FULLY
-    may_leave = tries and options.method == "auto" and _as_if_narrow(pair.y) > PERMUTES_ALL_PAIRS
-    sizes = subsample.graph_sizes(pair.x, pair.y) if tries else iter(())
-    first = list(islice(sizes, 1))
-    if may_leave and not first:
-        return _on_blocks(pair, options)
     statistic = GridCorrelation(pair.x, pair.y, options.grid or Grid())
     if options.null == "subsample":
-        asked = subsample.graph_subsample_null(statistic, *draws, options.subsample_size)
-        return Outcome("grid", statistic.local_map, asked)
-    null = subsample.checked_graph_null(statistic, chain(first, sizes), *draws) if first else None
-    if may_leave and null is None:
-        del statistic
-        return _on_blocks(pair, options)
-    return Outcome("grid", statistic.local_map, null or _permuted(statistic, pair, options))
+        draws = pair.shuffles.seed, options.n_resamples, options.subsample_size
+        null = subsample.graph_subsample_null(statistic, *draws)
+    elif options.null == "auto" and pair.n > PERMUTES_FULLY:
+        null = _fastest_valid(statistic, pair, options)
+    else:
+        null = _permuted(statistic, pair, options)
+    return Outcome("grid", statistic.local_map, null)
 
 
-def _versions(blocks: int, n_resamples: int) -> int:
-    """Of each block: enough that the null keeps its power, and that draws seldom repeat."""
-    distinct = min(math.ceil((100 * n_resamples) ** (1 / blocks)), 4 * n_resamples)
-    return max(32 if blocks <= 8 else 16, distinct)
+def _fastest_valid(statistic: GridCorrelation, pair: Pair, options: Options) -> Null:
+    sizes, count = subsample.graph_sizes(pair.x, pair.y), options.n_resamples
+    if pair.strata is None:
+        null = subsample.checked_graph_null(statistic, sizes, pair.shuffles.seed, count)
+        if null is not None:
+            return null
+    # A few versions cannot say how rarely a few dominant samples meet.
+    affordable = _as_if_narrow(pair.y) <= PERMUTES_ALL_PAIRS
+    worth_permuting = affordable and (pair.strata is None or not any(sizes))
+    if worth_permuting or count <= versions.recombined_versions(pair.n) ** 2:
+        return _permuted(statistic, pair, options)
+    return versions.recombined_null(statistic, pair.shuffles, pair.strata, count)
 
 
 def _on_blocks(pair: Pair, options: Options) -> Outcome:
-    blocks, seed, like = blocks_for(pair.n, pair.strata), pair.shuffles.seed, pair.x.points
-    versions = _versions(blocks.count, options.n_resamples) if options.null else 1
-    within = Shuffles.of(pair.n, seed, like, blocks.crossed(pair.strata))
-    grid = options.grid or Grid()
-    statistic = BlockCorrelation(pair.x, pair.y, grid, blocks, within.batch(slice(0, versions - 1)))
+    blocks, draws = blocks_for(pair.n, pair.strata), options.n_resamples
+    each = versions.versions_for(blocks.count, draws) if options.null else 1
+    within = versions.permuted_versions(blocks, each, pair.shuffles, pair.strata)
+    statistic = BlockCorrelation(pair.x, pair.y, options.grid or Grid(), blocks, within)
     null = NO_NULL
     if options.null:
-        block_of = np.repeat(np.arange(blocks.count), versions)
-        picks = Shuffles.of(len(block_of), (seed[1], seed[0] ^ 1), like, block_of)
-        with serial_blas():
-            null = permutation_null(statistic, picks, options.n_resamples)
+        null = versions.picked_null(statistic, blocks.count, each, pair.shuffles, draws)
     return Outcome("blocks", statistic.local_map, null)
 
 

@@ -8,7 +8,7 @@ import pytest
 
 import gpudep
 from gpudep.inference import graph_methods
-from gpudep.nulls import subsample
+from gpudep.nulls import subsample, versions
 from gpudep.runtime import memory
 
 
@@ -18,6 +18,7 @@ def small_limits(monkeypatch):
     for name in ("PERMUTES_FULLY", "IS_EXACT", "PERMUTES_ALL_PAIRS"):
         monkeypatch.setattr(graph_methods, name, getattr(graph_methods, name) // 10)
     monkeypatch.setattr(graph_methods, "VISITS_ALL_PAIRS", 1500)
+    monkeypatch.setattr(versions, "SAMPLE_VERSIONS", 3200)
     monkeypatch.setattr(subsample, "GRAPH_SIZES", (256,))
 
 
@@ -33,8 +34,8 @@ def parabola(n, noise=1.0):
         (400, {}, "exact", "permutation"),
         (401, {}, "grid", "subsample"),
         (1501, {}, "blocks", "permutation"),
-        (1000, {"strata": np.arange(1000) % 2}, "grid", "permutation"),
-        (1001, {"strata": np.arange(1001) % 2}, "blocks", "permutation"),
+        (401, {"strata": np.arange(401) % 2}, "grid", "block-permutation"),
+        (1501, {"strata": np.arange(1501) % 2}, "blocks", "permutation"),
     ],
 )
 def test_auto_goes_by_size_and_design_and_finds_a_parabola(small_limits, n, grouped, method, null):
@@ -42,13 +43,13 @@ def test_auto_goes_by_size_and_design_and_finds_a_parabola(small_limits, n, grou
     assert (result.method, result.null, result.pvalue) == (method, null, 0.01)
 
 
-@pytest.mark.parametrize(("n", "method"), [(800, "grid"), (1400, "blocks")])
-def test_auto_permutes_when_a_few_samples_dominate(small_limits, n, method):
+@pytest.mark.parametrize(("n", "null"), [(800, "permutation"), (1400, "block-permutation")])
+def test_auto_permutes_when_a_few_samples_dominate(small_limits, n, null):
     g = np.random.default_rng(0)
     x, y = g.normal(size=(2, n)) + 1e4 * (g.random((2, n)) < 0.005)
     result = gpudep.mgc(x, y, rng=0)
-    assert (result.method, result.null) == (method, "permutation")
-    assert method == "blocks" or result.n_resamples < 999
+    assert (result.method, result.null) == ("grid", null)
+    assert null == "block-permutation" or result.n_resamples < 999
     with pytest.warns(UserWarning, match="does not represent") as caught:
         gpudep.mgc(x, y, null="subsample", n_resamples=9)
     assert caught[0].filename == __file__
@@ -78,8 +79,12 @@ def test_blocks_keep_to_strata():
     assert gpudep.mgc(x, y, method="blocks", rng=0, strata=batch).pvalue > 0.05
 
 
-@pytest.mark.parametrize("keywords", [{"null": "subsample"}, {"method": "blocks"}])
-def test_a_seed_gives_one_null_for_any_workers_batches_and_device(keywords, monkeypatch, device):
+@pytest.mark.parametrize(
+    "keywords", [{"null": "subsample"}, {"method": "blocks"}, {"strata": np.arange(1300) % 3}]
+)
+def test_a_seed_gives_one_null_for_any_workers_batches_and_device(
+    keywords, small_limits, monkeypatch, device
+):
     x, y = parabola(1300, noise=30)
     first = gpudep.mgc(x, y, rng=1, n_resamples=60, workers=1, **keywords)
     monkeypatch.setattr(memory, "HOST_BATCH_BYTES", 1)
