@@ -46,11 +46,18 @@ CASES = [
 BINARY = [(0.5, 0.5), (0.1, 0.1), (0.02, 0.5), (0.02, 0.02)]  # shares of ones
 
 
+def measured(x, y, test):
+    measure = Measure(kernel="gaussian" if test == "hsic" else None)
+    return [measure.of(as_sample(values, "x")) for values in (x, y)]
+
+
+def statistic_of(x, y, test):
+    return DistanceCovariance(*measured(x, y, test), bias=test.startswith("biased"))
+
+
 def described(x, y, test="dcor"):
     """The statistic, and the sketches of its two matrices."""
-    measure = Measure(kernel="gaussian" if test == "hsic" else None)
-    both = (measure.of(as_sample(values, "x")) for values in (x, y))
-    statistic = DistanceCovariance(*both, bias=test.startswith("biased"))
+    statistic = statistic_of(x, y, test)
     return statistic, *sketches(statistic.x, statistic.y)
 
 
@@ -83,6 +90,12 @@ def print_row(*cells):
     print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
+def rate_cells(hits, draws, levels):
+    """Each rate over its level, with its upper 95% bound."""
+    upper = stats.beta.ppf(0.95, hits + 1, draws - hits) / levels
+    return map("{:.2f} ({:.2f})".format, hits / draws / levels, upper)
+
+
 def tails(options):
     limit = chi_square.BOUND_LIMIT if options.null == "bound" else chi_square.MATCHED_LIMIT
     levels = np.array(LEVELS[2:] if options.null == "bound" else LEVELS)
@@ -105,8 +118,7 @@ def tails(options):
         run = getattr(gpudep, test.split()[-1])
         drawn = run(x, y, bias=test.startswith("biased"), rng=0, **settings).null_distribution
         hits = (drawn[:, None] >= critical_values(options.null, len(x), sx, sy, levels)).sum(axis=0)
-        upper = stats.beta.ppf(0.95, hits + 1, options.draws - hits) / levels
-        cells = map("{:.2f} ({:.2f})".format, hits / options.draws / levels, upper)
+        cells = rate_cells(hits, options.draws, levels)
         print_row(first if first == second else f"{first}; {second}", test, f"{len(x):,}", *cells)
 
 

@@ -121,7 +121,7 @@ class Work:
         return bounds if saving > 1.25 and len(bounds) > 2 else None
 
     def orbits(self) -> tuple[Orbits | None, float]:
-        """Orbits, if they are far cheaper than permutations and about as powerful, and their cost."""
+        """Orbits and their cost, if they are far cheaper than permutation and as powerful."""
         pair, most = self.pair, WORTH_ORBITS * self.each
         if self.dear and pair.n**2 / 2 * BINARY_SECONDS < most:
             units = None if pair.units is None else to_numpy(pair.units)
