@@ -4,12 +4,13 @@
         row("what is timed", lambda: gpudep.dcor(x, y), target="15x dcor",
             peers={"dcor": lambda: ..., "R energy": r_seconds("...", x=x, y=y)})
 
-`--benchmark-json FILE` stores the rows with the hardware and versions, and `tables.py` turns that
-file into the same table.
+`--rows=FILE` stores the rows after each test, with the hardware and versions, and `tables.py` turns
+that file into the same table.
 """
 
 import json
 import os
+import platform
 import shutil
 import subprocess
 import sys
@@ -24,6 +25,7 @@ import numpy as np
 import pytest
 
 from benchmarks.tables import markdown
+from gpudep.runtime.atomic import replacing
 from gpudep.runtime.devices import cuda_problem
 
 ROWS = []
@@ -71,38 +73,21 @@ def in_new_process(setup, call, **environment):
     return tuple(json.loads(done.stdout.splitlines()[-1]))
 
 
-@cache
-def cuda_bytes_per_second():
-    """The card's memory bandwidth, counting the reads and the writes of a large copy."""
-    import cupy
-
-    source, target = cupy.random.random((2, 1 << 26))
-
-    def copy():
-        for _ in range(10):
-            cupy.copyto(target, source)
-        cupy.cuda.get_current_stream().synchronize()
-
-    return 20 * source.nbytes / best_seconds(copy, 0.1)
-
-
 @pytest.fixture
 def row(benchmark):
     """Record one row per test.
 
     `ours` is a call, which is warmed up and repeated `rounds` times (once, with no warm-up, if
     `rounds` is 1), or seconds already measured. Each peer is a call, seconds, or None if absent.
-    `floor` is the time at the hardware's limit. `notes`, such as `megabytes=`, become columns.
+    `notes`, such as `megabytes=`, become columns.
     """
 
-    def record(work, ours, *, peers=None, target="", rounds=3, floor=None, **notes):
+    def record(work, ours, *, peers=None, target="", rounds=3, **notes):
         if callable(ours):
             benchmark.pedantic(ours, rounds=rounds, warmup_rounds=int(rounds > 1))
             ours = benchmark.stats["min"]
         else:
             benchmark.pedantic(lambda: None, rounds=1)
-        if floor is not None:
-            notes["of_the_limit"] = f"{floor / ours:.0%}"
         found = {k: best_seconds(v) if callable(v) else v for k, v in (peers or {}).items()}
         found = {name: seconds for name, seconds in found.items() if seconds is not None}
         benchmark.extra_info.update(work=work, seconds=ours, peers=found, target=target, **notes)
@@ -117,14 +102,33 @@ def pytest_runtest_setup(item):
         pytest.skip(problem)
 
 
-def pytest_benchmark_update_machine_info(machine_info):
+def pytest_addoption(parser):
+    parser.addoption("--rows", type=Path, metavar="FILE", help="keep the rows in this JSON file")
+
+
+@cache
+def machine():
     installed = {package.name.lower(): package.version for package in metadata.distributions()}
-    machine_info["versions"] = {name: installed[name] for name in PACKAGES if name in installed}
-    machine_info.pop("node", None)
+    versions = {name: installed[name] for name in PACKAGES if name in installed}
+    found = {"versions": versions, "python_version": platform.python_version()}
     if cuda_problem() is None:
         import cupy
 
-        machine_info["gpu"] = cupy.cuda.runtime.getDeviceProperties(0)["name"].decode()
+        runtime = cupy.cuda.runtime
+        found["gpu"] = runtime.getDeviceProperties(runtime.getDevice())["name"].decode()
+    return found
+
+
+def pytest_benchmark_update_machine_info(machine_info):
+    machine_info.update(machine())
+    machine_info.pop("node", None)
+
+
+def pytest_runtest_teardown(item):
+    if ROWS and (path := item.config.getoption("rows", None)):
+        stored = {"machine_info": machine(), "benchmarks": [{"extra_info": row} for row in ROWS]}
+        with replacing(path) as file:
+            file.write(json.dumps(stored, indent=1, default=float).encode() + b"\n")
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -54,9 +54,3 @@ def default_row(row, n, device, **notes):
 @pytest.mark.parametrize("n", [n for n in STEPS if n not in (100_000, 1_000_000)])
 def test_steps(row, n):
     default_row(row, n, "cpu")
-
-
-@pytest.mark.cuda
-@pytest.mark.parametrize("n", [20_000, 100_000, 1_000_000])
-def test_on_a_gpu(row, n):
-    default_row(row, n, "cuda", target="3 s" * (n == 100_000))

@@ -8,7 +8,7 @@ import pytest
 from scipy.stats import multiscale_graphcorr
 
 import gpudep
-from benchmarks.conftest import best_seconds, cuda_bytes_per_second, in_new_process
+from benchmarks.conftest import best_seconds, in_new_process
 from gpudep.runtime.threads import usable_cores
 
 
@@ -94,39 +94,3 @@ def test_first_result(row, test, compiled, tmp_path):
         seconds, _ = in_new_process("", call, NUMBA_CACHE_DIR=str(tmp_path))
     when = "in a new process" if compiled else "after installing"
     row(f"first `{test}` {when}, n = 500", seconds, target="2 s" if compiled else "15 s")
-
-
-def scaled_seconds(call, few, many):
-    """999 permutations, from the slope between two shorter runs."""
-    call(n_resamples=few)
-    short, long = (best_seconds(partial(call, n_resamples=count), 0.3) for count in (few, many))
-    return long + (long - short) / (many - few) * (999 - many)
-
-
-@pytest.mark.cuda
-@pytest.mark.parametrize(
-    ("n", "kind", "target"),
-    [
-        (100, "normal", ""),
-        (300, "normal", ""),
-        (1000, "normal", "25 ms"),
-        (1000, "lognormal", ""),
-        (3000, "normal", ""),
-        (10_000, "normal", "3 s"),
-    ],
-)
-def test_permutations_on_cuda(row, n, kind, target):
-    call = partial(gpudep.mgc, *sample(n, 3, kind), null="permutation", method="exact", rng=0)
-    cores = usable_cores()
-    if n <= 3000:
-        peers = {f"{cores} CPU cores": min(best_seconds(call, 0.2) for _ in range(2))}
-    else:
-        peers = {f"{cores} CPU cores": scaled_seconds(call, cores, 5 * cores)}
-    with gpudep.array_api_only():
-        counts = (99, 999) if n < 1000 else (4, 24)
-        peers["array-API path"] = scaled_seconds(partial(call, device="cuda"), *counts)
-    work = f"MGC, 999 permutations, n = {n:,}, 3-D {kind}, every scale"
-    on_cuda = partial(call, device="cuda")
-    # No method can read less than one 8-byte word of y per pair and permutation.
-    floor = 8 * 1000 * n**2 / cuda_bytes_per_second()
-    row(work, on_cuda, peers=peers, target=target, rounds=2 if n > 3000 else 5, floor=floor)

@@ -3,7 +3,6 @@
     pytest benchmarks/test_screen.py -k "not large"      # about 4 minutes
     pytest benchmarks/test_screen.py -k "large and labels"
     pytest benchmarks/test_screen.py -k "large and numbers"
-    pytest benchmarks/test_screen.py -m cuda
 
 The pbmc4k rows need the shared data sets beside this checkout.
 """
@@ -171,15 +170,3 @@ def test_large_plink(row, tmp_path, bed, kind, planted):
     work = f"screen, 500,000 SNPs x 5,000 samples from PLINK, {against}"
     y = phenotype(phenotypes(PEOPLE, 2)[planted], kind)
     large_row(row, tmp_path, work, f"gpudep.io.read_features({str(bed)!r})", y, planted)
-
-
-@pytest.mark.cuda
-def test_screen_on_a_gpu(row):
-    x, y = counts(), phenotype(phenotypes(CELLS, 10)[PLANTED], "labels")
-    row(
-        "screen, 20,000 genes x 100,000 cells, 10 labels, 100 planted",
-        lambda: gpudep.screen(x, y, rng=0, device="cuda"),
-        peers={"gpudep on the CPU": lambda: gpudep.screen(x, y, rng=0, device="cpu")},
-        target="10 s",
-        rounds=2,
-    )
