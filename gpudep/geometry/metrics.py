@@ -52,6 +52,11 @@ def _power_of_two(size: float) -> float:
     return math.ldexp(1.0, max(math.frexp(size)[1] - 1, -1022)) if size > 0 else 1.0
 
 
+def _whole(points: Array) -> bool:
+    xp = namespace(points)
+    return bool(xp.all(points == xp.round(points)))
+
+
 def _by_differences(points: Array, norm: str) -> Dissimilarity:
     if on_cuda(points) and points.size < FEW_VALUES:
         on_host = _by_differences(to_numpy(points), norm)
@@ -62,7 +67,7 @@ def _by_differences(points: Array, norm: str) -> Dissimilarity:
     origin = np.clip(0.0, low, high)
     moved = np.maximum(high - origin, origin - low)
     largest = np.where(low < high, np.maximum(high, -low), 0.0)
-    if largest.max() <= EXACT_INTEGERS and bool(xp.all(points == xp.round(points))):
+    if largest.max() <= EXACT_INTEGERS and all(map(_whole, (points[:1, :], points))):
         largest = moved  # integers carry no rounding from their offset
     unit = _power_of_two(float(moved.max()))
     moved, rounding = moved / unit, TIE * (largest / unit)
@@ -73,7 +78,9 @@ def _by_differences(points: Array, norm: str) -> Dissimilarity:
         tolerance, scale = float(np.linalg.norm(rounding, order)), unit
     # The three norms agree in one dimension, where only one needs no square root.
     norm = "cityblock" if points.shape[1] == 1 and norm != "sqeuclidean" else norm
-    return Dissimilarity((points - beside(origin, points)) / unit, norm, scale, tolerance)
+    points = points - beside(origin, points)
+    points /= unit
+    return Dissimilarity(points, norm, scale, tolerance)
 
 
 def _angular(sample: Sample, metric: str) -> Dissimilarity:

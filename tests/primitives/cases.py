@@ -76,12 +76,13 @@ def permuted_maxima(g):
 
 
 def _shifted_matrices(g, n):
-    """Every norm and kernel, and a stored matrix."""
+    """Every norm and kernel, a stored matrix, and one of SciPy's metrics."""
     pairs = [(norm, None) for norm in NORMS] + list(zip(NORMS[::2], KERNELS[1:] * 2, strict=False))
     for norm, kernel in [*pairs, ("cityblock", "gaussian"), ("euclidean", "laplacian")]:
         d = Dissimilarity(g.normal(size=(n, 3)).round(1), norm, kernel=kernel, bandwidth=0.4)
         yield Shifted(d, g.random(n))
     yield Shifted(Dissimilarity(d.block(), "precomputed"), g.random(n))
+    yield Shifted(Dissimilarity(d.points, "canberra", kernel="gaussian"), g.random(n))
 
 
 def pair_sums(g):
@@ -191,6 +192,16 @@ def ramp_sums(g):
     for index, chains, _, _, chosen in list(chain_sums(g))[::3]:
         positions = g.integers(3 * 256 + 1, size=index.shape[1], dtype=np.int32)
         yield index, chains, Ramps(positions, g.random(3)), chosen
+
+
+def factor_sums(g):
+    from gpudep.primitives.chain_sums import Factors
+
+    for index, chains, y, _, chosen in list(chain_sums(g))[::3]:
+        depths = np.diff(chains.arms[::2])
+        starts = np.cumsum([0, *(depths * [11, 2, 8, 3][: len(depths)])])
+        factors = Factors(g.normal(size=starts[-1]), starts, g.normal(size=(len(depths), 16)))
+        yield index, chains, factors, y.codes, g.normal(size=(y.codes.max() + 1, 16)), chosen
 
 
 def contingency_tables(g):

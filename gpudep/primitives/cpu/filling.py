@@ -1,7 +1,7 @@
 """One 64 x 64 tile of a dissimilarity matrix, for the loops that use it while it is in cache."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +15,8 @@ from gpudep.runtime.progress import progress_bar
 from gpudep.runtime.threads import spans, spread
 
 SIDE = 64
-STORED = -1  # in place of a norm
+STORED, COMPUTED = -1, -2  # in place of a norm: distances are looked up, or come from SciPy
+CACHED_VALUES = 1 << 15
 TASK_PAIRS = 1 << 26  # counted once per coordinate
 WAVE_BYTES = 32 << 20  # partial sums that wait to be added in a fixed order
 LN2_HIGH, LN2_LOW = 6.93147180369123816490e-01, 1.90821492927058770002e-10
@@ -23,41 +24,60 @@ EXPM1_SERIES = np.array([1 / math.factorial(power) for power in range(1, 13)])
 
 
 class Layout(NamedTuple):
-    """One variable in each of some orders, padded to whole tiles."""
+    """One variable in each of some orders. All but `rows` are padded to whole tiles."""
 
     rows: Array  # (orders, n, p) points
     panels: Array  # the same, as `fill_distances` takes its columns
     effects: Array  # (orders, n)
-    stored: Array  # the distances, if they are given
-    index: Array  # (orders, n) each position's row in them
+    index: Array  # (orders, n) the sample in each position
+    given: Array  # every distance if STORED, and one strip's if COMPUTED
+    first: int  # that strip's first column
     norm: int
     kernel: int
     bandwidth: float
 
 
-def can_fill(*matrices: Shifted) -> bool:
-    return all(matrix.norm is not None or matrix.d.metric == "precomputed" for matrix in matrices)
+def _read_only(matrix: Array) -> Array:
+    """One signature for the loops, whatever the caller's array allows."""
+    view = np.ascontiguousarray(matrix).view()
+    view.flags.writeable = False
+    return view
 
 
-def layout(matrix: Shifted, index: Array | None = None) -> Layout:
-    """A matrix in each of the orders in `index`, or as it is."""
-    index = np.arange(len(matrix.effects))[None, :] if index is None else index
-    index = np.pad(index.astype(np.uint32), ((0, 0), (0, -index.shape[1] % SIDE)))
-    points, norm, stored = matrix.d.points, matrix.norm, np.empty((0, 0))
-    if norm is None:  # a symmetric matrix in column order is its own transpose
-        stored = np.ascontiguousarray(points.T if points.flags.f_contiguous else points).view()
-        points, norm = np.empty((len(points), 0)), STORED
-    stored.flags.writeable = False  # one signature, whatever the caller's array allows
-    rows = points.take(index, axis=0)
-    panels = rows.reshape(len(index), index.shape[1] // PANEL, PANEL, rows.shape[2])
-    panels = np.ascontiguousarray(panels.transpose(0, 1, 3, 2))
-    measure = norm, KERNELS.index(matrix.d.kernel), float(matrix.d.bandwidth)
-    return Layout(rows, panels, matrix.effects.take(index), stored, index, *measure)
+def _panels(points: Array, index: Array) -> Array:
+    groups, p = index.reshape(-1, PANEL), points.shape[1]
+    panels = np.empty((len(groups), p, PANEL))
+    for part in spans(len(groups), CACHED_VALUES // (PANEL * p + 1)):
+        panels[part] = points.take(groups[part], axis=0).transpose(0, 2, 1)
+    return panels.reshape(len(index), index.shape[1] // PANEL, p, PANEL)
 
 
-def work_per_pair(variable: Layout) -> int:
-    """In coordinates."""
-    return 40 if variable.norm == STORED else 10 + int(variable.rows.shape[2])
+class Source:
+    """A matrix in each of the orders in `index`, or as it is. One that is COMPUTED has one order."""
+
+    def __init__(self, matrix: Shifted, index: Array | None = None) -> None:
+        d, norm, given = matrix.d, matrix.norm, np.empty((0, 0))
+        if norm is None and d.metric == "precomputed":
+            # A symmetric matrix in column order is its own transpose.
+            norm, given = STORED, d.points.T if d.points.flags.f_contiguous else d.points
+        norm = COMPUTED if norm is None else norm
+        points = d.points if norm >= 0 else np.empty((len(d.points), 0))
+        rows = np.require(points, None, "CW")[None] if index is None else points.take(index, axis=0)
+        index = np.arange(len(points))[None, :] if index is None else index
+        index = np.pad(index.astype(np.uint32), ((0, 0), (0, -index.shape[1] % SIDE)))
+        arrays = rows, _panels(points, index), matrix.effects.take(index), index, _read_only(given)
+        kernel = 0 if norm == COMPUTED else KERNELS.index(d.kernel)
+        self.d, self.layout = d, Layout(*arrays, 0, norm, kernel, float(d.bandwidth))
+        # For each pair, in coordinates.
+        self.work = 40 if norm == STORED else (10 + d.points.shape[1]) * (1 if norm >= 0 else 20)
+
+    def at(self, top: int, first: int, last: int) -> Layout:
+        """The layout for one strip."""
+        if self.layout.norm != COMPUTED:
+            return self.layout
+        index = self.layout.index[0]
+        strip = self.d.between(index[top : top + SIDE], index[first:last])
+        return self.layout._replace(given=_read_only(strip), first=first)
 
 
 @inline
@@ -85,9 +105,9 @@ def _one_minus_exp(u: Any) -> Any:
 def _look_up(x: Layout, order: Any, top: int, left: int, tile: Array) -> None:
     columns = order * x.index.shape[1] + left
     for i in range(SIDE):
-        row = np.int64(x.index[order, top + i]) * len(x.stored)
+        row = np.int64(x.index[order, top + i]) * len(x.given)
         for j in range(0, SIDE, simd.LANES):
-            simd.store(tile, i * SIDE + j, simd.gather(x.stored, row, x.index, columns + j))
+            simd.store(tile, i * SIDE + j, simd.gather(x.given, row, x.index, columns + j))
 
 
 @tight_loop
@@ -96,6 +116,10 @@ def fill(x: Layout, order: Any, top: int, left: int, tile: Array) -> None:
     squared = x.kernel == 1 and x.norm == 0  # a Gaussian needs no square root
     if x.norm == STORED:
         _look_up(x, order, top, left, tile)
+    elif x.norm == COMPUTED:
+        for at in range(0, SIDE * SIDE, simd.LANES):
+            place = at // SIDE * x.given.shape[1] + left - x.first + at % SIDE
+            simd.store(tile, at, simd.load(x.given, place))
     else:
         rows = x.rows[order, top : top + SIDE]
         columns = x.panels[order, left // PANEL : (left + SIDE) // PANEL]
@@ -133,17 +157,25 @@ def scratch() -> Array:
 
 
 def summed_over_strips(
-    add: Callable[..., None], n: int, work: int, count: int, label: str | None = None
+    add: Callable[..., None],
+    sources: Sequence[Source],
+    arguments: tuple[Any, ...],
+    work: int,
+    count: int,
+    label: str | None = None,
 ) -> Array:
-    """Twice the `count` sums that `add(top, first, last, scratch, out)` makes of each strip."""
+    """Twice the `count` sums that a loop makes of the lower triangle, with `work` for each pair.
+
+    It is called as `add(*layouts, *arguments, top, first, last, scratch, out)`.
+    """
 
     def strip(where: tuple[int, int, int]) -> Array:
         out = np.zeros(count)
-        add(*where, scratch(), out)
+        add(*(source.at(*where) for source in sources), *arguments, *where, scratch(), out)
         advance(where[2] - where[1])
         return out
 
-    tasks, total = strips(n, work), np.zeros(count)
+    tasks, total = strips(sources[0].layout.index.shape[1], work), np.zeros(count)
     with progress_bar(sum(last - first for _, first, last in tasks), label) as advance:
         for wave in spans(len(tasks), WAVE_BYTES // (8 * count + 128)):
             total += np.stack(spread(strip, tasks[wave]), axis=1).sum(axis=1)

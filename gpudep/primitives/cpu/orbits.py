@@ -4,15 +4,14 @@ Binary orbits take the fast Walsh-Hadamard transform. Cycles take real arithmeti
 conjugate frequencies, the first slot holds the real part and the second the imaginary part.
 """
 
-from functools import cache, partial
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpudep.primitives.cpu import filling, simd
 from gpudep.primitives.cpu.compiler import inline, tight_loop
-from gpudep.primitives.cpu.filling import SIDE, Layout, fill_shifted, layout, work_per_pair
-from gpudep.primitives.dispatch import registered
+from gpudep.primitives.cpu.filling import SIDE, Layout, Source, fill_shifted
 from gpudep.primitives.orbits import Tiles, action, is_binary
 from gpudep.primitives.tiles import LABEL, Shifted
 from gpudep.runtime.arrays import Array
@@ -217,12 +216,9 @@ def _add_orbits(
 def orbit_sums(
     versions: Array, tiles: Tiles, index: Array, a: Shifted, b: Shifted, diagonal: bool
 ) -> Array:
-    if not filling.can_fill(a, b):
-        return registered["orbit_sums"](versions, tiles, index, a, b, diagonal)
-    x, y, count = layout(a, index[:1]), layout(b, index[1:]), versions.shape[1]
+    x, y, count = Source(a, index[:1]), Source(b, index[1:]), versions.shape[1]
     sizes, kind_of = np.unique(tiles.sizes, return_inverse=True)
     kinds = Kinds(*map(np.array, zip(*map(_kind, sizes.tolist()), strict=True)))
     shape = np.ascontiguousarray(versions), kinds, kind_of, np.array(tiles.filled), diagonal
-    work = work_per_pair(x) + work_per_pair(y) + 30 + count // 200
-    add = partial(_add_orbits, x, y, *shape)
-    return filling.summed_over_strips(add, index.shape[1], work, count, LABEL)
+    work = x.work + y.work + 30 + count // 200
+    return filling.summed_over_strips(_add_orbits, (x, y), shape, work, count, LABEL)

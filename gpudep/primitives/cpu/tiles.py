@@ -1,14 +1,13 @@
 """Tiles that are computed and summed while they are in cache."""
 
 import math
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from gpudep.primitives.cpu import filling, simd
 from gpudep.primitives.cpu.compiler import inline, tight_loop
-from gpudep.primitives.cpu.filling import SIDE, Layout, fill, fill_shifted, layout, work_per_pair
+from gpudep.primitives.cpu.filling import SIDE, Layout, Source, fill, fill_shifted
 from gpudep.primitives.dispatch import registered
 from gpudep.primitives.tiles import LABEL, Shifted
 from gpudep.runtime.arrays import Array
@@ -84,21 +83,20 @@ def _add_permuted(
 
 
 def pair_sums(weights: Array, matrices: tuple[Shifted, ...]) -> Any:
-    if not filling.can_fill(*matrices):
-        return registered["pair_sums"](weights, matrices)
     n, k = len(weights), len(matrices)
-    layouts = [layout(matrix) for matrix in matrices]
+    sources = [Source(matrix) for matrix in matrices]
     weights = np.pad(weights, (0, -n % SIDE))
     sums, products = np.zeros((2, len(weights))), []
 
     def strip(where: tuple[int, int, int]) -> tuple[Array, ...]:
         lanes, of_columns = np.zeros((5, SIDE, simd.LANES)), np.zeros((2, where[2] - where[1]))
         outputs = lanes[:2], of_columns, lanes[2:]
+        layouts = [source.at(*where) for source in sources]
         _add_sums(layouts[0], layouts[-1], k == 2, weights, n, *where, filling.scratch(), *outputs)
         advance(where[2] - where[1])
         return lanes[:2].sum(axis=2), of_columns, lanes[2:].sum(axis=(1, 2))
 
-    strips = filling.strips(n, sum(map(work_per_pair, layouts)))
+    strips = filling.strips(n, sum(source.work for source in sources))
     widths = [last - first for _, first, last in strips]
     with progress_bar(sum(widths), LABEL) as advance:
         for wave in spans(len(strips), filling.WAVE_BYTES // (16 * max(widths) + 2048)):
@@ -112,11 +110,10 @@ def pair_sums(weights: Array, matrices: tuple[Shifted, ...]) -> Any:
 
 
 def permuted_pair_sums(index: Array, a: Shifted, b: Shifted) -> Array:
-    if not filling.can_fill(a, b):
+    if b.norm is None and b.d.metric != "precomputed":
         return registered["permuted_pair_sums"](index, a, b)
-    (count, n), x, y = index.shape, layout(a), layout(b, index)
-    work = work_per_pair(x) + count * work_per_pair(y)
-    return filling.summed_over_strips(partial(_add_permuted, x, y, n), n, work, count)
+    (count, n), x, y = index.shape, Source(a), Source(b, index)
+    return filling.summed_over_strips(_add_permuted, (x, y), (n,), x.work + count * y.work, count)
 
 
 @tight_loop
@@ -148,9 +145,7 @@ def _add_subsets(
 
 
 def subset_sums(members: Array, a: Shifted, own: Array) -> Array:
-    if not filling.can_fill(a):
-        return registered["subset_sums"](members, a, own)
-    (count, n), x, bits = members.shape, layout(a), np.packbits(members, axis=1, bitorder="little")
+    count, x, bits = len(members), Source(a), np.packbits(members, axis=1, bitorder="little")
     words = np.pad(bits, ((0, 0), (0, -bits.shape[1] % 8))).view("<i8").T.astype(np.int64, "C")
-    add = partial(_add_subsets, x, words, np.ascontiguousarray(own))
-    return filling.summed_over_strips(add, n, work_per_pair(x) + count // 8, count)
+    arguments = words, np.ascontiguousarray(own)
+    return filling.summed_over_strips(_add_subsets, [x], arguments, x.work + count // 8, count)
