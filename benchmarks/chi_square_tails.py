@@ -1,6 +1,7 @@
 """How often the analytic nulls of Dcor reject, on the hardest data that pass their check.
 
     python -m benchmarks.chi_square_tails tails --device cuda --draws 2000000
+    python -m benchmarks.chi_square_tails blocks --draws 400000
     python -m benchmarks.chi_square_tails power
 
 Each kind of data is drawn at about the smallest n at which it passes. Its permutations are the
@@ -15,6 +16,8 @@ from scipy import optimize, stats
 
 import gpudep
 from gpudep.geometry.measure import Measure
+from gpudep.inference.block_estimate import MatchedBlocks, bounds_keeping
+from gpudep.inference.pairing import Pair
 from gpudep.inputs.conversion import as_sample
 from gpudep.nulls import chi_square
 from gpudep.statistics.dcov.sketch import eigenvalues, sketches, standardised
@@ -44,6 +47,20 @@ CASES = [
     ("normal, 20-D", "normal, 20-D", "biased dcor"),
 ]
 BINARY = [(0.5, 0.5), (0.1, 0.1), (0.02, 0.5), (0.02, 0.02)]  # shares of ones
+# Data, and the share of all pairs that its blocks keep: two uneven blocks, or sixteen even ones.
+BLOCKS = [
+    (name, share)
+    for name in (
+        "normal",
+        "lognormal",
+        "75% zeros",
+        "unbalanced labels",
+        "20 labels",
+        "normal, 20-D",
+    )
+    for share in (0.6, 1 / 16)
+]
+BATCHES, CELLS = 10, 1 << 16
 
 
 def measured(x, y, test):
@@ -61,29 +78,42 @@ def described(x, y, test="dcor"):
     return statistic, *sketches(statistic.x, statistic.y)
 
 
-def barely_passing(draw, test, limit):
-    n = 50
+def first_passing(attempt, n):
+    """What `attempt(n)` makes at about the first size at which its excess over the limit is 1."""
     while True:
+        made, excess = attempt(n)
+        if excess <= 1:
+            return made
+        n = int(n * np.clip(np.sqrt(excess), 1.03, 2))
+
+
+def barely_passing(draw, test, limit):
+    def attempt(n):
         x, y = draw(n)
         statistic, sx, sy = described(x, y, test)
         excess = np.inf if statistic.constant else sx.concentration * sy.concentration / (limit * n)
-        if excess <= 1:
-            return x, y, sx, sy
-        n = int(n * np.clip(np.sqrt(excess), 1.03, 2))
+        return (x, y, sx, sy), excess
+
+    return first_passing(attempt, 50)
+
+
+def matched_critical_values(scaled, spectra, levels):
+    """The smallest statistic that rejects at each level, where `scaled` standardises it."""
+
+    def excess(level, value):
+        return chi_square.matched_chi_square(scaled(value), spectra).pvalue - level
+
+    return np.array(
+        [optimize.brentq(partial(excess, level), -1, 1, xtol=1e-12) for level in levels]
+    )
 
 
 def critical_values(null, n, sx, sy, levels):
     """The smallest statistic that rejects at each level."""
     if null == "bound":
         return (stats.chi2(1).isf(levels) - 1) / n
-    spectra = eigenvalues([sx, sy])
-
-    def excess(level, value):
-        return chi_square.matched_chi_square(standardised(value, n, sx, sy), spectra).pvalue - level
-
-    return np.array(
-        [optimize.brentq(partial(excess, level), -1, 1, xtol=1e-12) for level in levels]
-    )
+    scaled = partial(standardised, n=n, x=sx, y=sy)
+    return matched_critical_values(scaled, eigenvalues([sx, sy]), levels)
 
 
 def print_row(*cells):
@@ -138,6 +168,46 @@ def binary_row(shares, null, limit, levels):
     print_row(name, "dcor, exact", f"{n:,}", *map("{:.2f}".format, rates / levels))
 
 
+def sum_tails(draws, critical):
+    """The chance that a sum of one draw from each row reaches each critical value."""
+    lowest = draws.min(axis=1, keepdims=True)
+    step = np.ptp(draws, axis=1).sum() / (CELLS - len(draws))
+    cells = np.rint((draws - lowest) / step).astype(int)
+    laws = np.array([np.bincount(row, minlength=CELLS) for row in cells]) / draws.shape[1]
+    law = np.fft.irfft(np.fft.rfft(laws).prod(axis=0))
+    return law @ (lowest.sum() + step * np.arange(CELLS)[:, None] >= critical)
+
+
+def blocks(options):
+    """Blocks are permuted independently, so the true null is the convolution of their own."""
+    levels = np.array(LEVELS)
+    print_row("x and y", "blocks", *levels)
+    print_row(*["---"] * (2 + len(levels)))
+    for case in options.cases or range(len(BLOCKS)):
+        (name, share), g = BLOCKS[case], np.random.default_rng(case)
+
+        def attempt(n, name=name, share=share, g=g):
+            x, y = (DATA[name](g, n) for _ in "xy")
+            pair = Pair(*measured(x, y, "dcor"), shuffles=None, strata=None, units=None, home=None)
+            estimate = MatchedBlocks(pair, bounds_keeping(n, share))
+            return (x, y, estimate), estimate.kurtosis / chi_square.MATCHED_LIMIT
+
+        x, y, estimate = first_passing(attempt, int(280 / share) if share < 0.5 else 960)
+        count = options.draws // len(estimate.blocks) // BATCHES * BATCHES
+        run = partial(gpudep.dcor, null="permutation", n_resamples=count, device=options.device)
+        draws = np.array([run(x[b], y[b], rng=g).null_distribution for b in estimate.blocks])
+        scaled = partial(np.multiply, 1 / estimate.deviation)
+        critical = matched_critical_values(scaled, estimate.spectra(), levels)
+        batches = np.split(draws * estimate.weights[:, None], BATCHES, axis=1)
+        rates = np.array([sum_tails(batch, critical) for batch in batches]) / levels
+        upper = rates.mean(axis=0) + stats.t(BATCHES - 1).ppf(0.95) * stats.sem(rates)
+        sizes = estimate.sizes
+        layout = (
+            f"{sizes[0]:,} and {sizes[1]:,}" if len(sizes) == 2 else f"{len(sizes)} of {sizes[0]:,}"
+        )
+        print_row(name, layout, *map("{:.2f} ({:.2f})".format, rates.mean(axis=0), upper))
+
+
 def power(options):
     """Rejections at 0.05 of y = strength * f(x) + noise, by each null on the same samples."""
     n = 3000
@@ -165,10 +235,10 @@ def power(options):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("table", choices=["tails", "power"])
+    parser.add_argument("table", choices=["tails", "blocks", "power"])
     parser.add_argument("--null", choices=["matched", "bound"], default="matched")
     parser.add_argument("--draws", type=int, default=200, help="permutations, or samples for power")
     parser.add_argument("--cases", type=int, nargs="*", help="only these rows, counted from 0")
     parser.add_argument("--device")
     arguments = parser.parse_args()
-    {"tails": tails, "power": power}[arguments.table](arguments)
+    {"tails": tails, "blocks": blocks, "power": power}[arguments.table](arguments)

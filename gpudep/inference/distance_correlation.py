@@ -59,12 +59,14 @@ def dcor(
     null : {"auto", "permutation", "chi2", "subsample", None}
         How the p-value is found. "auto" permutes while that is cheap. Beyond that it uses a
         moment-matched chi-square ("chi2-matched" in the result) if no few samples dominate, and
-        otherwise permutes until the outcome is plain. "chi2" is `chi2(1).sf(n * Dcor + 1)`, a
+        otherwise an exact null: permutation within small groups of samples ("orbit-permutation"),
+        or plain permutation until the outcome is clear. "chi2" is `chi2(1).sf(n * Dcor + 1)`, a
         bound for levels up to 0.05, and warns on data that it does not suit. "subsample" rescales
         the permutation null of smaller samples. None computes the statistic alone.
     method : {"auto", "exact", "blocks"}
         "blocks" uses only the pairs within disjoint blocks of samples, which takes linear time and
-        has less power. "auto" turns to it where all pairs would take many minutes.
+        has less power. "auto" turns to it where all pairs would take over about 20 s on one core,
+        and keeps as many pairs as fit in that time.
     n_resamples : int
         The number of permutations. The smallest p-value they can give is 1 / (1 + n_resamples).
     subsample_size : int, optional

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from gpudep.geometry.measure import Bandwidth, Kernel, Metric, measures
-from gpudep.inference.graph_methods import Options, graph_test
-from gpudep.inference.pairing import Design, paired
+from gpudep.inference.graph_methods import Options, Outcome, graph_test
+from gpudep.inference.pairing import Design, Pair, paired
 from gpudep.inference.results import MGCResult, null_fields
 from gpudep.nulls.resampling import RandomSource
 from gpudep.runtime.devices import Execution
@@ -108,17 +108,18 @@ def mgc(
         fewest=FEWEST_SAMPLES,
         cpu_seconds=options.cpu_seconds,
     ) as pair:
-        outcome = graph_test(pair, options)
-        found = outcome.local_map
-        result = MGCResult(
-            test="MGC" if kernel is None else "Kernel MGC",
-            statistic=found.statistic,
-            n=pair.n,
-            method=outcome.method,
-            optimal_scale=found.optimal_scale,
-            mgc_map=pair.home.put(found.correlations),
-            scales=(pair.home.put(found.scales[0]), pair.home.put(found.scales[1])),
-            **null_fields(outcome.null, pair.home),
-        )
-        del outcome, found  # so that a GPU's memory is free when the block ends
-        return result
+        return mgc_result(pair, graph_test(pair, options), kernel)
+
+
+def mgc_result(pair: Pair, outcome: Outcome, kernel: Kernel) -> MGCResult:
+    found = outcome.local_map
+    return MGCResult(
+        test="MGC" if kernel is None else "Kernel MGC",
+        statistic=found.statistic,
+        n=pair.n,
+        method=outcome.method,
+        optimal_scale=found.optimal_scale,
+        mgc_map=pair.home.put(found.correlations),
+        scales=(pair.home.put(found.scales[0]), pair.home.put(found.scales[1])),
+        **null_fields(outcome.null, pair.home),
+    )

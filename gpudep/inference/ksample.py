@@ -1,5 +1,7 @@
 """The public test that several samples share one distribution."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -7,7 +9,8 @@ import numpy as np
 
 from gpudep.geometry.measure import Choice, Measure
 from gpudep.inference.correlation_rule import Request, correlation_test
-from gpudep.inference.graph_correlation import mgc
+from gpudep.inference.graph_correlation import FEWEST_SAMPLES, mgc_result
+from gpudep.inference.graph_methods import Options, graph_test
 from gpudep.inference.pairing import Design, Pair, paired
 from gpudep.inference.results import Result, null_fields
 from gpudep.inputs.conversion import is_pandas
@@ -15,7 +18,7 @@ from gpudep.inputs.options import check_choice, check_count
 from gpudep.inputs.pooling import pooled
 from gpudep.inputs.samples import aligned, complete_samples
 from gpudep.nulls.permutation import NO_NULL, Null, permutation_null
-from gpudep.nulls.resampling import RandomSource, label_codes, shuffled_strata
+from gpudep.nulls.resampling import RandomSource
 from gpudep.runtime.arrays import namespace
 from gpudep.runtime.devices import Execution
 from gpudep.runtime.threads import serial_blas
@@ -93,33 +96,27 @@ def ksample(
         (x,) = samples
     else:
         raise TypeError(f"with groups, pass one array of all the samples, not {len(samples)}")
-    _check_groups(x, groups, measure, design)
+    execution = Execution(device, workers, progress)
     if test == "mgc":
-        result = mgc(
+        grouped = design.strata is not None or design.units is not None
+        options = Options.checked(null, method, n_resamples, grouped=grouped)
+        with _grouped(
             x,
             groups,
-            metric=(metric, "discrete"),
-            kernel=None if kernel is None else (kernel, None),
-            bandwidth=(bandwidth, None),
-            null=null,
-            method=method,
-            n_resamples=n_resamples,
-            **vars(design),
-            **vars(Execution(device, workers, progress)),
-        )
+            replace(measure, for_ranks=True),
+            design,
+            execution,
+            FEWEST_SAMPLES,
+            options.cpu_seconds,
+        ) as pair:
+            result = mgc_result(pair, graph_test(pair, options), kernel)
         return replace(result, test=f"k-sample {result.test}")
 
     check_choice("null", null, ("auto", "permutation", None))
     check_choice("method", method, ("auto", "exact"))
-    resamples = check_count("n_resamples", n_resamples) if null else 0
-    with paired(
-        x,
-        groups,
-        (measure, Measure("discrete")),
-        design,
-        Execution(device, workers, progress),
-        fewest=2,
-        cpu_seconds=lambda n: (100 + resamples) * 2e-11 * n * n,
+    passes = 100 + (check_count("n_resamples", n_resamples) if null else 0)
+    with _grouped(
+        x, groups, measure, design, execution, 2, lambda n: passes * 2e-11 * n * n
     ) as pair:
         observed, factor, drawn = _energy(pair, Request(True, null, "exact", n_resamples, None))
         if drawn.distribution is not None:
@@ -131,6 +128,28 @@ def ksample(
             method="exact",
             **null_fields(drawn, pair.home),
         )
+
+
+@contextmanager
+def _grouped(
+    x: Any,
+    groups: Any,
+    measure: Measure,
+    design: Design,
+    execution: Execution,
+    fewest: int,
+    cpu_seconds: Callable[[int], float],
+) -> Iterator[Pair]:
+    """The samples paired with their groups, under the names that the caller knows."""
+    both, names = (measure, Measure("discrete")), ("samples", "groups")
+    with paired(
+        x, groups, both, design, execution, fewest=fewest, cpu_seconds=cpu_seconds, names=names
+    ) as pair:
+        if not namespace(pair.y.points).any(pair.y.points > 0):
+            raise ValueError(
+                "groups must have at least two different values among the complete rows"
+            )
+        yield pair
 
 
 def _energy(pair: Pair, request: Request) -> tuple[float, float, Null]:
@@ -179,19 +198,3 @@ def _pool(samples: tuple[Any, ...], measure: Measure, design: Design) -> tuple[A
     x = pooled(columns.pop("samples"), discrete=measure.discrete)
     stacked = {name: pooled(parts, discrete=True) for name, parts in columns.items()}
     return x, np.repeat(np.arange(len(samples)), sizes), replace(design, **stacked)
-
-
-def _check_groups(x: Any, groups: Any, measure: Measure, design: Design) -> None:
-    """The checks that `paired` would make of its y, under the names that the caller knows."""
-    if x is None:
-        raise TypeError("samples must be an array of observations, not None")
-    found = complete_samples(
-        {"samples": x, "groups": groups, "strata": design.strata, "units": design.units},
-        nan_policy=design.nan_policy,
-        discrete=["groups", "strata", "units", *["samples"] * measure.discrete],
-        square=["samples"] * measure.precomputed,
-    )
-    codes = label_codes(found["groups"])
-    if codes is None or not codes.any():
-        raise ValueError("groups must have at least two different values among the complete rows")
-    shuffled_strata(found["groups"], *(label_codes(found.get(k)) for k in ("strata", "units")))

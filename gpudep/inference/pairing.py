@@ -60,27 +60,33 @@ def paired(
     fewest: int,
     cpu_seconds: Callable[[int], float],
     z: Any = None,
+    names: tuple[str, str] = ("x", "y"),
 ) -> Iterator[Pair]:
     """Yield the pair, with its device, workers and progress setting in force.
 
     `cpu_seconds(n)` is a rough cost on one core, for `device="auto"`. A third measure is z's.
+    `names` are what the caller knows x and y by.
     """
+    first, second = names
     if x is None or y is None:
-        raise TypeError(f"{'x' if x is None else 'y'} must be an array of samples, not None")
-    by_name = dict(zip("xyz", measures, strict=False))
+        raise TypeError(f"{first if x is None else second} must be an array of samples, not None")
+    by_name = dict(zip((first, second, "z"), measures, strict=False))
     samples = complete_samples(
-        {"x": x, "y": y, "z": z, "strata": design.strata, "units": design.units},
+        {first: x, second: y, "z": z, "strata": design.strata, "units": design.units},
         nan_policy=design.nan_policy,
         discrete=["strata", "units", *(name for name in by_name if by_name[name].discrete)],
         square=[name for name in by_name if by_name[name].precomputed],
     )
-    n = samples["x"].values.shape[0]
+    n = samples[first].values.shape[0]
     if n < fewest:
-        raise ValueError(f"x and y need at least {fewest} complete samples for this test, not {n}")
+        raise ValueError(
+            f"{first} and {second} need at least {fewest} complete samples for this test, not {n}"
+        )
     units = label_codes(samples.get("units"))
-    strata = shuffled_strata(samples["y"], label_codes(samples.get("strata")), units)
+    strata = shuffled_strata(samples[second], label_codes(samples.get("strata")), units)
     if units is not None:
-        samples["y"] = samples_at(samples["y"], first_members(units), by_name["y"].precomputed)
+        square = by_name[second].precomputed
+        samples[second] = samples_at(samples[second], first_members(units), square)
     seed = draw_seed(design.rng)
 
     with execution.running((x, y, z), cpu_seconds(n)) as place:
@@ -90,5 +96,5 @@ def paired(
         )
         shuffles = Shuffles.of(dy.n, seed, dy.points, strata)
         placed_units = None if units is None else place.put(units.astype("int32"))
-        third, kept = dz[0] if dz else None, samples["x"].kept
+        third, kept = dz[0] if dz else None, samples[first].kept
         yield Pair(dx, dy, shuffles, strata, placed_units, home((x, y, z)), third, kept)

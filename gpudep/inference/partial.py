@@ -1,12 +1,15 @@
 """The public partial distance correlation."""
 
+from dataclasses import replace
 from typing import Any, Literal
 
 from gpudep.geometry.measure import Bandwidth, Kernel, Metric, measures
-from gpudep.inference.pairing import Design, paired
+from gpudep.inference.correlation_rule import Work
+from gpudep.inference.pairing import Design, Pair, paired
 from gpudep.inference.results import Result, null_fields
 from gpudep.inputs.options import check_choice, check_count
-from gpudep.nulls.permutation import NO_NULL, permutation_null
+from gpudep.nulls.orbits import orbit_null
+from gpudep.nulls.permutation import NO_NULL, Null, permutation_null
 from gpudep.nulls.resampling import RandomSource
 from gpudep.runtime.devices import Execution
 from gpudep.statistics.partial_correlation import PartialCorrelation
@@ -20,7 +23,7 @@ def partial_dcor(
     metric: Metric = "euclidean",
     kernel: Kernel = None,
     bandwidth: Bandwidth = None,
-    null: Literal["permutation"] | None = None,
+    null: Literal["auto", "permutation"] | None = None,
     n_resamples: int = 999,
     strata: Any = None,
     nan_policy: Literal["raise", "omit"] = "raise",
@@ -45,8 +48,9 @@ def partial_dcor(
         Samples in rows, at least 4.
     metric, kernel, bandwidth
         As in `dcor` and `hsic`: one value for all, or three.
-    null : {None, "permutation"}
+    null : {None, "auto", "permutation"}
         "permutation" shuffles what is left of y after z's removal, as `energy::pdcor.test` does.
+        "auto" does so within orbits where that is far faster, as `dcor` does.
     n_resamples, strata, nan_policy, rng, device, workers, progress
         As in `dcor`.
 
@@ -69,7 +73,7 @@ def partial_dcor(
     >>> round(gpudep.partial_dcor(z + u, z + v, z).statistic, 2)
     0.06
     """
-    check_choice("null", null, ("permutation", None))
+    check_choice("null", null, ("auto", "permutation", None))
     resamples = check_count("n_resamples", n_resamples) if null else 0
     if z is None:
         raise TypeError("z must be an array of samples, not None")
@@ -83,15 +87,25 @@ def partial_dcor(
         cpu_seconds=lambda n: (20 + resamples) * 1e-9 * n * n,
         z=z,
     ) as pair:
-        assert pair.z is not None
-        statistic = PartialCorrelation(pair.x, pair.y, pair.z, resamples)
-        drawn = permutation_null(statistic, pair.shuffles, resamples) if null else NO_NULL
-        result = Result(
+        observed, drawn = _test(pair, null, resamples)
+        return Result(
             test="Partial Dcor",
-            statistic=statistic.observed,
+            statistic=observed,
             n=pair.n,
             method="exact",
             **null_fields(drawn, pair.home),
         )
-        del statistic, drawn  # so that a GPU's memory is free when the block ends
-        return result
+
+
+def _test(pair: Pair, null: str | None, resamples: int) -> tuple[float, Null]:
+    assert pair.z is not None
+    orbits = None
+    if null == "auto":
+        terms = (replace(pair, x=a, y=b) for a in (pair.x, pair.z) for b in (pair.y, pair.z))
+        orbits, _ = max((Work(term, False) for term in terms), key=lambda w: w.each).orbits()
+    statistic = PartialCorrelation(pair.x, pair.y, pair.z, 1 if orbits else resamples)
+    if orbits:
+        parts = [orbits.changes(part, pair.shuffles.seed, resamples) for part in statistic.parts]
+        return statistic.observed, orbit_null(statistic.observed, statistic.combined(parts))
+    drawn = permutation_null(statistic, pair.shuffles, resamples) if null else NO_NULL
+    return statistic.observed, drawn

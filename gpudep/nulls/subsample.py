@@ -114,9 +114,10 @@ def graph_subsample_null(
         return null
     size = min(size or GRAPH_SIZES[-1], statistic.x.n)
     with serial_blas():
-        draws = _subsampled(statistic, size)
+        null = _drawn(_subsampled(statistic, size), seed, n_resamples)
+    if null.pvalue < 1:  # constant data give 1, which is not too small
         _warn(size, 5)
-        return _drawn(draws, seed, n_resamples)
+    return null
 
 
 def dcor_subsample_null(

@@ -38,6 +38,9 @@ class PartialCorrelation:
         self.resample_bytes = max((part.resample_bytes for part in self.parts), default=0)
         self.shares_work = any(part.shares_work for part in self.parts)
 
+    def combined(self, values: list[Array]) -> Array:
+        """The statistic from the correlation of each part."""
+        return sum(weight * value for weight, value in zip(self.weights, values, strict=True))
+
     def permuted(self, index: Array) -> Array:
-        terms = zip(self.weights, self.parts, strict=True)
-        return sum(weight * part.permuted(index) for weight, part in terms)
+        return self.combined([part.permuted(index) for part in self.parts])

@@ -97,6 +97,12 @@ def test_memory_is_linear_in_n():
     assert peak < 6000**2
 
 
+def test_constant_data_draw_no_warning_from_the_subsample():
+    with warnings.catch_warnings(action="error"):
+        for test in (gpudep.dcor, gpudep.mgc):
+            assert tuple(test(np.ones(40), normal(40), null="subsample")) == (0, 1)
+
+
 def test_chi2_is_the_published_bound():
     x, y = normal(2, 200, 3)
     with warnings.catch_warnings(action="error"):

@@ -162,6 +162,8 @@ def test_strata_remove_a_batch_effect():
         (([1, 2], [3]), {"strata": [0, 1, 0]}, "one for each sample"),
         (([1, 2], [3, 4]), {"units": [[0, 1], [0, 1]]}, "groups to be constant"),
         (([1, 2],), {"groups": [7, 7]}, "two different values"),
+        (([1, 2], [3]), {"test": "mgc"}, "samples and groups need at least 5"),
+        (([[1, 2]], [[0, 0]]), {"metric": "cosine"}, "row 1 of samples"),
     ],
 )
 def test_bad_input_is_refused_by_name(samples, options, message):

@@ -39,6 +39,15 @@ def test_the_null_permutes_the_projected_matrix(xyz, backend):
     np.testing.assert_allclose(to_numpy(result.null_distribution), expected)
 
 
+def test_auto_permutes_large_samples_within_orbits(xyz):
+    assert gpudep.partial_dcor(*xyz, null="auto").null == "permutation"
+    z, u, v = np.random.default_rng(0).normal(size=(3, 2600, 2))
+    result = gpudep.partial_dcor(z + u, z + v, z, null="auto", rng=0)
+    plain = gpudep.partial_dcor(z + u, z + v, z, null="permutation", n_resamples=100, rng=0)
+    assert (result.null, result.statistic) == ("orbit-permutation", pytest.approx(plain.statistic))
+    assert np.std(result.null_distribution) == pytest.approx(np.std(plain.null_distribution), 0.3)
+
+
 def test_there_is_no_p_value_by_default(xyz):
     result = gpudep.partial_dcor(*xyz)
     assert result.null is None and np.isnan(result.pvalue)

@@ -18,6 +18,7 @@ SIDE = 64
 STORED, COMPUTED = -1, -2  # in place of a norm: distances are looked up, or come from SciPy
 CACHED_VALUES = 1 << 15
 TASK_PAIRS = 1 << 26  # counted once per coordinate
+THREADED_PAIRS = 1 << 24
 WAVE_BYTES = 32 << 20  # partial sums that wait to be added in a fixed order
 LN2_HIGH, LN2_LOW = 6.93147180369123816490e-01, 1.90821492927058770002e-10
 EXPM1_SERIES = np.array([1 / math.factorial(power) for power in range(1, 13)])
@@ -37,6 +38,14 @@ class Layout(NamedTuple):
     bandwidth: float
 
 
+def padded(array: Array, multiple: int, dtype: Any) -> Array:
+    """With zeros that round its last axis up. `np.pad` costs a small test a tenth of its time."""
+    *leading, length = array.shape
+    out = np.zeros((*leading, length + -length % multiple), dtype=dtype)
+    out[..., :length] = array
+    return out
+
+
 def _read_only(matrix: Array) -> Array:
     """One signature for the loops, whatever the caller's array allows."""
     view = np.ascontiguousarray(matrix).view()
@@ -53,7 +62,7 @@ def _panels(points: Array, index: Array) -> Array:
 
 
 class Source:
-    """A matrix in each of the orders in `index`, or as it is. One that is COMPUTED has one order."""
+    """A matrix in each of the orders in `index`, or as it is. A COMPUTED one has one order."""
 
     def __init__(self, matrix: Shifted, index: Array | None = None) -> None:
         d, norm, given = matrix.d, matrix.norm, np.empty((0, 0))
@@ -64,7 +73,7 @@ class Source:
         points = d.points if norm >= 0 else np.empty((len(d.points), 0))
         rows = np.require(points, None, "CW")[None] if index is None else points.take(index, axis=0)
         index = np.arange(len(points))[None, :] if index is None else index
-        index = np.pad(index.astype(np.uint32), ((0, 0), (0, -index.shape[1] % SIDE)))
+        index = padded(index, SIDE, np.uint32)
         arrays = rows, _panels(points, index), matrix.effects.take(index), index, _read_only(given)
         kernel = 0 if norm == COMPUTED else KERNELS.index(d.kernel)
         self.d, self.layout = d, Layout(*arrays, 0, norm, kernel, float(d.bandwidth))
@@ -152,6 +161,11 @@ def strips(n: int, work: int) -> list[tuple[int, int, int]]:
     return [(top, part.start, part.stop) for top in tops for part in spans(top + SIDE, width)]
 
 
+def mapper(n: int, work: int) -> Callable[..., Any]:
+    """Threads, unless starting them would take longer than the work."""
+    return spread if n * n * work > THREADED_PAIRS else map
+
+
 def scratch() -> Array:
     return simd.aligned_zeros(3, SIDE, SIDE)
 
@@ -175,8 +189,9 @@ def summed_over_strips(
         advance(where[2] - where[1])
         return out
 
-    tasks, total = strips(sources[0].layout.index.shape[1], work), np.zeros(count)
+    n = sources[0].layout.index.shape[1]
+    tasks, total, each = strips(n, work), np.zeros(count), mapper(n, work)
     with progress_bar(sum(last - first for _, first, last in tasks), label) as advance:
         for wave in spans(len(tasks), WAVE_BYTES // (8 * count + 128)):
-            total += np.stack(spread(strip, tasks[wave]), axis=1).sum(axis=1)
+            total += np.stack(list(each(strip, tasks[wave])), axis=1).sum(axis=1)
     return 2 * total

@@ -12,7 +12,7 @@ from gpudep.primitives.dispatch import registered
 from gpudep.primitives.tiles import LABEL, Shifted
 from gpudep.runtime.arrays import Array
 from gpudep.runtime.progress import progress_bar
-from gpudep.runtime.threads import spans, spread
+from gpudep.runtime.threads import spans
 
 
 @tight_loop
@@ -85,7 +85,7 @@ def _add_permuted(
 def pair_sums(weights: Array, matrices: tuple[Shifted, ...]) -> Any:
     n, k = len(weights), len(matrices)
     sources = [Source(matrix) for matrix in matrices]
-    weights = np.pad(weights, (0, -n % SIDE))
+    weights = filling.padded(weights, SIDE, np.float64)
     sums, products = np.zeros((2, len(weights))), []
 
     def strip(where: tuple[int, int, int]) -> tuple[Array, ...]:
@@ -96,11 +96,12 @@ def pair_sums(weights: Array, matrices: tuple[Shifted, ...]) -> Any:
         advance(where[2] - where[1])
         return lanes[:2].sum(axis=2), of_columns, lanes[2:].sum(axis=(1, 2))
 
-    strips = filling.strips(n, sum(source.work for source in sources))
+    work = sum(source.work for source in sources)
+    strips = filling.strips(n, work)
     widths = [last - first for _, first, last in strips]
     with progress_bar(sum(widths), LABEL) as advance:
         for wave in spans(len(strips), filling.WAVE_BYTES // (16 * max(widths) + 2048)):
-            parts = spread(strip, strips[wave]) if n > 4 * SIDE else map(strip, strips[wave])
+            parts = filling.mapper(n, work)(strip, strips[wave])
             for (top, first, last), part in zip(strips[wave], parts, strict=True):
                 sums[:, top : top + SIDE] += part[0]
                 sums[:, first:last] += part[1]
@@ -146,6 +147,6 @@ def _add_subsets(
 
 def subset_sums(members: Array, a: Shifted, own: Array) -> Array:
     count, x, bits = len(members), Source(a), np.packbits(members, axis=1, bitorder="little")
-    words = np.pad(bits, ((0, 0), (0, -bits.shape[1] % 8))).view("<i8").T.astype(np.int64, "C")
+    words = filling.padded(bits, 8, np.uint8).view("<i8").T.astype(np.int64, "C")
     arguments = words, np.ascontiguousarray(own)
     return filling.summed_over_strips(_add_subsets, [x], arguments, x.work + count // 8, count)

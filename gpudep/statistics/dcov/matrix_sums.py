@@ -122,7 +122,7 @@ class Subsets(Sums):
         self.own = values.per_sample(x.diagonal if x.bias else xp.zeros_like(x.diagonal))
         self.second = y.values.codes_of(y.values.everyone()) == 1
         self.weight = float(between[0, 0] + between[1, 1] - 2 * between[0, 1])
-        self.shares_work, self.resample_bytes = values.n > 256, 10 * values.n
+        self.shares_work, self.resample_bytes = True, 10 * values.n
 
     def __call__(self, index: Array) -> Array:
         return self.weight * subset_sums(lookup(self.second, index), self.source, self.own)
