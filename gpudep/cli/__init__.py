@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Sequence
 from importlib import import_module
 
-from gpudep.cli.arguments import parser
+from gpudep.cli.arguments import parse
 
 FAILED, INTERRUPTED = 1, 128 + signal.SIGINT
 READ_FILES = ("screen", "test", "pairwise")
@@ -18,7 +18,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit code. Wrong usage exits with 2."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name never stops the summary
-    options = parser().parse_args(argv)
+    options = parse(argv)
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")

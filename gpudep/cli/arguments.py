@@ -1,7 +1,7 @@
 """The commands and their options."""
 
 import argparse
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,19 @@ from gpudep.runtime.devices import DEVICE_NAME
 TESTS = ("dcor", "hsic", "mgc")
 
 
-def parser() -> argparse.ArgumentParser:
+def parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    """The options, or an exit with code 2 if they are wrong or clash."""
+    top = _parser()
+    options = top.parse_args(argv)
+    if options.command == "test" and options.null == "chi2":
+        if options.test == "mgc":
+            top.error("--null chi2 does not hold for --test mgc. Use --null subsample")
+        if options.plot:
+            top.error("--plot draws the resamples, and --null chi2 has none. Leave out one of them")
+    return options
+
+
+def _parser() -> argparse.ArgumentParser:
     top = argparse.ArgumentParser(
         prog="gpudep",
         description="Test for dependence of any kind, with MGC, distance correlation or HSIC.",
@@ -38,7 +50,7 @@ def parser() -> argparse.ArgumentParser:
 def _screen(command: argparse.ArgumentParser) -> None:
     group = _data(command)
     group.add_argument("--metadata", type=Path, metavar="FILE", help="a table of the samples")
-    group.add_argument("--id", metavar="COLUMN", help="its sample IDs (default: found by matching)")
+    group.add_argument("--id", metavar="COLUMN", help="the sample IDs (default: found by matching)")
     group.add_argument("--groups", type=Path, metavar="GMT", help="test these sets of features")
 
     group = command.add_argument_group("test")
@@ -72,7 +84,10 @@ def _test(command: argparse.ArgumentParser) -> None:
     _columns(group, "--y", "the second variable", required=True)
     _design(group)
     group.add_argument(
-        "--null", choices=("auto", "permutation", "chi2", "subsample"), help="(default: auto)"
+        "--null",
+        choices=("auto", "permutation", "chi2", "subsample"),
+        default="auto",
+        help="(default: auto)",
     )
     group.add_argument("--resamples", type=_at_least(1), metavar="N", help="(default: 999)")
     group = command.add_argument_group("output")

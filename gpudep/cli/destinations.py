@@ -6,7 +6,7 @@ from itertools import combinations
 from pathlib import Path
 from typing import Any
 
-from gpudep.runtime.atomic import replacing
+from gpudep.runtime.atomic import replacing, try_writing
 from gpudep.runtime.extras import require
 
 FIGURES = (".png", ".pdf", ".svg")
@@ -22,8 +22,12 @@ def check_destinations(outputs: Iterable[Path | None], inputs: Iterable[Path | N
             raise ValueError(f"cannot write {path}: there is no folder {path.parent}")
         if path.exists() and not path.is_file():
             raise ValueError(f"cannot write {path}: it exists, and is not an ordinary file")
-        if not os.access(folder, os.W_OK) or (path.exists() and not os.access(path, os.W_OK)):
-            raise ValueError(f"cannot write {path}: it or its folder is read-only")
+        if path.exists() and not os.access(path, os.W_OK):
+            raise ValueError(f"cannot write {path}: it is read-only")
+        try:
+            try_writing(path)
+        except OSError as error:
+            raise ValueError(f"cannot write {path}: {error.strerror}") from error
     for first, second in combinations(paths, 2):
         if _same(first, second):
             raise ValueError(f"{first} is named for two outputs")

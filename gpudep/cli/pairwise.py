@@ -1,5 +1,6 @@
 """gpudep pairwise"""
 
+import math
 from argparse import Namespace
 from collections.abc import Sequence
 
@@ -13,12 +14,12 @@ from gpudep.cli.running import running
 from gpudep.inputs.features import Features
 from gpudep.inputs.wording import not_found
 from gpudep.io import read_study, write_table
-from gpudep.io.output import check_table_name
+from gpudep.io.output import check_table
 
 
 def run(options: Namespace) -> None:
     check_destinations([options.out], [options.data])
-    check_table_name(options.out)
+    check_table(options.out)
     with running(options) as place:
         study = read_study(
             options.data,
@@ -29,6 +30,9 @@ def run(options: Namespace) -> None:
         check_destinations([options.out], study.files)
         features = _named(study.features, options.features) if options.features else study.features
         others = [_named(study.features, options.against)] if options.against else []
+        shape = features.n_features, (others or [features])[0].n_features
+        pairs = options.top_k and min(options.top_k, math.prod(shape))
+        check_table(options.out, (pairs, 0) if pairs else shape)
         show(
             [
                 ("data", f"{options.data}: {size_of(features)}"),

@@ -8,30 +8,34 @@ from typing import Any
 import numpy as np
 
 import gpudep
-from gpudep.cli.destinations import check_destinations, prepare_plots
+from gpudep.cli.destinations import FIGURES, check_destinations, prepare_plots
 from gpudep.cli.printing import Facts, counted, show, show_top, size_of
 from gpudep.cli.running import running
 from gpudep.cli.variables import read_variables
 from gpudep.inputs.wording import listing
 from gpudep.io import Study, read_gene_sets, read_study, write_table
-from gpudep.io.output import check_table_name
+from gpudep.io.output import SEPARATORS, check_table
+from gpudep.io.tables import PARQUET
 
 NOT_SETTINGS = ("command", "debug", "progress", "restart")
 
 
 def run(options: Namespace) -> None:
     started = time.monotonic()
+    check_table(options.out)
     checkpoint = options.out.with_name(f"{options.out.name}.checkpoint")
     outputs = [options.out, options.report, checkpoint]
     check_destinations(outputs, [options.data, options.metadata, options.groups])
-    check_table_name(options.out)
     if options.report:
+        if options.report.suffix.lower() in (*FIGURES, *SEPARATORS, *PARQUET, ".xlsx", ".gz"):
+            raise ValueError(f"the report is a web page, so {options.report} should end in .html")
         prepare_plots()
     groups = read_gene_sets(options.groups) if options.groups else None
 
     with running(options) as place:
         study = _read(options)
         check_destinations(outputs, study.files)
+        check_table(options.out, (len(groups or study.features.names), 0))
         variables = read_variables(options, ("y",), study.table_with)
         if (variables.frames["y"].nunique() < 2).all():
             raise ValueError(f"every sample has the same value of {listing(options.y)}")

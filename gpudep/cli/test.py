@@ -17,15 +17,13 @@ def run(options: Namespace) -> None:
     check_destinations([options.plot], [options.file])
     if options.plot:
         prepare_plots(options.plot)
-    table = read_metadata(options.file)
-    variables = read_variables(options, ("x", "y"), lambda _: table)
-    notes = [*table.notes, *variables.notes]
-    if not options.json:
-        show([*variables.facts(), *(("note", note) for note in notes)])
-
-    null = options.null or ("permutation" if options.plot and options.test != "mgc" else None)
-    chosen = {"null": null, "n_resamples": options.resamples}
+    chosen = {"null": _null(options), "n_resamples": options.resamples}
     with running(options) as place:
+        table = read_metadata(options.file)
+        variables = read_variables(options, ("x", "y"), lambda _: table)
+        notes = [*table.notes, *variables.notes]
+        if not options.json:
+            show([*variables.facts(), *(("note", note) for note in notes)])
         result = getattr(gpudep, options.test)(
             **variables.arguments(),
             **{name: value for name, value in chosen.items() if value is not None},
@@ -39,3 +37,9 @@ def run(options: Namespace) -> None:
         print(json.dumps({**fields, "seed": options.seed, "notes": notes}))
     else:
         print(f"\n{result}", *([f"\nWrote {options.plot}"] if options.plot else []), sep="\n")
+
+
+def _null(options: Namespace) -> str:
+    """MGC always has a map to draw. The other tests have a plot only if they draw resamples."""
+    null: str = options.null
+    return "permutation" if null == "auto" and options.plot and options.test != "mgc" else null

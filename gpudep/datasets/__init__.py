@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpudep.inputs.wording import not_found
+from gpudep.runtime.extras import require
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -44,8 +45,6 @@ class Cells:
 
     def frame(self) -> pd.DataFrame:
         """The expression as a DataFrame with cells in rows and genes in columns."""
-        from gpudep.runtime.extras import require
-
         table: pd.DataFrame = require("pandas", "screen").DataFrame(
             self.expression, index=self.cells, columns=self.genes
         )

@@ -12,7 +12,7 @@ from scipy import sparse
 from gpudep.inputs.containers import familiar, has_index
 from gpudep.inputs.conversion import as_numpy, as_sample, is_pandas, is_sparse, refuse_distinct_text
 from gpudep.inputs.features import Features, InMemory, Selection
-from gpudep.inputs.stored import HDF5Matrix
+from gpudep.inputs.hdf5 import HDF5Matrix
 from gpudep.inputs.wording import listing, not_found
 from gpudep.runtime.arrays import on_cuda, on_its_device
 from gpudep.runtime.extras import require

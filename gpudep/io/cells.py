@@ -35,6 +35,16 @@ def numbers(cells: Cells, decimal: str) -> tuple[NDArray[np.float64], NDArray[np
     return np.asarray(values, dtype=np.float64), text
 
 
+def times(written: NDArray[Any]) -> NDArray[Any] | None:
+    """ISO 8601 dates and times with NaT for missing, or None if any cell is something else."""
+    cells = pa.array(written, pa.string())
+    cells = _blank(cells, pc.is_in(pc.utf8_lower(cells), pa.array(MISSING_LABELS)))
+    try:
+        return np.asarray(pc.cast(cells, pa.timestamp("us")))
+    except pa.ArrowInvalid:
+        return None
+
+
 def _blank(cells: Cells, where: Cells) -> Cells:
     return pc.if_else(where, None, cells) if pc.any(where).as_py() else cells
 

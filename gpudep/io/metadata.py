@@ -55,7 +55,7 @@ class Metadata:
         return found[0] if found else None
 
     def column(self, name: str, *, labels: bool | None = None) -> Any:
-        """A Series of floats or of categories, or a DataFrame for a variable of several columns.
+        """A Series of floats, times or categories, or a DataFrame for several columns.
 
         ``labels=True`` takes each distinct value as a label, exactly as it is written. By default
         a column is numbers if it holds only numbers, and labels if it holds none; one that looks
@@ -103,6 +103,10 @@ class Metadata:
                 f"{written[codes[row]]!r} in row {column.index[row]!r}. Write plain numbers, and "
                 f"NA for a missing one. If these are labels, say so with --labels {column.name}"
             )
+        # A few dates that repeat name batches, and stay labels.
+        varied = not labels and mostly_distinct(text.sum(), text[codes].sum())
+        if varied and (times := cells.times(written)) is not None:
+            return pd.Series(times[codes], index=column.index, name=column.name)
         words = pd.Categorical(written).take(codes)
         result = self._from_categories(pd.Series(words, column.index, name=column.name), labels)
         if not labels:
@@ -116,8 +120,8 @@ class Metadata:
             raise ValueError(
                 f"column {column.name!r} of {self.source} holds text that is different for most "
                 f"samples, such as {column.cat.categories[0]!r}. Write plain numbers, without "
-                "units or thousands separators. If these are labels, say so with --labels "
-                f"{column.name}"
+                "units or thousands separators, or dates as 2024-12-31. If these are labels, say "
+                f"so with --labels {column.name}"
             )
         return column
 
@@ -134,7 +138,7 @@ class Metadata:
 
     def _without_missing_code(self, column: Any) -> Any:
         code = self.missing_code
-        if code is None:
+        if code is None or column.dtype.kind in "mM":
             return column
         if isinstance(column.dtype, pd.CategoricalDtype):
             coded = column.isin([code, f"{code:g}"])

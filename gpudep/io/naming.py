@@ -1,14 +1,9 @@
-"""Which column of a table names its rows, and names that suggest a table was misread."""
+"""Which column of a table names its rows."""
 
 import re
 
-import numpy as np
-import pyarrow as pa
-
-from gpudep.inputs.wording import listing
-from gpudep.io import cells
 from gpudep.io.joining import ID_NAME, Match
-from gpudep.io.tables import Table, TableMatrix, is_total
+from gpudep.io.tables import Table
 
 # What R, readr and pandas call the row numbers that they write, or read back.
 UNNAMED = ("", "...1", "Unnamed: 0", "__index_level_0__")
@@ -44,27 +39,3 @@ def refuse_row_numbers(table: Table, match: Match, source: str) -> None:
                 f"{table.path.name} and {source} match only in their row numbers, and samples are "
                 "never paired by position. Name the column of IDs sample_id in both files"
             )
-
-
-def doubts(matrix: TableMatrix) -> list[str]:
-    """Notes on features that may be remarks or totals, and on names that may be data."""
-    file, notes = matrix.files[0].name, []
-    for kind, found in (
-        ("with no values", list(matrix.empty)),
-        ("with no name", [f"number {i + 1}" for i in np.flatnonzero(matrix.names == "")]),
-        ("named like a total", list(filter(is_total, matrix.names))),
-    ):
-        if found:
-            notes.append(
-                f"{file} has features {kind}: {listing(found, 3)}. Remove any that are units, "
-                "remarks or totals."
-            )
-    axes = {"features": matrix.names, **({"samples": matrix.header} if matrix.in_rows else {})}
-    for axis, names in axes.items():
-        values, text = cells.numbers(pa.array(names, pa.string()), ".,")
-        if not text.any() and (np.nansum(values % 1) or 2 * len(np.unique(values)) < len(values)):
-            notes.append(
-                f"The names of the {axis} of {file} look like data: {listing(names, 3)}. If they "
-                "are, add the missing header or column of names."
-            )
-    return notes

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import stat
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,6 +20,13 @@ def extension(path: Path) -> str:
 
 def is_gzipped(path: Path) -> bool:
     return path.suffix.lower() == ".gz"
+
+
+def refuse_stream(path: Path) -> None:
+    """Readers look at a file's first lines and then start again, which a pipe would not."""
+    mode = path.stat().st_mode
+    if not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)):
+        raise ValueError(f"{path} is a pipe or a device, and cannot be read twice. Name a file")
 
 
 @contextmanager

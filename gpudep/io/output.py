@@ -24,10 +24,15 @@ SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": "\t"}
 SHEET_SHAPE = (1_048_575, 16_383)  # besides the header and the names
 
 
-def check_table_name(path: Path) -> None:
-    """Refuse a name whose format cannot be written, before any work is done."""
+def check_table(path: Path, shape: tuple[int, int] = (0, 0)) -> None:
+    """Refuse a format that cannot be written, or cannot hold this shape, before the work."""
     if path.suffix.lower() == ".xlsx":
         require("xlsxwriter", "io")
+        if any(size > limit for size, limit in zip(shape, SHEET_SHAPE, strict=True)):
+            raise ValueError(
+                f"{path} cannot hold {shape[0]:,} rows by {shape[1]:,} columns: a sheet's limit is "
+                f"{SHEET_SHAPE[0]:,} by {SHEET_SHAPE[1]:,}. Write CSV or Parquet instead"
+            )
     elif extension(path) not in SEPARATORS and path.suffix.lower() not in PARQUET:
         raise ValueError(f"{path} should end in .csv, .tsv, .csv.gz, .tsv.gz, .parquet or .xlsx")
 
@@ -40,7 +45,7 @@ def write_table(table: pd.DataFrame, path: str | os.PathLike[str]) -> None:
     before it. Parquet and .xlsx keep all text exactly, and typed as text.
     """
     path = Path(path)
-    check_table_name(path)
+    check_table(path, table.shape)
     if table.index.name is not None or not isinstance(table.index, pd.RangeIndex):
         table = table.reset_index(names=table.index.name or "feature", allow_duplicates=True)
     with replacing(path) as file:
@@ -69,14 +74,13 @@ def _write_text(table: Any, file: BinaryIO, path: Path) -> None:
     names = _defused(pa.array(table.column_names)).to_pylist()
     table = pa.Table.from_arrays([_defused(column) for column in table.columns], names=names)
     options = pyarrow.csv.WriteOptions(delimiter=SEPARATORS[extension(path)])
-    packed = gzip.GzipFile("", "wb", 6, file, mtime=0) if is_gzipped(path) else nullcontext(file)
+    # Digits shrink little more at higher levels, which take several times as long.
+    packed = gzip.GzipFile("", "wb", 1, file, mtime=0) if is_gzipped(path) else nullcontext(file)
     with packed as stream:
         pyarrow.csv.write_csv(table, stream, options)
 
 
 def _write_workbook(table: pd.DataFrame, file: BinaryIO) -> None:
-    if any(size > limit for size, limit in zip(table.shape, SHEET_SHAPE, strict=True)):
-        raise ValueError(f"a sheet cannot hold a table of shape {table.shape}. Write CSV instead")
     options = {"strings_to_formulas": False, "strings_to_urls": False, "in_memory": True}
     content = io.BytesIO()  # XlsxWriter would hide a full disk behind an error of its own
     with pd.ExcelWriter(content, "xlsxwriter", engine_kwargs={"options": options}) as book:

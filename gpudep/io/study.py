@@ -18,10 +18,11 @@ from gpudep.inputs.wording import listing, not_found
 from gpudep.io.h5ad import AnnDataFile
 from gpudep.io.joining import as_ids, find_ids, pair_rows
 from gpudep.io.metadata import Metadata, read_metadata
-from gpudep.io.naming import choose_key, doubts, refuse_row_numbers
-from gpudep.io.opening import extension
+from gpudep.io.naming import choose_key, refuse_row_numbers
+from gpudep.io.opening import extension, refuse_stream
 from gpudep.io.plink import MISSING_PHENOTYPE, Genotypes
-from gpudep.io.tables import PARQUET, Table, TableMatrix, open_table
+from gpudep.io.table_matrix import TableMatrix, doubts
+from gpudep.io.tables import PARQUET, Table, open_table
 from gpudep.io.tenx import TenxFolder, TenxHDF5
 
 File: TypeAlias = str | os.PathLike[str]
@@ -99,7 +100,7 @@ def read_study(
     if path.is_file() and extension(path) in TABLES:
         table = open_table(path)
         if extra is None:
-            return _self_contained(table, features_in, variables)
+            return _self_contained(table, id_column, features_in, variables)
         study, row_ids = _table_for(table, extra, id_column, features_in)
     else:
         features = _open_matrix(path, layer, use_raw)
@@ -122,7 +123,7 @@ def _locate(path: Path) -> Path:
     bed = path.with_name(f"{path.name}.bed") if path.name else path
     if not path.exists() and bed.exists():  # PLINK's users name the three files by their prefix
         return bed
-    path.stat()
+    refuse_stream(path)
     return path
 
 
@@ -172,24 +173,30 @@ def _table_for(
     samples, _, notes = pair_rows(header[rest], match.ids, table.path.name, metadata.source)
     features = TableMatrix(table.path, int(spare[0]), True, rest[samples].tolist())
     left_out = notes[:1] if spare.size > 1 else []  # the metadata's are noted by the join
-    return Study(
-        features, [], features.files, [*table.notes, *left_out, *doubts(features)]
-    ), match.ids
+    notes = [*table.notes, *left_out, *doubts(features)]
+    return Study(features, [], features.files, notes), match.ids
 
 
-def _self_contained(table: Table, features_in: Axis | None, variables: Collection[str]) -> Study:
+def _self_contained(
+    table: Table, id_column: str | None, features_in: Axis | None, variables: Collection[str]
+) -> Study:
     name = table.path.name
     if not variables and features_in is None:
         raise ValueError(
             f"nothing tells whether the features of {name} are its rows or its columns. Say "
             'which, with --features-in (features_in="rows" or "columns" in Python)'
         )
+    own = Metadata(pd.DataFrame(columns=table.header), name)
     key, others = choose_key(table, features_in == "rows")
+    if id_column is not None and features_in != "rows":
+        if (found := own.find(id_column)) is None:
+            raise ValueError(not_found("column", id_column, table.header, name))
+        key = table.header.index(found)
+        others = [i for i in others if i != key]
     table.key = key or 0
     if features_in == "rows" or not variables:
         return _numeric_part(table, features_in == "rows", others)
     wanted = set() if key is None else {key}
-    own = Metadata(pd.DataFrame(columns=table.header), name)
     for variable in variables:
         if (found := own.find(variable)) is None:
             advice = "If it is in another file, name that with --metadata"

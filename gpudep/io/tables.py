@@ -1,4 +1,4 @@
-"""CSV, TSV and Parquet files, as columns of cells and as a matrix of numbers."""
+"""CSV, TSV and Parquet files, as columns of cells."""
 
 from __future__ import annotations
 
@@ -16,10 +16,10 @@ from numpy.typing import NDArray
 
 from gpudep.inputs import spool
 from gpudep.inputs.features import Block
-from gpudep.inputs.stored import Stored, damage_named
+from gpudep.inputs.stored import damage_named
 from gpudep.io import cells
 from gpudep.io.dialect import BLANK, sniff, tidy
-from gpudep.io.opening import extension, text_chunks
+from gpudep.io.opening import extension, refuse_stream, text_chunks
 from gpudep.runtime.caching import cached_property
 
 PARQUET = (".parquet", ".pq")
@@ -62,6 +62,7 @@ def open_table(path: Path) -> Table:
         raise ValueError(f"{path} is a workbook. Save the sheet as CSV UTF-8")
     if extension(path) in (".h5ad", ".h5", ".bed", ".mtx"):
         raise ValueError(f"{path} is a matrix, where a CSV, TSV or Parquet table is needed")
+    refuse_stream(path)
     return ParquetTable(path) if extension(path) in PARQUET else TextTable(path)
 
 
@@ -197,36 +198,3 @@ class ParquetTable(Table):
         for start in range(0, len(columns), width):
             read = self.read(columns[start : start + width])
             yield 0, start, np.array([c.cast(dtype, safe=False).to_numpy() for c in read]).T
-
-
-class TableMatrix(Stored):
-    """The given columns of a table, with its features in the rows or in the columns."""
-
-    def __init__(self, path: Path, key: int, in_rows: bool, columns: Sequence[int]) -> None:
-        path = path.absolute()
-        super().__init__([path], path, key, in_rows, tuple(columns))
-        table = open_table(path)
-        table.key = key
-        ids: list[Any] = []
-        filled = np.zeros(0, dtype=np.intp)
-
-        def pieces() -> Iterator[tuple[int, int, Block]]:
-            nonlocal filled
-            for row, column, values in table.pieces(columns, ids):
-                piece = (column, row, values.T) if in_rows else (row, column, values)
-                present = np.flatnonzero(~np.isnan(piece[2]).all(axis=0))
-                filled = np.union1d(filled, piece[1] + present)
-                yield piece
-
-        self._spool = spool.Spool(pieces())
-        if not ids:
-            raise ValueError(f"{path} has no rows of data")
-        axes = np.array(ids, dtype=object), np.array(table.header, dtype=object)[list(columns)]
-        self.in_rows, self.header = in_rows, axes[1]
-        self.names, self.sample_ids = axes if in_rows else axes[::-1]
-        self.empty = np.delete(self.names, filled)  # the features that have no value
-        self.n_samples = self._spool.n_samples
-        self.bytes_per_feature = self._spool.nbytes / self.n_features
-
-    def _read(self, start: int, stop: int) -> Block:
-        return self._spool.read(start, stop)

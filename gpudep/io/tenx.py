@@ -16,7 +16,8 @@ from scipy import sparse
 
 from gpudep.inputs import spool
 from gpudep.inputs.features import Block, Features
-from gpudep.inputs.stored import HDF5Matrix, Stored, damage_named
+from gpudep.inputs.hdf5 import HDF5Matrix
+from gpudep.inputs.stored import Stored, damage_named
 from gpudep.inputs.wording import listing
 from gpudep.io.opening import open_text, text_chunks
 from gpudep.runtime.extras import require

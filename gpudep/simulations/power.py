@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from numpy.typing import NDArray
 
 from gpudep.inference.distance_correlation import dcor, hsic
 from gpudep.inference.graph_correlation import mgc
-from gpudep.inputs.options import check_choice, check_count, check_flag
+from gpudep.inputs.options import check_choice, check_count, check_flag, check_share
 from gpudep.nulls.resampling import RandomSource, draw_seed
 from gpudep.runtime import threads
 from gpudep.runtime.devices import Execution
@@ -108,9 +107,7 @@ def power(
     n, n_replicates = check_count("n", n), check_count("n_replicates", n_replicates)
     n_resamples = check_count("n_resamples", n_resamples)
     independent = check_flag("independent", independent)
-    level: object = alpha
-    if not (isinstance(level, Real) and 0 < float(level) < 1):
-        raise ValueError(f"alpha must lie between 0 and 1, not {alpha!r}")
+    alpha = check_share("alpha", alpha)
     if options.get("null", "auto") is None:
         raise ValueError("null=None gives no p-value, so there is no power to estimate")
     if options.get("null") != "chi2" and alpha < 1 / (n_resamples + 1):
@@ -132,4 +129,4 @@ def power(
         each = 1 if n <= SIDE_BY_SIDE_UP_TO else threads.workers.get()
         threads.workers.set(threads.workers.get() // each)
         pvalues = threads.spread(replicate, range(n_replicates), "replicates")
-    return PowerResult(float(alpha), np.array(pvalues))
+    return PowerResult(alpha, np.array(pvalues))

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -114,6 +115,13 @@ SCREEN = "screen genes.tsv --metadata samples.csv"
         ("pairwise genes.tsv --out o.csv", 1, "--features-in"),
         ("pairwise genes.tsv --features-in rows --against markr --out o.csv", 1, "'marker'"),
         ("test samples.csv --x dose --y age --plot a.doc", 1, "should end in"),
+        ("test gone.csv --x dose --y age --plot a.png --null chi2", 2, "has none"),
+        ("test gone.csv --x dose --y age --test mgc --null chi2", 2, "does not hold"),
+        ("test gone.csv --x dose --y age --device cuda:99", 1, "cuda"),
+        ("test samples.csv --x dose,age --y age", 1, "separate names"),
+        ("screen gone.h5ad --y dose --out o.csv --report o.pdf", 1, "should end in .html"),
+        ("screen gone.h5ad --y dose --out .", 1, "should end in"),
+        pytest.param(f"pairwise gone.h5ad --out {'o' * 245}.csv", 1, "too long", id="long name"),
     ],
 )
 def test_a_mistake_is_named_and_changes_no_file(run, study, line, code, message):
@@ -122,6 +130,44 @@ def test_a_mistake_is_named_and_changes_no_file(run, study, line, code, message)
     assert done.code == code
     assert message in done.err
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+def test_a_matrix_too_wide_for_a_sheet_is_refused_before_it_is_computed(run, monkeypatch):
+    pd.DataFrame(np.ones((17_000, 5))).add_prefix("s").add_prefix("g", axis=0).to_csv("genes.csv")
+    monkeypatch.setattr(gpudep, "pairwise", None)
+    done = run("pairwise genes.csv --features-in rows --out all.xlsx")
+    assert "cannot hold 17,000 rows by 17,000 columns" in done.err
+
+
+@pytest.mark.parametrize("null", ["auto", "subsample"])
+@pytest.mark.parametrize("y", ["y", "flat"])
+def test_every_null_that_is_allowed_a_plot_gives_one(run, null, y):
+    x = np.random.default_rng(0).normal(size=3000)
+    pd.DataFrame({"x": x, "z": x**2, "y": np.sin(x), "flat": 1}).to_csv("t.csv")
+    done = run(f"test t.csv --x x z --y {y} --null {null} --resamples 9 --plot a.png")
+    assert (done.err, Path("a.png").read_bytes()[:4]) == ("", b"\x89PNG")
+
+
+def test_iso_dates_are_tested_as_the_days_between_them(run, study):
+    days = np.random.default_rng(0).permutation(80)
+    visits = pd.Series(pd.to_datetime("2024-02-20") + pd.to_timedelta(days, "D")).astype(str)
+    study[1].assign(visit=["NA", *visits[1:]]).to_csv("samples.csv")
+    result = json.loads(run("test samples.csv --x visit --y age --json").out)
+    expected = gpudep.dcor(days[1:], study[1]["age"].to_numpy()[1:]).statistic
+    assert result["statistic"] == pytest.approx(expected)
+
+
+def test_a_table_without_metadata_does_not_screen_its_id_column(run, study):
+    study[1][["dose", "age", "donor"]].to_csv("table.csv", index=False)
+    assert run("screen table.csv --y dose --id donor --statistics-only --out o.csv").code == 0
+    assert pd.read_csv("o.csv")["feature"].tolist() == ["age"]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="makes a named pipe")
+def test_a_pipe_is_refused_because_its_first_rows_would_be_lost(run):
+    os.mkfifo("pipe.csv")
+    assert "is a pipe" in run("test pipe.csv --x a --y b").err
+    assert "is a pipe" in run("screen pipe.csv --y b --out o.csv").err
 
 
 def test_an_input_is_protected_under_another_name(run, study):

@@ -1,13 +1,14 @@
 import os
 import subprocess
 import sys
-from types import SimpleNamespace
+from contextlib import nullcontext
+from types import ModuleType, SimpleNamespace
 
 import numpy as np
 import pytest
 
 import gpudep
-from gpudep.runtime import memory
+from gpudep.runtime import devices, memory
 from gpudep.runtime.devices import DeviceError
 from gpudep.runtime.extras import require
 
@@ -71,3 +72,20 @@ def test_importing_and_the_array_api_path_leave_numba_unloaded(call, switch):
     program = f"import sys, gpudep; {call}; assert not {{'numba', 'pandas'}} & set(sys.modules)"
     environment = os.environ | {"GPUDEP_ARRAY_API_ONLY": switch}
     subprocess.run([sys.executable, "-c", program], env=environment, check=True)
+
+
+def test_only_the_outermost_call_gives_a_pools_growth_back(monkeypatch):
+    held = [100]
+    pool = SimpleNamespace(
+        total_bytes=lambda: held[-1], free_all_blocks=lambda: held.append(held[0])
+    )
+    cuda = SimpleNamespace(Device=nullcontext)
+    xp = ModuleType("cupy")
+    vars(xp).update(cuda=cuda, get_default_memory_pool=lambda: pool)
+    monkeypatch.setattr(devices, "_cuda_place", lambda _: devices.Place(xp, SimpleNamespace(id=0)))
+    with devices.Execution("cpu").running((), 0):
+        for _ in range(2):
+            with devices.Execution("cuda").running((), 0):
+                held.append(held[-1] + devices.KEPT_POOL_BYTES)
+        assert held[-1] == 100 + 2 * devices.KEPT_POOL_BYTES
+    assert held[-1] == 100

@@ -1,0 +1,74 @@
+"""The numbers of a table as features, and signs that the table was misread."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from gpudep.inputs import spool
+from gpudep.inputs.features import Block
+from gpudep.inputs.stored import Stored
+from gpudep.inputs.wording import listing
+from gpudep.io import cells
+from gpudep.io.tables import is_total, open_table
+
+
+class TableMatrix(Stored):
+    """The given columns of a table, with its features in the rows or in the columns."""
+
+    def __init__(self, path: Path, key: int, in_rows: bool, columns: Sequence[int]) -> None:
+        path = path.absolute()
+        super().__init__([path], path, key, in_rows, tuple(columns))
+        table = open_table(path)
+        table.key = key
+        ids: list[Any] = []
+        filled = np.zeros(0, dtype=np.intp)
+
+        def pieces() -> Iterator[tuple[int, int, Block]]:
+            nonlocal filled
+            for row, column, values in table.pieces(columns, ids):
+                piece = (column, row, values.T) if in_rows else (row, column, values)
+                present = np.flatnonzero(~np.isnan(piece[2]).all(axis=0))
+                filled = np.union1d(filled, piece[1] + present)
+                yield piece
+
+        self._spool = spool.Spool(pieces())
+        if not ids:
+            raise ValueError(f"{path} has no rows of data")
+        axes = np.array(ids, dtype=object), np.array(table.header, dtype=object)[list(columns)]
+        self.in_rows, self.header = in_rows, axes[1]
+        self.names, self.sample_ids = axes if in_rows else axes[::-1]
+        self.empty = np.delete(self.names, filled)  # the features that have no value
+        self.n_samples = self._spool.n_samples
+        self.bytes_per_feature = self._spool.nbytes / self.n_features
+
+    def _read(self, start: int, stop: int) -> Block:
+        return self._spool.read(start, stop)
+
+
+def doubts(matrix: TableMatrix) -> list[str]:
+    """Notes on features that may be remarks or totals, and on names that may be data."""
+    file, notes = matrix.files[0].name, []
+    for kind, found in (
+        ("with no values", list(matrix.empty)),
+        ("with no name", [f"number {i + 1}" for i in np.flatnonzero(matrix.names == "")]),
+        ("named like a total", list(filter(is_total, matrix.names))),
+    ):
+        if found:
+            notes.append(
+                f"{file} has features {kind}: {listing(found, 3)}. Remove any that are units, "
+                "remarks or totals."
+            )
+    axes = {"features": matrix.names, **({"samples": matrix.header} if matrix.in_rows else {})}
+    for axis, names in axes.items():
+        values, text = cells.numbers(pa.array(names, pa.string()), ".,")
+        if not text.any() and (np.nansum(values % 1) or 2 * len(np.unique(values)) < len(values)):
+            notes.append(
+                f"The names of the {axis} of {file} look like data: {listing(names, 3)}. If they "
+                "are, add the missing header or column of names."
+            )
+    return notes
