@@ -11,7 +11,6 @@
 Permuting y changes only the products in step 2, so the rest is worked out once.
 """
 
-import threading
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any
@@ -22,17 +21,14 @@ from gpudep.primitives.dispatch import body_for
 from gpudep.primitives.neighbours import MOST_POINTS, Reverse
 from gpudep.primitives.permuted_regions import permuted_maxima
 from gpudep.primitives.regions import Maxima, Scales, Smoothing, smoothed_maxima
-from gpudep.primitives.shuffle import shuffled_positions
-from gpudep.runtime.arrays import Array, beside, device_of, joined, lookup, namespace, sum_by_bin
+from gpudep.primitives.sampled_rows import is_large, screened_maxima
+from gpudep.runtime.arrays import Array, device_of, joined, lookup, namespace, sum_by_bin
 from gpudep.runtime.caching import cached_property
 from gpudep.runtime.memory import reserve
 from gpudep.statistics.local_correlations import Ranked, centred_neighbours, smoothing_for
 from gpudep.statistics.rank_tables import RankTables, table_seconds
-from gpudep.statistics.sampled_rows import SampledRows
 
 SECONDS_PER_PAIR = 1.2e-9
-SAMPLED_FROM_ROWS, SAMPLED_FROM_CELLS = 150, 1 << 17
-TRIALS = 8
 
 
 @dataclass(frozen=True)
@@ -108,40 +104,17 @@ class OverPairs(GraphCorrelation):
         super().__init__(x.n, y, units)
         self.x_scales, self.x = centred_neighbours(x)
         self.scratch: dict[str, Any] = {}
-        self._lock = threading.Lock()
         self.resample_seconds = SECONDS_PER_PAIR * x.n**2
         self.resample_bytes = (units is not None) * 8 * self.y.words.size
+        self.shares_work = units is None and is_large(self.smoothing)
 
     def maxima(self, codes: Array, y: Reverse, smoothing: Smoothing, keep_maps: bool) -> Maxima:
         return permuted_maxima(self.x, y, codes, smoothing, keep_maps, self.scratch)
 
-    @cached_property
-    def _sampled_rows(self) -> SampledRows | None:
-        """None for a small map, or where skewed data would leave most permutations undecided."""
-        rows, columns = self.x_scales.total.shape[0], self.y_scales.total.shape[0]
-        if (
-            self.units is not None
-            or rows < SAMPLED_FROM_ROWS
-            or rows * columns < SAMPLED_FROM_CELLS
-        ):
-            return None
-        sampled, xp = SampledRows(self.x, self.smoothing), namespace(self.y_codes)
-        trials = shuffled_positions(beside([0, self.n], self.y_codes), self.n, (0, 0), 0, TRIALS)
-        _, undecided = sampled.without_region(lookup(self.y_codes, trials), self.y, self.smoothing)
-        return sampled if int(xp.count_nonzero(undecided)) <= TRIALS // 2 else None
-
     def statistics(self, codes: Array, y: Reverse, smoothing: Smoothing) -> Array:
-        with self._lock:
-            sampled = self._sampled_rows
-        if sampled is None:
+        if not self.shares_work:
             return super().statistics(codes, y, smoothing)
-        xp, (values, undecided) = namespace(codes), sampled.without_region(codes, y, smoothing)
-        (rest,) = xp.nonzero(undecided)
-        if rest.shape[0] == 0:
-            return values
-        exact = super().statistics(xp.take(codes, rest, axis=0), y, smoothing)
-        place = xp.cumulative_sum(xp.astype(undecided, xp.int64), include_initial=True)[:-1]
-        return xp.where(undecided, xp.take(exact, place % rest.shape[0]), values)
+        return screened_maxima(self.x, y, codes, smoothing, self.scratch)
 
 
 class OverTables(GraphCorrelation):

@@ -9,9 +9,9 @@ from scipy.stats import multiscale_graphcorr
 import gpudep
 from gpudep.geometry.measure import Measure
 from gpudep.inputs.conversion import as_sample
+from gpudep.primitives.sampled_rows import sampled_rows, screened_maxima
 from gpudep.runtime.arrays import to_numpy
 from gpudep.statistics.graph_correlation import OverPairs, OverTables, graph_correlation
-from gpudep.statistics.sampled_rows import SampledRows
 
 
 def scipy_mgc(x, y, **options):
@@ -80,19 +80,38 @@ def test_each_resample_is_scipys_statistic_of_the_permuted_data(kind):
     np.testing.assert_allclose(drawn, [scipy_mgc(x, y[i]).statistic for i in index], atol=1e-9)
 
 
-def test_sampled_rows_never_miss_a_region():
-    statistic = OverPairs(*dissimilarities(*np.random.default_rng(3).random((2, 370))), None)
-    index = np.argsort(np.random.default_rng(0).random((300, 370))).astype("i4")
-    whole = statistic.maxima(index, statistic.y, statistic.smoothing, False)
-    assert statistic._sampled_rows is not None and (whole.cell != 370**2 - 1).sum() > 3
-    np.testing.assert_allclose(statistic.permuted(index), whole.statistic, atol=1e-12)
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda x, y: (x, y),
+        lambda x, y: (x.round(2) + (x > 0.5) * x, y.round(2)),
+        lambda x, y: (x, np.append(y[1:], 1e9)),
+        lambda x, y: (np.append(x[1:], -1e4), y**4),
+    ],
+    ids=["uniform", "tied", "outlier", "skewed"],
+)
+@pytest.mark.parametrize("n", [153, 370])
+def test_sampled_rows_never_miss_a_region(n, change, monkeypatch):
+    monkeypatch.setattr("gpudep.primitives.cpu.sampled_rows.tried", lambda make, *_: make())
+    x, y = change(*np.random.default_rng(3).random((2, n)))
+    statistic = OverPairs(*dissimilarities(x, y), None)
+    index = np.argsort(np.random.default_rng(0).random((300, n))).astype("i4")
+    for b in range(30):  # dependence from none to strong, so that some maps are on the edge
+        pairs = np.argsort(x + 3 * np.random.default_rng(b).random(n) * (b % 10))
+        index[b, pairs] = np.argsort(y if b < 15 else abs(y - 0.5))
+    codes = statistic.y_codes[index]
+    whole = statistic.maxima(codes, statistic.y, statistic.smoothing, False)
+    values = screened_maxima(statistic.x, statistic.y, codes, statistic.smoothing, {})
+    assert (whole.cell != statistic.local_map.correlations.size - 1).sum() > 3
+    np.testing.assert_allclose(values, whole.statistic, rtol=0, atol=1e-12)
 
 
 @pytest.mark.parametrize("n", [49, 151, 370])
 def test_no_region_fits_between_two_sampled_rows(n):
     statistic = OverPairs(*dissimilarities(*np.random.default_rng(0).random((2, n))), None)
-    rows_to_the_next = np.bincount(SampledRows(statistic.x, statistic.smoothing).x.rank[0])
-    assert (rows_to_the_next.max() - 1) * n < statistic.smoothing.least_area
+    spacing, sampled = sampled_rows(statistic.smoothing)
+    assert (spacing - 1) * n < statistic.smoothing.least_area
+    assert len(sampled.x.total) == -(-n // spacing)
 
 
 def test_few_distinct_values_need_no_matrix_of_pairs():

@@ -75,6 +75,13 @@ def permuted_maxima(g):
         yield around, reverse, np.ascontiguousarray(index), smoothing, n < 100, {}
 
 
+def screened_maxima(g):
+    """Ten pairings of each sample, the first with a region."""
+    for x, y, index, smoothing, _, scratch in list(permuted_maxima(g))[1:3]:
+        index = np.concatenate([index[:1], g.permuted(np.tile(index[1], (9, 1)), axis=1)])
+        yield x, y, np.ascontiguousarray(index), smoothing, scratch
+
+
 def _shifted_matrices(g, n):
     """Every norm and kernel, a stored matrix, and one of SciPy's metrics."""
     pairs = [(norm, None) for norm in NORMS] + list(zip(NORMS[::2], KERNELS[1:] * 2, strict=False))

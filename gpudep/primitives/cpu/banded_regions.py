@@ -14,17 +14,19 @@ from typing import Any
 
 import numpy as np
 
-from gpudep.primitives.cpu import simd
-from gpudep.primitives.cpu.compiler import inline, loop, summing_loop
-from gpudep.primitives.cpu.regions import scan_rows, scanner, stride_of, threshold_for
+from gpudep.primitives.cpu import simd, words
+from gpudep.primitives.cpu.compiler import inline, loop, tight_loop
+from gpudep.primitives.cpu.regions import pick_region, scan_rows, scanner, stride_of, threshold_for
 from gpudep.primitives.neighbours import Neighbours, Reverse
 from gpudep.primitives.regions import Maxima, Smoothing
 from gpudep.runtime.arrays import Array
 from gpudep.runtime.memory import NEVER_REFUSED_BYTES, free_bytes
 from gpudep.runtime.threads import spread, task_spans
 
-BAND_CELLS = 1 << 16  # half a megabyte, for the second-level cache
-PRODUCTS_AHEAD = 512  # how far prefetching runs ahead of the second pass
+CELLS = 1 << 16  # the most in a band, since a product keeps its cell in 16 bits
+CACHED_CELLS, LEAST_BAND = 1 << 15, 8  # a band is taller than the least only within those cells
+AHEAD = 256  # words by which prefetching leads
+TINY = 1e-290  # keeps a product of 0 from borrowing from its sign when its low bits are set
 
 
 @loop
@@ -40,65 +42,76 @@ def _band_starts(rank: Array, band: int, starts: Array) -> None:
             starts[q, j] = s
 
 
-@summing_loop
-def _multiply(x: Any, y: Any, index: Array, layout: Any, buffer: Any, rows: Any) -> None:
-    (values, order, rank), (words, step, bits), (band, stride, cell_mask) = x, y, layout
-    (products, totals), n, m = buffer, len(index), len(words)
+@inline
+def _eight(x: Any, y: Any, index: Array, layout: Any, row: int, at: int, out: Array) -> Any:
+    """Eight products, which are also written with their cells."""
+    (values, order, rank), (table, step, bits), (band, stride) = x, y, layout
+    word = words.gather(table, row, index, order, at)
+    product = words.to_floats(word >> bits) * simd.splat(step) * simd.load(values, at)
+    cell = (words.load(rank, at) & (band - 1)) * stride + (word & ((1 << bits) - 1))
+    nearest = (words.bits_of(product + simd.splat(TINY)) - cell + CELLS // 2) & -CELLS
+    words.store(out, at, nearest + cell)
+    return product
+
+
+@tight_loop
+def _multiply(
+    x: Any, y: Any, index: Array, layout: Any, buffer: Any, stops: Array, rows: Any
+) -> None:
+    (products, totals), table, n, m = buffer, y[0], len(index), len(y[0])
     for j in range(rows[0], rows[1]):
-        row, near, levels, value = words[index[j]], order[j], rank[j], values[j]
-        out, upcoming = products[j], index[min(j + 1, n - 1)] * m
-        for group in range(n >> 3):
-            simd.prefetch(words, upcoming + min(8 * group, m))
-            simd.prefetch(values, j * n + 8 * group)
-            for t in range(8):
-                s = np.uint64(8 * group + t)
-                out[s] = row[np.uint32(index[near[s]])]
-        for t in range(n & 7):
-            s = np.uint64(n - 1 - t)
-            out[s] = row[np.uint32(index[near[s]])]
-        total = 0.0
-        for i in range(n):
-            product = np.float64(np.float64(out[i] >> bits) * step * value[i])
-            total += product
-            cell = np.uint32(levels[i] & (band - 1)) * np.uint32(stride)
-            rounded = (product.view(np.int64) + (cell_mask >> 1)) & ~cell_mask
-            out[i] = rounded | (cell + (out[i] & ((1 << bits) - 1)))
-        totals[j] = total
+        row, upcoming, total = index[j] * m, index[min(j + 1, n - 1)] * m - j * n, simd.splat(0.0)
+        for at in range(j * n, j * n + min(stops[j], n - 7), 8):
+            simd.prefetch(table, upcoming + at)
+            simd.prefetch(x[0], at + AHEAD)
+            simd.prefetch(products, at + AHEAD)
+            total = total + _eight(x, y, index, layout, row, at, products)
+        if stops[j] > n & -8:
+            last = _eight(x, y, index, layout, row, j * n + n - 8, products)
+            total = total + simd.masked(last, -256 >> (n & 7))
+        for s in range(stops[j], m, 8):
+            simd.prefetch(table, upcoming + j * n + s)
+        totals[j] = simd.lane_sum(total)
 
 
 @inline
-def _add(histogram: Array, word: int, cell_mask: int) -> None:
-    histogram[np.uint64(word & cell_mask)] += np.int64(word & ~cell_mask).view(np.float64)
+def _add(histogram: Array, word: int) -> None:
+    histogram[np.uint16(word)] += np.int64(word).view(np.float64)
 
 
-@loop
-def _add_band(products: Array, starts: Array, stops: Array, layout: Any, histogram: Array) -> None:
-    (band, _, cell_mask), n = layout, len(starts)
-    ahead = (PRODUCTS_AHEAD // band + 1) * n
+@tight_loop
+def _add_band(products: Array, starts: Array, stops: Array, ahead: int, histogram: Array) -> None:
+    n = len(starts)
     for j in range(n):
         s, stop = j * n + starts[j], j * n + stops[j]
         while s + 8 <= stop:
             simd.prefetch(products, s + ahead)
             for t in range(8):
-                _add(histogram, products[np.uint64(s + t)], cell_mask)
+                _add(histogram, products[np.uint64(s + t)])
             s += 8
         simd.prefetch(products, s + ahead)
         for t in range(stop - s):
-            _add(histogram, products[np.uint64(s + t)], cell_mask)
+            _add(histogram, products[np.uint64(s + t)])
 
 
 @loop
 def _add_and_scan(
-    buffer: Any, starts: Array, layout: Any, histogram: Array, scan: Any, b: int, out: Any
+    products: Any,
+    starts: Array,
+    band: int,
+    histogram: Array,
+    total: float,
+    scan: Any,
+    b: int,
+    out: Any,
 ) -> None:
-    total, band, scales = 0.0, layout[0], len(scan[0][0])
-    for row_total in buffer[1]:
-        total += row_total
-    threshold, seen = threshold_for(scan, total), (0, 0)
+    scales, ahead, seen = len(scan[0][0]), (AHEAD // band + 1) * starts.shape[1], (0, 0)
+    threshold = threshold_for(scan, total, b, out)
     for q in range(len(starts) - 1):
-        _add_band(buffer[0].reshape(-1), starts[q], starts[q + 1], layout, histogram)
+        _add_band(products, starts[q], starts[q + 1], ahead, histogram)
         rows = (q * band, min((q + 1) * band, scales))
         seen = scan_rows(histogram, rows, threshold, seen, scan, b, out)
+    pick_region(scan, seen, b, out)
 
 
 @contextmanager
@@ -113,28 +126,43 @@ def _borrowed_buffer(n: int, scratch: Any) -> Iterator[tuple[Array, Array]]:
         try:
             buffer = spare.pop()
         except IndexError:
-            buffer = np.empty((n, n), dtype=np.int64), np.empty(n)
+            buffer = simd.aligned_zeros(n, n).view(np.int64), np.empty(n)
         yield buffer
         spare.append(buffer)
 
 
+def _band_for(stride: int) -> int:
+    """The rows in a band, a power of two."""
+    rows = max(min(LEAST_BAND, CELLS // stride), CACHED_CELLS // stride)
+    return 1 << rows.bit_length() - 1
+
+
 def maxima_in_bands(
-    x: Neighbours, y: Reverse, index: Array, smoothing: Smoothing, out: Maxima, scratch: Any
+    x: Neighbours,
+    y: Reverse,
+    index: Array,
+    smoothing: Smoothing,
+    out: Maxima,
+    scratch: Any,
+    known: tuple[Array, Array] | None = None,
 ) -> None:
+    """`known` has each histogram's sum, and a row of its map that no region reaches."""
     n, scales, stride = index.shape[1], len(smoothing.x.total), stride_of(smoothing)
-    band = 1 << (BAND_CELLS // stride).bit_length() - 1
-    layout = (band, stride, (1 << (band * stride - 1).bit_length()) - 1)
+    band = _band_for(stride)
     if "starts" not in scratch:
         starts = np.empty((-(-scales // band) + 1, n), dtype=np.uint16)
         _band_starts(x.rank, band, starts)
         scratch["starts"] = starts
 
-    def multiply(points: Array, buffer: Any, rows: slice) -> None:
-        _multiply(tuple(x), tuple(y), points, layout, buffer, (rows.start, rows.stop))
+    def multiply(points: Array, stops: Array, rows: slice) -> None:
+        _multiply(*arguments, points, (band, stride), buffer, stops, (rows.start, rows.stop))
 
-    scan, tasks = scanner(smoothing), task_spans(n, n * 1e-9)
+    arguments, scan, tasks = (tuple(x), tuple(y)), scanner(smoothing), task_spans(n, n * 5e-10)
     histogram = simd.aligned_zeros(band * stride)
     with _borrowed_buffer(n, scratch) as buffer:
+        products = buffer[0].ravel()
         for b, points in enumerate(index):
-            spread(partial(multiply, points, buffer), tasks)
-            _add_and_scan(buffer, scratch["starts"], layout, histogram, scan, b, tuple(out))
+            starts = scratch["starts"][: None if known is None else known[1][b] // band + 2]
+            spread(partial(multiply, points, starts[-1]), tasks)
+            total = buffer[1].sum() if known is None else known[0][b]
+            _add_and_scan(products, starts, band, histogram, total, scan, b, tuple(out))

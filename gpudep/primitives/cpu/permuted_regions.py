@@ -7,7 +7,7 @@ import numpy as np
 from gpudep.primitives.cpu import simd
 from gpudep.primitives.cpu.banded_regions import maxima_in_bands
 from gpudep.primitives.cpu.compiler import loop, summing_loop
-from gpudep.primitives.cpu.regions import outputs, scan_rows, scanner, stride_of, threshold_for
+from gpudep.primitives.cpu.regions import outputs, scan_map, scanner, stride_of
 from gpudep.primitives.neighbours import Neighbours, Reverse
 from gpudep.primitives.regions import Maxima, Smoothing
 from gpudep.runtime.arrays import Array
@@ -60,8 +60,30 @@ def _add_and_scan(x: Any, y: Any, index: Array, histogram: Array, scan: Any, out
     rows = len(scan[0][0])
     for b in range(len(index)):
         _add_products(x, y, index[b], len(histogram) // rows, histogram)
-        threshold = threshold_for(scan, _rescale(histogram, y[1]))
-        scan_rows(histogram, (0, rows), threshold, (0, 0), scan, b, out)
+        scan_map(histogram, _rescale(histogram, y[1]), scan, b, out)
+
+
+def fill_maxima(
+    x: Neighbours,
+    y: Reverse,
+    index: Array,
+    smoothing: Smoothing,
+    out: Maxima,
+    scratch: dict[str, Any],
+    known: tuple[Array, Array] | None = None,
+) -> None:
+    """The map's shape alone picks the way, so that equal pairings round alike."""
+    n, rows, stride = index.shape[1], len(smoothing.x.total), stride_of(smoothing)
+    if rows * stride > CACHED_CELLS and rows > FEW_ROWS:
+        maxima_in_bands(x, y, index, smoothing, out, scratch, known)
+        return
+    if "unsorted" not in scratch:
+        unsorted = np.empty((n, n)), np.empty((n, n), dtype=np.uint16)
+        tasks = task_spans(n, n * 2e-9)
+        spread(lambda part: _unsort(tuple(x), *unsorted, (part.start, part.stop)), tasks)
+        scratch["unsorted"] = unsorted
+    histogram = simd.aligned_zeros(rows * stride)
+    _add_and_scan(scratch["unsorted"], tuple(y), index, histogram, scanner(smoothing), tuple(out))
 
 
 def permuted_maxima(
@@ -72,16 +94,6 @@ def permuted_maxima(
     keep_maps: bool,
     scratch: dict[str, Any],
 ) -> Maxima:
-    (count, n), rows, stride = index.shape, len(smoothing.x.total), stride_of(smoothing)
-    index, out = np.ascontiguousarray(index), outputs(count, smoothing, keep_maps)
-    if rows * stride > CACHED_CELLS and rows > FEW_ROWS:
-        maxima_in_bands(x, y, index, smoothing, out, scratch)
-        return out
-    if "unsorted" not in scratch:
-        unsorted = np.empty((n, n)), np.empty((n, n), dtype=np.uint16)
-        tasks = task_spans(n, n * 2e-9)
-        spread(lambda part: _unsort(tuple(x), *unsorted, (part.start, part.stop)), tasks)
-        scratch["unsorted"] = unsorted
-    histogram = simd.aligned_zeros(rows * stride)
-    _add_and_scan(scratch["unsorted"], tuple(y), index, histogram, scanner(smoothing), tuple(out))
+    out = outputs(len(index), smoothing, keep_maps)
+    fill_maxima(x, y, np.ascontiguousarray(index), smoothing, out, scratch)
     return out

@@ -57,12 +57,23 @@ def _join(runs: Array, peaks: Array, a: int, b: int) -> None:
 
 
 @inline
-def threshold_for(scan: Any, total: float) -> float:
-    """The threshold of the map whose histogram sums to `total`."""
+def threshold_for(scan: Any, total: float, b: int, out: Any) -> float:
+    """The threshold of map b, whose histogram sums to `total`. Its MGC starts as the global one."""
     (x_total, x_weight, _), y_edges, floor, _, lines, _, _, _ = scan
     last = len(y_edges) - 2
     overall = (total - x_total[-1] * lines[TOTAL, last]) * x_weight[-1] * lines[WEIGHT, last]
+    out[0][b], out[1][b] = min(overall, 1.0), len(x_total) * (last + 1) - 1
     return max(floor, min(overall, 1.0)) + MARGIN
+
+
+@inline
+def pick_region(scan: Any, seen: Any, b: int, out: Any) -> None:
+    """Make map b's MGC that of the largest region among the rows scanned, if it is large enough."""
+    _, _, _, least_area, _, _, runs, peaks = scan
+    largest = least_area - 1
+    for run in range(seen[1]):
+        if runs[run, PARENT] == run and runs[run, AREA] > largest:
+            largest, out[0][b], out[1][b] = runs[run, AREA], peaks[run], runs[run, CELL]
 
 
 @loop
@@ -71,11 +82,10 @@ def scan_rows(
 ) -> tuple[int, int]:
     """Consume `rows` of histogram b from the start of a flat buffer, leaving zeros.
 
-    `seen` is the range of the last row's runs, and is returned for the next call. After the last
-    row the result is written to `out`.
+    `seen` is the range of the last row's runs, and is returned for the next call.
     """
-    (x_total, x_weight, x_edges), y_edges, _, least_area, lines, above, runs, peaks = scan
-    statistic, cell, maps = out
+    (x_total, x_weight, x_edges), y_edges, _, _, lines, above, runs, peaks = scan
+    statistic, _, maps = out
     length, stride = len(y_edges) - 1, lines.shape[1]
     earlier, count = seen
     flags = above.view(np.uint8)
@@ -128,13 +138,16 @@ def scan_rows(
                 count, start = count + 1, -1
         earlier = first
 
-    if rows[1] == len(x_total):
-        statistic[b], cell[b] = min(lines[LOCAL, length - 1], 1.0), rows[1] * length - 1
-        largest = least_area - 1
-        for run in range(count):
-            if runs[run, PARENT] == run and runs[run, AREA] > largest:
-                largest, statistic[b], cell[b] = runs[run, AREA], peaks[run], runs[run, CELL]
+    if len(maps) and rows[1] == len(x_total):  # the sum has less rounding than the histogram
+        maps[b, rows[1] - 1, length - 1] = statistic[b]
     return earlier, count
+
+
+@inline
+def scan_map(histogram: Array, total: float, scan: Any, b: int, out: Any) -> None:
+    """Consume a whole histogram that sums to `total`, and write its MGC."""
+    threshold, rows = threshold_for(scan, total, b, out), (0, len(scan[0][0]))
+    pick_region(scan, scan_rows(histogram, rows, threshold, (0, 0), scan, b, out), b, out)
 
 
 @loop
@@ -145,7 +158,7 @@ def _scan_all(histograms: Array, totals: Array, scan: Any, out: Any) -> None:
         for k in range(rows):
             for l in range(histograms.shape[2]):
                 padded[np.uint64(k * stride + l)] = histograms[b, k, l]
-        scan_rows(padded, (0, rows), threshold_for(scan, totals[b]), (0, 0), scan, b, out)
+        scan_map(padded, totals[b], scan, b, out)
 
 
 def smoothed_maxima(histograms: Array, smoothing: Smoothing, keep_maps: bool) -> Maxima:

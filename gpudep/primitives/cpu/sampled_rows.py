@@ -1,0 +1,264 @@
+"""The sampled rows as upper bounds, from words of four bytes.
+
+Moving cache lines is what a pass costs, so the words and the histogram are int32. Each product is
+raised by more than rounding can take from it, so a row that stays under the threshold here does in
+float64 too. The global correlation needs no ranks, and comes exactly from half of the pairs.
+
+Eight rows of y are transposed into a panel, where permuting the columns costs one load for eight
+pairs. Only the histogram's update goes pair by pair.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from gpudep.primitives.cpu import simd, words
+from gpudep.primitives.cpu.compiler import inline, loop, tight_loop
+from gpudep.primitives.cpu.inner import permuted_inner
+from gpudep.primitives.cpu.permuted_regions import fill_maxima, permuted_maxima
+from gpudep.primitives.cpu.regions import (
+    CELL,
+    outputs,
+    scan_rows,
+    scanner,
+    stride_of,
+    threshold_for,
+)
+from gpudep.primitives.neighbours import Neighbours, Reverse
+from gpudep.primitives.regions import Scales, Smoothing, local_correlations
+from gpudep.primitives.sampled_rows import sampled_rows, tried
+from gpudep.runtime.arrays import Array
+from gpudep.runtime.memory import NEVER_REFUSED_BYTES, free_bytes
+from gpudep.runtime.threads import spread, task_spans
+
+ROWS, COLUMNS = 8, 16  # of a tile
+TILE = ROWS * COLUMNS
+LARGEST = 2.0**31 - 2.0**17  # of a value, so that its rank's bits cannot carry it past int32
+BYTES_PER_PAIR = 24
+MOST_SAMPLES = 1 << 14  # beyond this, int32 has no room for the pairs of one rank
+SECONDS_PER_PAIR = 0.5e-9
+
+
+@inline
+def _short_word(value: float, rank: int, bits: int) -> int:
+    """The nearest word to `value` that has `rank` in its low bits."""
+    return ((np.int64(value) - rank + ((1 << bits) >> 1)) & -(1 << bits)) + rank  # type: ignore[return-value]
+
+
+@tight_loop
+def _lay_out_x(x: Any, means: Array, packing: Any, rows: Any, out: Any) -> None:
+    """x centred both ways, and its words in the order in which they meet the panels."""
+    (distance, order, rank), (per_step, row_of, bits), (symmetric, short) = x, packing, out
+    for i in range(rows[0], rows[1]):
+        for s in range(len(order)):
+            j, value = order[i, s], distance[i, s]
+            symmetric[i, j] = (value - means[j]) * (i != j)
+            short[i >> 3, j, i & 7] = _short_word(value * per_step, row_of[rank[i, s]], bits)
+
+
+@tight_loop
+def _lay_out_y(y: Any, means: Array, counts: Array, per_step: float, rows: Any, out: Any) -> None:
+    """y centred both ways, its words, and by rank their absolute sum and their number."""
+    (table, step, bits), (symmetric, short, by_rank) = y, out
+    for c in range(rows[0], rows[1]):
+        for i in range(len(table)):
+            value = (table[c, i] >> bits) * step
+            symmetric[c, i] = value - means[c]
+            short[c, i] = _short_word(value * per_step, table[c, i] & ((1 << bits) - 1), bits)
+        for i in range(len(table)):
+            rank, pairs = np.uint64(short[c, i] & ((1 << bits) - 1)), counts[c] * counts[i]
+            by_rank[rank, 0] += pairs * abs(np.float64(short[c, i]))
+            by_rank[rank, 1] += pairs
+
+
+@inline
+def _add(histogram: Array, pending: Array, at: int) -> None:
+    for lane in range(COLUMNS):
+        word = pending[np.uint64(at + lane)]
+        histogram[np.uint32(word)] += np.int32(word >> 32)
+
+
+@tight_loop
+def _add_products(x: Array, y: Array, points: Array, packing: Any, work: Any) -> None:
+    (x_mask, stride, y_mask, scale, shift), (histogram, panel, starts, places, pending) = (
+        packing,
+        work,
+    )
+    n, m, half = len(points), y.shape[1], 0
+    for j in range(n):
+        places[j] = ROWS * points[j]
+    for group in range(len(x)):
+        for r in range(2 * ROWS):
+            starts[r] = points[min(ROWS * group + r, n - 1)] * m
+        for c in range(0, m, COLUMNS):
+            words.transpose(y, c, starts, panel, ROWS * c)
+        for c in range(0, x.shape[1], COLUMNS):
+            half ^= TILE  # one tile of products is added up while the next is worked out
+            for t in range(ROWS):
+                j = np.uint64(c + 2 * t)
+                at = (group * x.shape[1] + c) * ROWS + COLUMNS * t
+                simd.prefetch(y, starts[ROWS + t] + min(c, m))
+                simd.prefetch(x, at + 4 * TILE)
+                a, b = (
+                    words.load(x, at),
+                    words.load_halves(panel, places[j], places[j + np.uint64(1)]),
+                )
+                cells = (a & x_mask) * stride + (b & y_mask)
+                products = words.rough_products(a, b, scale, shift)
+                words.store_pairs(pending, half + COLUMNS * t, cells, products)
+                _add(histogram, pending, (half ^ TILE) + COLUMNS * t)
+    for t in range(ROWS):
+        _add(histogram, pending, half + COLUMNS * t)
+    for at in range(2 * TILE):
+        pending[at] = 0
+
+
+@loop
+def _last_crossings(
+    x: Array,
+    y: Array,
+    index: Array,
+    packing: Any,
+    work: Any,
+    unit: float,
+    totals: Array,
+    scan: Any,
+    out: Any,
+    found: Array,
+) -> None:
+    histogram, bounds = work[0], np.empty(len(work[0]))
+    for b in range(len(index)):
+        _add_products(x, y, index[b], packing, work)
+        for cell in range(len(bounds)):
+            bounds[cell], histogram[cell] = histogram[cell] * unit, 0
+        threshold, rows = threshold_for(scan, totals[b], b, out), (0, len(scan[0][0]))
+        _, runs = scan_rows(bounds, rows, threshold, (0, 0), scan, b, out)
+        found[b] = scan[6][runs - 1, CELL] // (len(scan[1]) - 1) + 1 if runs else 0
+
+
+def _int32(*shape: int) -> Array:
+    return simd.aligned_zeros(*shape[:-1], shape[-1] // 2).view(np.int32)
+
+
+class _Screen:
+    """Gives each permutation's sum of products, and a row of its map that no region reaches."""
+
+    def __init__(self, x: Neighbours, y: Reverse, codes: Array, smoothing: Smoothing) -> None:
+        self.spacing, self.sampled = sampled_rows(smoothing)
+        x_bits, stride = (len(self.sampled.x.total) - 1).bit_length(), stride_of(smoothing)
+        x_step = self._prepare_x(x, x_bits)
+        y_step, mass, pairs = self._prepare_y(y, codes, stride)
+        # A word is off by half its rank's range, and float32 by 2⁻²² of the largest product.
+        error = 2.0**30 * (2**x_bits + 2**y.bits + 8) + 2.0**41
+        scale = np.float32((LARGEST - 3 * pairs.max()) / (2.0**31 * mass + error * pairs).max())
+        shift = np.float32(error * scale + 1.001)
+        self.packing = (1 << x_bits) - 1, stride, (1 << y.bits) - 1, scale, shift
+        self.unit = x_step * y_step / float(scale)
+
+    def _prepare_x(self, x: Neighbours, bits: int) -> float:
+        n = len(x.order)
+        first_row = np.empty(n)
+        first_row[x.order[0]] = x.distance[0]
+        self.x_means = first_row - x.distance[x.order == 0]  # each less the first
+        self.x_means -= self.x_means.mean()
+        self.x_symmetric = np.empty((n, n))
+        self.x = _int32(-(-n // ROWS), n + -n % COLUMNS, ROWS)
+        step = max(float(x.distance.max()), -float(x.distance.min())) / LARGEST
+        packing = 1 / step, (np.arange(n) // self.spacing).astype(np.uint8), bits
+        out = self.x_symmetric, self.x
+
+        def lay_out(rows: slice) -> None:
+            _lay_out_x(tuple(x), self.x_means, packing, (rows.start, rows.stop), out)
+
+        spread(lay_out, task_spans(n, n * 3e-9))
+        self.x_sums = self.x_symmetric.sum(axis=1)
+        return step
+
+    def _prepare_y(self, y: Reverse, codes: Array, stride: int) -> tuple[float, Array, Array]:
+        m, counts = len(y.words), np.bincount(codes, minlength=len(y.words)).astype(np.float64)
+        self.y_means = ((y.words[:, 0] >> y.bits) - (y.words[0] >> y.bits)) * y.step
+        self.y_means -= self.y_means[codes].mean()
+        self.y_symmetric, self.y = np.empty((m, m)), _int32(m, m + -m % COLUMNS)
+        largest = max(int(y.words.max()) >> y.bits, -(int(y.words.min()) >> y.bits))
+        step = largest * y.step / LARGEST
+
+        def lay_out(rows: slice) -> Array:
+            out = self.y_symmetric, self.y, np.zeros((stride, 2))
+            _lay_out_y(tuple(y), self.y_means, counts, 1 / step, (rows.start, rows.stop), out)
+            return out[2]
+
+        mass, pairs = np.sum(spread(lay_out, task_spans(m, m * 3e-9)), axis=0).T
+        self.y_sums = np.einsum("ci,i->c", self.y_symmetric, counts) - self.y_symmetric.diagonal()
+        return step, mass, pairs
+
+    def _totals(self, index: Array) -> Array:
+        """The sum over i ≠ j of (D[i, j] + u[j]) (E[i, j] + v[i]), where D and E are symmetric."""
+        linear = np.einsum("bi,i->b", self.y_means.take(index), self.x_sums - self.x_means)
+        linear += np.einsum("bi,i->b", self.y_sums.take(index), self.x_means)
+        return permuted_inner(self.x_symmetric, self.y_symmetric, index) + linear
+
+    def __call__(self, index: Array) -> tuple[Array, Array]:
+        totals, found = self._totals(index), np.empty(len(index), dtype=np.int64)
+
+        def screen(batch: slice) -> None:
+            cells = len(self.sampled.x.total) * stride_of(self.sampled)
+            work = (
+                _int32(cells),
+                _int32(ROWS * self.y.shape[1]),
+                np.empty(2 * ROWS, dtype=np.int64),
+                np.zeros(self.x.shape[1], dtype=np.uint32),
+                simd.aligned_zeros(2 * TILE).view(np.int64),
+            )
+            out = tuple(outputs(batch.stop - batch.start, self.sampled, False))
+            _last_crossings(
+                self.x,
+                self.y,
+                index[batch],
+                self.packing,
+                work,
+                self.unit,
+                totals[batch],
+                scanner(self.sampled),
+                out,
+                found[batch],
+            )
+
+        spread(screen, task_spans(len(index), SECONDS_PER_PAIR * index.shape[1] ** 2))
+        return totals, np.where(found, (found + 1) * self.spacing - 1, 0)
+
+
+def screened_maxima(
+    x: Neighbours,
+    y: Reverse,
+    index: Array,
+    smoothing: Smoothing,
+    scratch: dict[str, Any],
+) -> Array:
+    def make() -> _Screen | None:
+        size = BYTES_PER_PAIR * n * n
+        fits = size <= NEVER_REFUSED_BYTES or size <= free_bytes(index) // 2
+        return _Screen(x, y, index[0], smoothing) if fits and n <= MOST_SAMPLES else None
+
+    index, n = np.ascontiguousarray(index), index.shape[1]
+    screen, seconds = tried(make, index, scratch), 2.5 * SECONDS_PER_PAIR * n * n
+    if screen is None:
+
+        def whole(batch: slice) -> Array:
+            return permuted_maxima(x, y, index[batch], smoothing, False, scratch).statistic
+
+        return np.concatenate(spread(whole, task_spans(len(index), seconds)))
+    totals, reaches = screen(index)
+    last = (Scales(*(part[-1:] for part in scales)) for scales in smoothing[:2])
+    values, rest = (
+        local_correlations(totals[:, None, None], *last)[:, 0, 0],
+        np.flatnonzero(reaches),
+    )
+
+    def settle(batch: slice) -> None:
+        chosen, out = rest[batch], outputs(batch.stop - batch.start, smoothing, False)
+        known = totals[chosen], reaches[chosen]
+        fill_maxima(x, y, index[chosen], smoothing, out, scratch, known)
+        values[chosen] = out.statistic
+
+    spread(settle, task_spans(len(rest), seconds))
+    return values
