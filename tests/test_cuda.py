@@ -128,6 +128,17 @@ def test_cuda_gives_the_cpus_result_twice_in_a_row(name, kind):
 
 
 @pytest.mark.cuda
+@pytest.mark.parametrize("strata", [None, 20])
+@pytest.mark.parametrize("name", TESTS)
+def test_a_large_sample_gets_the_cpus_method_null_and_result(name, strata):
+    test, (x, y) = getattr(gpudep, name), sample(4500)
+    options = {"strata": strata and np.arange(len(x)) % strata, **DRAWS}
+    expected, found = (test(x, y, **options, device=on) for on in ("cpu", "cuda"))
+    assert (found.method, found.null) == (expected.method, expected.null)
+    assert_same(numbers(found), numbers(expected))
+
+
+@pytest.mark.cuda
 @pytest.mark.parametrize("name", TESTS)
 def test_cupy_and_cupyx_input_work_on_another_stream(name, cupy):
     from cupyx.scipy.sparse import csr_matrix

@@ -1,14 +1,6 @@
-"""The two centrings behind the biased and unbiased distance covariances."""
+"""The centring behind the unbiased distance covariance."""
 
 from gpudep.runtime.arrays import Array, namespace, without_diagonal
-
-
-def double_centre(d: Array) -> Array:
-    """Symmetric (..., n, n) matrices less their row and column means. The diagonal counts."""
-    xp = namespace(d)
-    means = xp.mean(d, axis=-1)
-    effects = means - xp.mean(means, axis=-1, keepdims=True) / 2
-    return d - (effects[..., :, None] + effects[..., None, :])
 
 
 def u_centre(d: Array) -> Array:

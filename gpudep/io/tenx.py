@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import csv
 import io
 import os
 import re
@@ -125,8 +126,9 @@ def _three_files(path: Path) -> list[Path]:
 
 
 def _read_columns(path: Path) -> list[NDArray[Any]]:
-    with open_text(path) as text:
-        rows = [line.strip().split("\t") for line in text if not line.isspace()]
+    with open_text(path) as text, damage_named(path, csv.Error):
+        lines = (line.strip() for line in text if not line.isspace())
+        rows = [[cell.strip() for cell in row] for row in csv.reader(lines, delimiter="\t")]
     if not rows:
         raise ValueError(f"{path} is empty")
     return [np.array(column, dtype=object) for column in zip(*rows, strict=False)]

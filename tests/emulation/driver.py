@@ -36,7 +36,7 @@ class EmulatedDriver:
 
     def __init__(self, build_folder):
         self.folder, self.libraries, self.lock = build_folder, {}, threading.Lock()
-        self.card = launcher.Limits(multiprocessors=2, shared_bytes=64 << 10, cache_bytes=4 << 20)
+        self.card = launcher.Limits(multiprocessors=2, shared_bytes=64 << 10)
 
     def limits(self):
         return self.card

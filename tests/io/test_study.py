@@ -116,3 +116,12 @@ def test_the_real_sets_have_their_documented_shapes(shared_data):
     assert old.features.block(0, 765).nnz == 174_400
     assert old.column("bulk_labels").nunique() == 10
     assert old.column("X_pca").shape == (700, 50)
+
+
+def test_10x_names_lose_the_quotes_that_r_writes(formats):
+    folder = formats.tenx(end="")
+    (folder / "features.tsv").write_text("".join(f'"E{g}"\t"{g} "\n' for g in formats.genes))
+    (folder / "barcodes.tsv").write_text("".join(f'"{cell}"\n' for cell in formats.cells))
+    features = read_features(folder)
+    assert tuple(features.names) == formats.genes
+    assert list(features.sample_ids) == list(formats.cells)

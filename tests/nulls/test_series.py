@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from gpudep.geometry.centring import double_centre
 from gpudep.geometry.dissimilarity import Dissimilarity
 from gpudep.nulls import series
 from gpudep.nulls.resampling import Shuffles
@@ -47,7 +46,8 @@ def test_autocorrelation_is_the_mean_of_each_diagonal(most_rows, slack, backend,
     monkeypatch.setattr(series, "ALL_ROWS_UP_TO", most_rows)
     times = np.arange(256)
     x = np.random.default_rng(0).normal(np.sin(times * np.pi / 2), 0.3)[:, None]
-    a = double_centre(cdist(x, x))
+    centring = np.eye(256) - 1 / 256
+    a = centring @ cdist(x, x) @ centring
     others = a[times[:, None] != times]
     expected = [(a[times, (times + h) % 256].mean() - others.mean()) / others.std() for h in times]
     found = series.distance_autocorrelation(Dissimilarity(backend(x), "euclidean"))

@@ -19,7 +19,6 @@ class Limits:
 
     multiprocessors: int
     shared_bytes: int  # per block, when a kernel opts in
-    cache_bytes: int
 
 
 def source(file: str) -> str:
@@ -52,9 +51,7 @@ def _limits(device: int) -> Limits:
     import cupy
 
     found = cupy.cuda.Device(device).attributes
-    return Limits(
-        found["MultiProcessorCount"], found["MaxSharedMemoryPerBlockOptin"], found["L2CacheSize"]
-    )
+    return Limits(found["MultiProcessorCount"], found["MaxSharedMemoryPerBlockOptin"])
 
 
 @cache
