@@ -1,4 +1,4 @@
-"""Dcor of single numeric features: a whole block at a time, under shared permutations."""
+"""Dcor or HSIC of single numeric features: a whole block at a time, under shared permutations."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -6,143 +6,176 @@ from typing import Any
 
 import numpy as np
 
-from gpudep.geometry.metrics import ALIASES
 from gpudep.nulls.permutation import ENOUGH_EXCEEDANCES, TIE
 from gpudep.nulls.resampling import Codes, Shuffles
-from gpudep.nulls.splitting import upper_limit
-from gpudep.nulls.tables.binning import classes_of
+from gpudep.nulls.splitting import Population, log_table_probability, upper_limit
 from gpudep.nulls.tables.tails import TableTails
-from gpudep.primitives.chain_sums import Chains, Phenotype, chain_sums
+from gpudep.primitives.chain_sums import Chains
+from gpudep.primitives.dispatch import body_for
 from gpudep.primitives.shuffle import mix
 from gpudep.runtime import threads
-from gpudep.runtime.arrays import to_numpy
+from gpudep.runtime.arrays import Array
 from gpudep.runtime.devices import Place
 from gpudep.runtime.memory import batch_bytes
+from gpudep.screening.one_by_one import OneByOne
+from gpudep.screening.plan import Plan
 from gpudep.screening.records import Records, Status, count
-from gpudep.screening.study import FEWEST_SAMPLES, Study
-from gpudep.statistics.chains import Margins, chains_of, margins_of, phenotype_of
+from gpudep.screening.study import FEWEST_SAMPLES
+from gpudep.statistics.chains import chains_of, directions_of, distance_sums
+from gpudep.statistics.kernel_chains import kernel_sums, levels_of
+from gpudep.statistics.ramps import RampedSums
+from gpudep.statistics.shared_sums import SharedSums
+from gpudep.statistics.unit_chains import OneFeature, summed_by_unit
 
-NORMS = ("euclidean", "cityblock", "chebyshev")  # which agree on one column
-MOST_FOR_A_MATRIX = 4096  # labels, or samples if y's distances have to be stored
 MOST_EFFECTS = 1 << 23
 CACHED_VALUES = 1 << 16  # in a dense piece, when there are no permutations to share
-ROUNDING = 1e-13  # of a chain sum, as a share of its weight
-FAR = 1e5  # times the usual distance from the median
-LANES = 64
-# Samples x resamples in one task, for labels. Any other y costs 100 times as much.
-CPU_TASK, CUDA_TASK = 1 << 30, 1 << 35
+CPU_TASK, CUDA_TASK = 0.1, 3.2  # the seconds that one core would take
 CUDA_BATCH_BYTES = 256 << 20  # several threads feed the GPU at once
+TRIAL = slice(1 << 41, (1 << 41) + 1)  # a resample that no null draws
 
 
-def _has_far_samples(y: Any) -> bool:
-    """Whether two samples lie so far out that a feature that lacks one would lose every digit."""
-    reach = np.abs(y - np.median(y, axis=0)).max(axis=1)
-    reach = np.sort(reach[reach > 0])
-    return len(reach) > 2 and bool(reach[-2] / FAR > reach[(len(reach) - 2) // 2])
-
-
-def applies(study: Study) -> bool:
-    x, y = (
-        ALIASES.get(m.metric, m.metric) if isinstance(m.metric, str) else "" for m in study.measures
-    )
-    n, columns = study.y.values.shape
-    storable = columns > 1 and n <= MOST_FOR_A_MATRIX and y not in ("", "seuclidean", "mahalanobis")
-    plain = study.test == "dcor" and study.numeric and study.units is None and x in NORMS
-    few_labels = study.y.labels and study.y.values.max() < MOST_FOR_A_MATRIX
-    if not plain or study.y.labels:
-        return plain and few_labels
-    return ((columns == 1 and y in NORMS) or storable) and not _has_far_samples(study.y.values)
+def _stored(block: Any, marks: Any) -> Codes:
+    """How many of each column's stored values `marks` picks out."""
+    if not hasattr(block, "indptr"):
+        return np.asarray(np.count_nonzero(marks(block), axis=0))
+    return np.diff(np.searchsorted(np.flatnonzero(marks(block.data)), block.indptr))
 
 
 class Chained:
-    def __init__(self, study: Study, tests: Codes, place: Place) -> None:
-        self.study, self.tests, self.place = study, tests, place
-        self.y = phenotype_of(study.measures[1].of(study.y))
-        self.two_numbers = len(self.y.line) == 2  # such as cases and controls coded 0 and 1
-        if self.two_numbers:
-            self.y = self.y._replace(line=self.y.line[:0])
-        self.labels = not (len(self.y.line) or len(self.y.matrix))
+    def __init__(self, plan: Plan, tests: Codes, place: Place) -> None:
+        self.plan, self.study, self.tests, self.place = plan, plan.study, tests, place
+        self.incomplete = np.zeros(len(tests), dtype=bool)
 
     def _pieces(self, *, small: bool = False) -> Iterator[tuple[Codes, Any]]:
-        """The block's columns, in pieces that `chains_of` takes."""
-        features, tests = self.study.features, self.tests
+        """The block's columns in pieces that `chains_of` takes, less any left as `incomplete`."""
+        features, tests, complete = self.study.features, self.tests, self.plan.complete_only
         unbroken = tests[-1] - tests[0] < len(tests)
         block = features.block(tests[0], tests[-1] + 1) if unbroken else features.take(tests)
-        if not features.sparse:
-            width = CACHED_VALUES // features.n_samples if small else len(tests)
-            for part in threads.spans(len(tests), width):
-                yield np.arange(part.start, part.stop), block[:, part]
-            return
-        heavy = 2 * np.diff(block.indptr) >= features.n_samples
-        if heavy.any():
-            yield np.flatnonzero(heavy), block[:, heavy].toarray(order="F")
-        light, complete = np.flatnonzero(~heavy), np.isfinite(block.data).all()
-        most = len(light) if complete else MOST_EFFECTS // (int(self.y.codes.max()) + 1)
-        for part in threads.spans(len(light), most):
-            yield light[part], block if len(light[part]) == len(tests) else block[:, light[part]]
+        if complete:
+            self.incomplete = _stored(block, lambda values: ~np.isfinite(values)) > 0
+        rows, most = np.flatnonzero(~self.incomplete), len(tests)
+        if features.sparse:
+            heavy = 2 * np.diff(block.indptr)[rows] >= features.n_samples
+            if heavy.any():
+                yield rows[heavy], block[:, rows[heavy]].toarray(order="F")
+            rows = rows[~heavy]
+            if not (complete or np.isfinite(block.data).all()):
+                most = MOST_EFFECTS // (int(self.plan.y.codes.max()) + 1)
+        elif small:
+            most = CACHED_VALUES // features.n_samples
+        for part in threads.spans(len(rows), most):
+            if len(rows) < len(tests):
+                yield rows[part], block[:, rows[part]]
+            else:
+                yield rows[part], block if most >= len(tests) else block[:, part]
+
+    def _singly(self, records: Records, step: str, *limit: float) -> None:
+        """Take the step for the features that `_pieces` left out."""
+        if self.incomplete.any():
+            own = records[self.incomplete]
+            getattr(OneByOne(self.plan, self.tests[self.incomplete], self.place), step)(own, *limit)
+            records[self.incomplete] = own
+
+    def _sums(self, x: Chains) -> Iterator[tuple[slice, SharedSums]]:
+        plan, kernel = self.plan, self.study.test == "hsic"
+        if self.study.units is not None:
+            return summed_by_unit(x, self.study.units, plan.units, kernel)
+        if kernel and plan.axes is not None:
+            return kernel_sums(x, plan.axes)
+        return iter([(slice(None), distance_sums(x, plan.compared))])
+
+    def _shuffles(self, like: Array) -> Shuffles:
+        return Shuffles.of(self.plan.measured.n, self.study.seed, like, self.plan.strata)
 
     def permute(self, records: Records, stop: int) -> None:
         for rows, block in self._pieces(small=not stop):
-            own, x = records[rows], chains_of(block)
-            unseen = bool((own["status"] == Status.UNSEEN).any())
-            margins = margins_of(x, self.y, directions=unseen)
-            if unseen:
-                self._describe(own, block, x, margins)
-            if stop:
-                self._permute(own, x, margins, stop)
-            records[rows] = own
+            piece, x = records[rows], chains_of(block)
+            if unseen := bool((piece["status"] == Status.UNSEEN).any()):
+                self._describe(piece, block, x)
+            for part, sums in self._sums(x):
+                own = piece[part]
+                if unseen:
+                    tested = np.flatnonzero(own["open"])
+                    own["statistic"][tested] = sums.observed(self.plan.measured.n, tested)
+                if stop:
+                    self._permute(own, sums, stop)
+            records[rows] = piece
+        self._singly(records, "permute", stop)
 
-    def _describe(self, records: Records, block: Any, x: Chains, margins: Margins) -> None:
-        n = block.shape[0]
+    def _describe(self, records: Records, block: Any, x: Chains) -> None:
+        absent = np.diff(x.absences)
+        records["n"] = block.shape[0] - absent
         stored = np.diff(block.indptr) if hasattr(block, "indptr") else (block != 0).sum(axis=0)
-        records["n"], records["nonzero"] = margins.n, stored - (n - margins.n)
+        records["nonzero"] = stored - absent
         records["status"] = np.select(
-            [margins.n < FEWEST_SAMPLES["dcor"], np.diff(x.arms[::2]) == 0],
+            [records["n"] < FEWEST_SAMPLES[self.study.test], np.diff(x.arms[::2]) == 0],
             [Status.TOO_FEW_VALUES, Status.CONSTANT],
             Status.TESTED,
         )
         records["open"] = records["status"] == Status.TESTED
-        records["direction"] = 2 * margins.direction - 1 if self.two_numbers else margins.direction
-        tested, same = np.flatnonzero(records["open"]), np.arange(n, dtype=np.int32)[None, :]
-        sums = chain_sums(same, x, self.y, margins.effects, tested)[:, 0]
-        records["statistic"][tested] = (sums / margins.norm[tested] + 0.0).clip(-1, 1)
+        if self.study.has_direction:
+            records["direction"] = directions_of(x, self.plan.y)
 
-    def _permute(self, records: Records, x: Chains, margins: Margins, stop: int) -> None:
-        put, n = self.place.put, len(self.y.codes)
-        least = records["statistic"] - TIE - ROUNDING * margins.weight / margins.norm
-        least = least * margins.norm  # -infinity if the statistic is always 0
-        sizes = np.diff(x.levels[x.arms[::2]]) + 32 * np.diff(x.absences) + 32
-        placed = Chains(*map(put, x)), Phenotype(*map(put, self.y)), put(margins.effects)
-        shuffles = Shuffles.of(n, self.study.seed, placed[2], self.study.strata)
-        room = batch_bytes(placed[2])
+    def _permute(self, records: Records, sums: SharedSums, stop: int) -> None:
+        least = sums.least(records["statistic"] - TIE)  # -infinity if the statistic is always 0
+        shuffles = self._shuffles(self.place.put(least))
+        plain = self.study.test == "dcor" and self.study.units is None
+        if plain and body_for(shuffles.bounds) == "cpu" and self.plan.knots is not None:
+            sums = RampedSums.of(sums, self.plan.knots, shuffles.batch(TRIAL))
+        sums, room = sums.placed(self.place.put), batch_bytes(shuffles.bounds)
         room = min(room // 8, CUDA_BATCH_BYTES) if self.place.is_cuda else room // 4
-        budget = (CUDA_TASK if self.place.is_cuda else CPU_TASK) // (1 if self.labels else 100)
+        task = CUDA_TASK if self.place.is_cuda else CPU_TASK
 
         while (chosen := np.flatnonzero(records["open"] & (records["resamples"] < stop))).size:
             done = int(records["resamples"][chosen[0]])
-            most = min(room // (4 * n + 8 * len(chosen)), budget // int(sizes[chosen].sum()))
-            grain = LANES if self.labels else 1
-            size = max(grain, min(most, max(done // 4, 16)) // grain * grain)
+            most = room // (4 * shuffles.n + 8 * len(chosen))
+            most = min(most, int(task / sums.seconds[chosen].sum()), max(done // 4, 16))
+            size = max(most // sums.grain, 1) * sums.grain
             parts = threads.spans(min(stop - done, size * threads.workers.get()), size)
-            batches = [slice(done + part.start, done + part.stop) for part in parts]
-            arguments, limits = (*placed, put(chosen)), put(least[chosen, None])
             reaches = threads.spread(
-                lambda batch: to_numpy(chain_sums(shuffles.batch(batch), *arguments) >= limits),  # noqa: B023
-                batches,
+                lambda batch: sums.reaches(shuffles.batch(batch), chosen, least),
+                [slice(done + part.start, done + part.stop) for part in parts],
             )
             count(records, chosen, np.concatenate(reaches, axis=1), ENOUGH_EXCEEDANCES)
 
     def _tables(self) -> Iterator[tuple[Codes, TableTails]]:
-        classes = classes_of(self.y)
-        for rows, block in self._pieces():
+        """For a design without units."""
+        for rows, block in self._pieces() if self.study.units is None else ():
+            x, widths = chains_of(block), np.zeros(len(rows))
+            if self.study.test == "hsic":
+                widths[:] = [levels_of(x, f, block.shape[0]).bandwidth for f in range(len(rows))]
             seeds = mix(mix(self.tests[rows] ^ self.study.seed[0]) ^ self.study.seed[1])
-            yield rows, TableTails(chains_of(block), classes, self.study.strata, seeds)
+            yield rows, TableTails(x, widths, self.plan.classes, self.study.strata, seeds)
+
+    def _populations(self) -> Iterator[tuple[int, Population]]:
+        """For a design with units."""
+        if self.study.units is None:
+            return
+        units, strata = np.arange(self.plan.measured.n), self.plan.strata
+        least = log_table_probability(units, self.plan.measured.distinct.codes, strata)
+        for rows, block in self._pieces():
+            for part, sums in self._sums(chains_of(block)):
+                for feature, row in enumerate(rows[part].tolist()):
+                    statistic, seed = (
+                        OneFeature.of(sums, feature),
+                        (*self.study.seed, int(self.tests[row])),
+                    )
+                    yield (
+                        row,
+                        Population(statistic, self._shuffles(units), strata, units, seed, least),
+                    )
 
     def bound(self, records: Records, floor: float) -> None:
+        for row, population in self._populations():
+            records["log_bound"][row] = upper_limit(population.log_tail, floor)
         for rows, tails in self._tables():
             for feature, row in enumerate(rows):
                 records["log_bound"][row] = upper_limit(partial(tails.log_tail, feature), floor)
+        self._singly(records, "bound", floor)
 
     def estimate(self, records: Records) -> None:
+        for row, population in self._populations():
+            records["log_estimate"][row] = population.estimate()
         for rows, tails in self._tables():
             records["log_estimate"][rows] = tails.estimates()
+        self._singly(records, "estimate")

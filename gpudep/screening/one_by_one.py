@@ -17,8 +17,9 @@ from gpudep.runtime.arrays import Array, to_numpy
 from gpudep.runtime.caching import cached_property
 from gpudep.runtime.devices import Place
 from gpudep.runtime.memory import batch_bytes
+from gpudep.screening.plan import Plan
 from gpudep.screening.records import Records, Status, count
-from gpudep.screening.study import FEWEST_SAMPLES, Study, subset
+from gpudep.screening.study import FEWEST_SAMPLES, subset
 from gpudep.statistics.distance_covariance import DistanceCovariance
 from gpudep.statistics.graph_correlation import GraphCorrelation, graph_correlation
 
@@ -50,8 +51,8 @@ def _direction(x: NDArray[np.float64], y: Sample) -> int:
 
 
 class OneByOne:
-    def __init__(self, study: Study, tests: Codes, place: Place) -> None:
-        self.study, self.tests, self.place = study, tests, place
+    def __init__(self, plan: Plan, tests: Codes, place: Place) -> None:
+        self.study, self.tests, self.place = plan.study, tests, place
         self._drawn: dict[tuple[int, int], Array] = {}
 
     def _values(self) -> Iterator[tuple[int, NDArray[np.float64]]]:

@@ -16,9 +16,10 @@ from gpudep.runtime import threads
 from gpudep.runtime.devices import Execution
 from gpudep.runtime.extras import require
 from gpudep.runtime.progress import progress_bar
-from gpudep.screening import chained
+from gpudep.screening.chained import Chained
 from gpudep.screening.checkpoint import Checkpoint
 from gpudep.screening.one_by_one import OneByOne
+from gpudep.screening.plan import Plan
 from gpudep.screening.records import Records, Tests
 from gpudep.screening.rounds import State, Step
 from gpudep.screening.study import Study
@@ -29,24 +30,21 @@ MOST_ONE_BY_ONE = 64
 THREADS_FEEDING_A_GPU = 8
 
 
-def _on_host(study: Study, step: Step) -> bool:
+def _on_host(plan: Plan, step: Step) -> bool:
     """Whether the step works on sorted features or small tables, which never leave the host."""
-    return chained.applies(study) and not (step.kind == "permute" and step.limit)
+    return plan.chained and not (step.kind == "permute" and step.limit)
 
 
 def run_block(
-    study: Study, execution: Execution, step: Step, tests: Codes, records: Records
+    plan: Plan, execution: Execution, step: Step, tests: Codes, records: Records
 ) -> Records:
     """The records of `tests` after `step`. It has no side effect, so it can be run again."""
     records = records.copy()
-    if _on_host(study, step):
+    if _on_host(plan, step):
         execution = replace(execution, device="cpu")
-    with execution.running((), math.inf) as place:  # on a cluster, "auto" takes any GPU
-        prepared: Tests = (
-            chained.Chained(study, tests, place)
-            if chained.applies(study)
-            else OneByOne(study, tests, place)
-        )
+    # On a cluster, "auto" takes any GPU.
+    with execution.running((), math.inf) as place, threads.serial_blas():
+        prepared: Tests = (Chained if plan.chained else OneByOne)(plan, tests, place)
         if step.kind == "permute":
             prepared.permute(records, int(step.limit))
         elif step.kind == "bound":
@@ -56,12 +54,12 @@ def run_block(
     return records
 
 
-def _blocks(study: Study, step: Step, tests: Codes, workers: int) -> list[Codes]:
-    features = study.features
+def _blocks(plan: Plan, step: Step, tests: Codes, workers: int) -> list[Codes]:
+    features = plan.study.features
     width = BLOCK_BYTES / max(features.bytes_per_feature, 1)
     if not features.sparse:
         width = min(width, MOST_VALUES / features.n_samples)
-    if not chained.applies(study):
+    if not plan.chained:
         width = min(width, MOST_ONE_BY_ONE, len(tests) / (4 * workers))
     count = int(np.ceil(len(tests) / max(width, 1)))
     # Each block draws the round's permutations anew, so few tests are not worth dividing.
@@ -81,7 +79,7 @@ def runner(
     study: Study, state: State, execution: Execution, client: Any, file: Checkpoint | None
 ) -> Iterator[Callable[[Step, NDArray[np.bool_]], None]]:
     """Yield the function that runs a step."""
-    lock, records = threading.Lock(), state.records
+    lock, records, plan = threading.Lock(), state.records, Plan(study)
     each = replace(execution, progress=False)
 
     def keep(tests: Codes, updated: Records) -> None:
@@ -93,19 +91,19 @@ def runner(
     def on_threads(step: Step, tests: Codes) -> None:
         def run(block: Codes) -> None:
             mine = replace(each, workers=threads.workers.get())
-            keep(block, run_block(study, mine, step, block, records[block]))
+            keep(block, run_block(plan, mine, step, block, records[block]))
 
         count = threads.workers.get()
-        if execution.device != "cpu" and not _on_host(study, step):
-            count = min(count, THREADS_FEEDING_A_GPU if chained.applies(study) else 1)
+        if execution.device != "cpu" and not _on_host(plan, step):
+            count = min(count, THREADS_FEEDING_A_GPU if plan.chained else 1)
         token = threads.workers.set(count)
         try:
-            threads.spread(run, _blocks(study, step, tests, count), _label(step, len(tests)))
+            threads.spread(run, _blocks(plan, step, tests, count), _label(step, len(tests)))
         finally:
             threads.workers.reset(token)
 
     def on_cluster(step: Step, tests: Codes) -> None:
-        blocks = _blocks(study, step, tests, max(1, sum(client.nthreads().values())))
+        blocks = _blocks(plan, step, tests, max(1, sum(client.nthreads().values())))
         mine = replace(each, workers=execution.workers or 1)
         futures = {
             client.submit(run_block, shared, mine, step, block, records[block], pure=False): block
@@ -129,8 +127,6 @@ def runner(
             raise TypeError(f"client must be a distributed.Client, not {type(client).__name__}")
         # Unlike scattered data, a task's result is made again when its worker dies.
         # As bytes, the study passes through the scheduler without its files being opened there.
-        shared = client.submit(
-            pickle.loads, require("cloudpickle", "dask").dumps(study), pure=False
-        )
+        shared = client.submit(pickle.loads, require("cloudpickle", "dask").dumps(plan), pure=False)
     with replace(execution, device="cpu").running((), 0.0):
         yield run

@@ -3,58 +3,39 @@
 This runs on the host whatever the device, so that every device starts from the same bits.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpudep.geometry.dissimilarity import Dissimilarity
-from gpudep.primitives.chain_sums import Chains, Phenotype
+from gpudep.primitives.chain_sums import Chains, Phenotype, chain_sums
 from gpudep.primitives.cpu.chain_sums import at
 from gpudep.primitives.cpu.compiler import inline, loop
 from gpudep.runtime.arrays import Array
+from gpudep.statistics.shared_sums import SharedSums, u_centred_squares
 
 LARGEST_COUNT = 4095  # features of integers up to this are sorted by counting
-CANCELLED = 1e-14  # a variance below this share of its largest term is rounding
-FAR_OUT = 1e4  # times the median distance
 
-
-class Margins(NamedTuple):
-    """For each feature, on the samples that it has."""
-
-    n: Array
-    norm: Array  # Dcor is a chain sum over this, which is infinite if a variance is 0
-    weight: Array  # the sum over pairs of min(w_i, w_j), which bounds a chain sum's terms
-    direction: Array  # the label with the highest mean, or the sign of the covariance
-    effects: Array  # (features or 1, k): what U-centring subtracts for each of y's values
+_u_centred_squares = inline(u_centred_squares)
 
 
 def phenotype_of(y: Dissimilarity) -> Phenotype:
+    """With a kernel, a line is in bandwidths."""
     line, matrix = np.empty(0), np.empty((0, 0))
     if y.metric == "discrete":
         codes = y.distinct.codes
     elif y.metric == "cityblock" and y.points.shape[1] == 1:
-        # U-centring is blind to how far out the last point lies, and sums are not.
         ordered = np.sort(y.points[:, 0])
-        values = y.points[:, 0].clip(ordered[1], ordered[-2]) - ordered[len(ordered) // 2]
-        line, codes = np.unique(values / (np.abs(values).max() or 1.0), return_inverse=True)
+        values, unit = y.points[:, 0] - ordered[y.n // 2], y.bandwidth
+        if y.kernel is None:  # U-centring is blind to how far out the last point lies. Sums are not
+            values = values.clip(*(ordered[[1, -2]] - ordered[y.n // 2]))
+            unit = np.abs(values).max() or 1.0
+        line, codes = np.unique(values / unit, return_inverse=True)
     else:
         codes, matrix = y.distinct.codes, np.array(y.distinct.values.block(), order="C")
-        largest = matrix.max()
-        if largest > FAR_OUT * (usual := float(np.median(matrix[:: len(matrix) // 32 + 1]))):
-            _draw_in(matrix, y.distinct.counts == 1, usual)
-            largest = np.abs(matrix).max()
-        matrix /= largest or 1.0
+        matrix /= matrix.max() or 1.0
     return Phenotype(codes.astype(np.int32), line, matrix)
-
-
-def _draw_in(matrix: Array, single: Array, usual: float) -> None:
-    """Take one amount off all of a far sample's distances, which U-centring would do anyway."""
-    np.fill_diagonal(matrix, np.inf)
-    nearest = matrix.min(axis=1)
-    excess = np.where(single & (nearest > FAR_OUT * usual), nearest - usual, 0.0)
-    matrix -= excess[:, None] + excess
-    np.fill_diagonal(matrix, 0.0)
 
 
 @loop
@@ -142,12 +123,6 @@ def chains_of(block: Any) -> Chains:
     return Chains(rows[: levels[last]], levels[: last + 1], heights[:last], arms, absent, absences)
 
 
-@inline
-def _u_centred_squares(squares: float, row_squares: float, total: float, n: int) -> float:
-    centred = squares - 2 * row_squares / (n - 2) + total * total / ((n - 1.0) * (n - 2))
-    return centred if centred > CANCELLED * squares else 0.0
-
-
 @loop
 def _centre(y: Phenotype, counts: Array, n: int, effects: Array) -> float:
     """Fill in y's effects, given how often each value occurs, and return its sum of squares."""
@@ -181,40 +156,58 @@ def _centre(y: Phenotype, counts: Array, n: int, effects: Array) -> float:
     return _u_centred_squares(squares, row_squares, total, n)
 
 
-@inline
-def _direction(x: Chains, feature: int, y: Phenotype, counts: Array, sums: Array) -> int:
-    sums[:] = 0
-    for side in range(2):
-        for level in range(x.arms[2 * feature + side], x.arms[2 * feature + side + 1]):
-            height = (1 - 2 * side) * x.heights[level]
-            for i in range(x.levels[level], x.levels[level + 1]):
-                sums[at(y.codes[at(x.rows[at(i)])])] += height
-    best, highest = 0, -np.inf
-    product = whole = total = n = 0.0
-    for c in range(len(counts)):
-        if len(y.line):
-            total, n = total + sums[c], n + counts[c]
-            product, whole = product + sums[c] * y.line[c], whole + counts[c] * y.line[c]
-        elif counts[c] and sums[c] / counts[c] > highest:
-            best, highest = c, sums[c] / counts[c]
-    return int(np.sign(product - total * whole / n)) if len(y.line) else best
+@loop
+def _directions(x: Chains, y: Phenotype, counts: Array, out: Array) -> None:
+    sums, whole = np.empty(0 if len(y.line) else len(counts)), 0.0
+    for c in range(len(y.line)):
+        whole += counts[c] * y.line[c]
+    for feature in range(len(out)):
+        lacks, lacked = x.absent[x.absences[feature] : x.absences[feature + 1]], 0.0
+        for sample in lacks:
+            counts[y.codes[sample]] -= 1
+            lacked += y.line[y.codes[sample]] if len(y.line) else 0.0
+        mean, product = (whole - lacked) / (len(y.codes) - len(lacks)), 0.0
+        for c in range(len(sums)):
+            sums[c] = 0
+        for side in range(2):
+            for level in range(x.arms[2 * feature + side], x.arms[2 * feature + side + 1]):
+                height = (1 - 2 * side) * x.heights[level]
+                for i in range(x.levels[level], x.levels[level + 1]):
+                    code = at(y.codes[at(x.rows[at(i)])])
+                    if len(y.line):
+                        product += height * (y.line[code] - mean)
+                    else:
+                        sums[code] += height
+        out[feature], highest = (product > 0) - (product < 0), -np.inf
+        for c in range(len(sums)):
+            if counts[c] and sums[c] / counts[c] > highest:
+                out[feature], highest = c, sums[c] / counts[c]
+        for sample in lacks:
+            counts[y.codes[sample]] += 1
+
+
+def directions_of(x: Chains, y: Phenotype) -> NDArray[np.int64]:
+    """For each feature, the label with the highest mean, or the sign of the covariance."""
+    out = np.empty(len(x.absences) - 1, dtype=np.int64)
+    _directions(x, y, np.bincount(y.codes).astype(np.float64), out)
+    return out
 
 
 @loop
-def _margins(x: Chains, y: Phenotype, counts: Array, directions: bool, out: Margins) -> None:
-    whole, sums = np.empty(len(counts)), np.empty(len(counts))
+def _margins(
+    x: Chains, y: Phenotype, counts: Array, effects: Array, norms: Array, weights: Array
+) -> None:
+    """On each feature's samples: what U-centring takes off y's values, and the two scales."""
+    whole = np.empty(len(counts))
     whole_squares = _centre(y, counts, len(y.codes), whole)
-    for feature in range(len(out.n)):
+    for feature in range(len(norms)):
         lacks = x.absent[x.absences[feature] : x.absences[feature + 1]]
-        n, own = out.n[feature], out.effects[feature % len(out.effects)]
+        n, own = len(y.codes) - len(lacks), effects[feature % len(effects)]
         for sample in lacks:
             counts[y.codes[sample]] -= 1
         y_squares = _centre(y, counts, n, own) if len(lacks) else whole_squares
-        if not len(lacks) and feature < len(out.effects):
-            for c in range(len(own)):
-                own[c] = whole[c]
-        if directions and n:
-            out.direction[feature] = _direction(x, feature, y, counts, sums)
+        for c in range(len(own) if not len(lacks) and feature < len(effects) else 0):
+            own[c] = whole[c]
         for sample in lacks:
             counts[y.codes[sample]] += 1
         squares = row_squares = total = 0.0
@@ -226,13 +219,15 @@ def _margins(x: Chains, y: Phenotype, counts: Array, directions: bool, out: Marg
                 squares += inner * inner * (m * (m - 1) - before * (before - 1))
                 row_squares, total = row_squares + (m - before) * row**2, total + (m - before) * row
         norm = np.sqrt(_u_centred_squares(squares, row_squares, total, n) * y_squares) / 2
-        out.norm[feature], out.weight[feature] = norm if norm > 0 and n > 3 else np.inf, total / 2
+        norms[feature], weights[feature] = norm if norm > 0 and n > 3 else np.inf, total / 2
 
 
-def margins_of(x: Chains, y: Phenotype, *, directions: bool) -> Margins:
-    counts: NDArray[np.float64] = np.bincount(y.codes).astype(np.float64)
-    n = len(y.codes) - np.diff(x.absences)
-    effects = np.empty((len(n) if len(x.absent) else 1, len(counts)))
-    out = Margins(n, np.empty(len(n)), np.empty(len(n)), np.zeros(len(n), dtype=np.int64), effects)
-    _margins(x, y, counts, directions, out)
-    return out
+def distance_sums(x: Chains, y: Phenotype) -> SharedSums:
+    """Dcor of each feature with y."""
+    counts, features = np.bincount(y.codes).astype(np.float64), len(x.absences) - 1
+    effects = np.empty((features if len(x.absent) else 1, len(counts)))
+    norms, weights = np.empty((2, features))
+    _margins(x, y, counts, effects, norms, weights)
+    steps = np.diff(x.levels[x.arms[::2]]) + 32 * np.diff(x.absences) + 32
+    seconds, grain = (1e-8, 1) if len(y.line) or len(y.matrix) else (1e-10, 64)
+    return SharedSums(chain_sums, (x, y, effects), norms, weights, seconds * steps, grain=grain)

@@ -175,7 +175,7 @@ def pair_histograms(g):
 def chain_sums(g):
     from gpudep.geometry.measure import Measure
     from gpudep.inputs.conversion import as_sample
-    from gpudep.statistics.chains import chains_of, margins_of, phenotype_of
+    from gpudep.statistics.chains import chains_of, distance_sums, phenotype_of
 
     for n, y, count in (
         (701, g.choice(list("abc"), 701), 67),
@@ -189,7 +189,7 @@ def chain_sums(g):
         y = phenotype_of(Measure().of(as_sample(y, "y")))
         index = np.argsort(g.random((count, n))).astype(np.int32)
         for chains in (chains_of(x), chains_of(x[:, 1:])):
-            effects = margins_of(chains, y, directions=False).effects + 0.1  # no cancellation
+            effects = distance_sums(chains, y).arguments[2] + 0.1  # no cancellation
             yield index, chains, y, effects, np.array([2, 0, 1])
 
 

@@ -4,7 +4,8 @@ import pytest
 from scipy import sparse, stats
 
 import gpudep
-from gpudep.screening import chained, rounds, shards
+from gpudep.screening import rounds, shards
+from gpudep.screening.plan import Plan
 
 N = 120
 
@@ -46,7 +47,7 @@ def test_far_samples_in_a_y_of_several_columns_hide_no_hit(data, far, device, mo
     table = gpudep.screen(x, y, rng=0, device=device)
     each = [gpudep.dcor(column, y, null=None, nan_policy="omit").statistic for column in x.T]
     np.testing.assert_allclose(table["statistic"], each, atol=1e-5)
-    monkeypatch.setattr(chained, "applies", lambda study: False)
+    monkeypatch.setattr(Plan, "chained", False)
     singly = gpudep.screen(x[:, :1], y, rng=0)
     assert table["significant"][:3].all()
     assert table["neg_log10_p"][0] == pytest.approx(singly["neg_log10_p"][0], rel=0.3)
@@ -66,7 +67,7 @@ def test_a_feature_measured_in_one_unit_has_pvalue_1(xy, test):
 def test_blocks_count_the_same_exceedances_as_features_taken_singly(data, kind, monkeypatch):
     x, y, strata = data[0][:, ::2], data[1][kind], np.arange(N) % 3
     blocked = gpudep.screen(x, y, strata=strata, rng=1)
-    monkeypatch.setattr(chained, "applies", lambda study: False)
+    monkeypatch.setattr(Plan, "chained", False)
     singly = gpudep.screen(x, y, strata=strata, rng=1)
     same = [name for name in blocked if name not in ("pvalue", "neg_log10_p", "qvalue")]
     pd.testing.assert_frame_equal(blocked[same], singly[same])

@@ -1,1 +1,1 @@
-"""Far tails of Dcor under permutation, from the table of a binned feature against a binned y."""
+"""Far tails of Dcor and HSIC under permutation, from a binned feature against a binned y."""

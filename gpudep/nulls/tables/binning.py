@@ -3,6 +3,7 @@
 Labels, genotypes and most counts lose nothing, since a bin never splits or needs to join ties.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -49,7 +50,7 @@ def bin_numbers(edges: Array) -> Array:
     return bins
 
 
-def classes_of(y: Phenotype) -> Classes:
+def classes_of(y: Phenotype, *, gaussian: bool) -> Classes:
     codes, counts = y.codes, np.bincount(y.codes)
     if len(y.line):
         middle = int(np.searchsorted(np.cumsum(counts), len(codes) / 2))
@@ -60,6 +61,7 @@ def classes_of(y: Phenotype) -> Classes:
         counts = np.bincount(codes)
         means = np.bincount(codes, y.line[y.codes]) / counts
         distances = np.abs(means[:, None] - means)
+        distances = -np.expm1(-(distances**2) / 2) if gaussian else distances
     else:
         distances = y.matrix if len(y.matrix) else 1 - np.eye(len(counts))
     shares = counts / len(codes)
@@ -93,8 +95,11 @@ def pair_sum(counts: Array, kernel: Array, affinity: Array, field: Array, selves
 
 
 @loop
-def tabulate(x: Chains, feature: int, y: Classes, bin_of: Array) -> Table:
-    """The feature's table. `bin_of` receives each sample's bin, or -1 if it is absent."""
+def tabulate(x: Chains, feature: int, width: float, y: Classes, bin_of: Array) -> Table:
+    """The feature's table, for a Gaussian kernel of this width or, if that is 0, for distances.
+
+    `bin_of` receives each sample's bin, or -1 if it is absent.
+    """
     k, sizes, used = len(y.counts), y.counts.copy(), 1
     sums, members, sides = np.zeros(2 * MOST_BINS + 1), np.zeros(2 * MOST_BINS + 1), 0
     bin_of[:] = 0
@@ -110,8 +115,8 @@ def tabulate(x: Chains, feature: int, y: Classes, bin_of: Array) -> Table:
                 x.levels[first + level + 1],
                 start + number + 1,
             )
-            # A lone outermost sample counts only as far out as the next.
-            inward = first + level + (level == 0 and end - begin == 1)
+            # In distances, a lone outermost sample counts only as far out as the next.
+            inward = first + level + (level == 0 and end - begin == 1 and not width)
             sums[used - 1] += (end - begin) * (x.heights[inward] if inward < last else 0.0)
             members[used - 1] += end - begin
             for item in range(begin, end):
@@ -125,8 +130,13 @@ def tabulate(x: Chains, feature: int, y: Classes, bin_of: Array) -> Table:
         counts[0, y.codes[sample]] -= 1
     for l in range(1, used):
         for other in range(1, used):
-            if (l < sides) == (other < sides):
-                kernel[l, other] = min(sums[l] / members[l], sums[other] / members[other])
+            a, b = sums[l] / members[l], sums[other] / members[other]
+            if width:
+                a, b = a / width, b / width * (1 if (l < sides) == (other < sides) else -1)
+                apart = math.expm1(-a * a / 2) + math.expm1(-b * b / 2)
+                kernel[l, other] = math.expm1(-((a - b) ** 2) / 2) - apart
+            elif (l < sides) == (other < sides):
+                kernel[l, other] = min(a, b)
     rows, total = np.zeros(k), 0.0
     n = len(y.codes) - (x.absences[feature + 1] - x.absences[feature])
     for c in range(k):

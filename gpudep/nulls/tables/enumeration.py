@@ -65,8 +65,9 @@ def exact_log_tail(table: Table, seats: Seating) -> float | None:
         return None
     strata, bins = np.divmod(groups, levels)
     ahead = (seats.movers[:, 1] + seats.movers[:, 3] - seats.movers[:, 0]).astype(np.float64)
-    weights = np.tril(table.kernel[bins[:, None], bins], -1).sum(axis=1)
-    remaining = np.append(np.cumsum(weights[::-1])[::-1], 0.0)
-    gain = remaining * table.affinity.max() + 1e-9 * remaining[0] * np.abs(table.affinity).max()
+    pairs = np.tril(table.kernel[bins[:, None], bins], -1)
+    most = np.maximum(pairs * table.affinity.max(), pairs * table.affinity.min()).sum(axis=1)
+    gain = np.append(np.cumsum(most[::-1])[::-1], 0.0)
+    gain += 1e-9 * np.abs(pairs).sum() * np.abs(table.affinity).max()
     chance = _search(table, bins, strata, seats.sizes.copy(), ahead, gain)
     return math.log(chance) if chance > 0 else None

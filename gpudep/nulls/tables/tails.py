@@ -41,11 +41,11 @@ def _confounded(table: Table, bin_of: Array, y: Classes, order: Array, bounds: A
 
 @loop
 def _approximate_all(
-    x: Chains, y: Classes, order: Array, bounds: Array, first: int, out: Array
+    x: Chains, widths: Array, y: Classes, order: Array, bounds: Array, first: int, out: Array
 ) -> None:
     bin_of = np.empty(len(order), np.int16)
     for row in range(len(out)):
-        table = tabulate(x, first + row, y, bin_of)
+        table = tabulate(x, first + row, widths[first + row], y, bin_of)
         confounded = _confounded(table, bin_of, y, order, bounds) if len(bounds) > 2 else 0.0
         out[row, 0], out[row, 1] = approximate(table, y, confounded)
 
@@ -53,15 +53,17 @@ def _approximate_all(
 class TableTails:
     """Log p-values of a block's features, each with its own 32-bit seed."""
 
-    def __init__(self, x: Chains, y: Classes, strata: Codes | None, seeds: Array) -> None:
-        self.x, self.y, self.seeds = x, y, seeds
+    def __init__(
+        self, x: Chains, widths: Array, y: Classes, strata: Codes | None, seeds: Array
+    ) -> None:
+        self.x, self.widths, self.y, self.seeds = x, widths, y, seeds
         shuffles = Shuffles.of(len(y.codes), (0, 0), y.codes, strata)
         order = np.arange(shuffles.n, dtype=np.int32) if strata is None else shuffles.order
         self.strata = order, shuffles.bounds
 
     def _climb(self, feature: int, depth: float, run: int) -> tuple[float, bool]:
         bin_of = np.empty(len(self.y.codes), np.int16)
-        table = tabulate(self.x, feature, self.y, bin_of)
+        table = tabulate(self.x, feature, self.widths[feature], self.y, bin_of)
         seats = seat(bin_of, self.y, *self.strata)
         if (exact := exact_log_tail(table, seats)) is not None:
             return exact, True
@@ -74,7 +76,9 @@ class TableTails:
     def estimates(self) -> NDArray[np.float64]:
         found = np.empty((len(self.seeds), 2))
         threads.spread(
-            lambda part: _approximate_all(self.x, self.y, *self.strata, part.start, found[part]),
+            lambda part: _approximate_all(
+                self.x, self.widths, self.y, *self.strata, part.start, found[part]
+            ),
             threads.task_spans(len(found), 2e-5 * len(self.y.counts)),
         )
         log_p, samples = np.nan_to_num(found).T

@@ -10,10 +10,11 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, models, register_model
 
-from gpudep.primitives.cpu.simd import _address
+from gpudep.primitives.cpu.simd import _address, _call
 
 LANES = 64
 _BYTES, _DOUBLES = ir.VectorType(ir.IntType(8), LANES), ir.VectorType(ir.DoubleType(), LANES)
+_WORDS = ir.VectorType(ir.IntType(16), LANES)
 _FUSED = ("contract",)
 
 
@@ -25,6 +26,7 @@ def _vector_type(name: str, stored: Any) -> Any:
 
 
 _tallies, _sums = _vector_type("Tallies", _BYTES), _vector_type("Sums", _DOUBLES)
+_climbs = _vector_type("Climbs", _WORDS)
 
 
 def _spread(builder: Any, value: Any, kind: Any) -> Any:
@@ -53,11 +55,21 @@ def _counting(kind: Any, emit: Callable[[Any, Any, Any], Any]) -> Any:
     return intrinsic(typed)
 
 
+def _climbed(context: Any, table: Any, offset: Any, foot: Any, top: Any, climbs: Any) -> Any:
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        words = builder.load(_address(context, builder, signature, args, _WORDS), align=2)
+        foot, top = (_spread(builder, arg, _WORDS) for arg in args[2:4])
+        above = _call(builder, f"llvm.usub.sat.v{LANES}i16", _WORDS, [words, foot])
+        return builder.add(args[4], _call(builder, f"llvm.umin.v{LANES}i16", _WORDS, [above, top]))
+
+    return _climbs(table, types.intp, types.uint16, types.uint16, _climbs), codegen
+
+
 def _with_tallies(context: Any, counts: Any, tallies: Any) -> Any:
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.fadd(args[0], builder.uitofp(args[1], _DOUBLES))
 
-    return _sums(_sums, _tallies), codegen
+    return _sums(_sums, tallies), codegen
 
 
 def _with_quadratic(context: Any, total: Any, counts: Any, square: Any, linear: Any) -> Any:
@@ -81,6 +93,8 @@ tallied = _counting(_tallies, lambda builder, same, to: builder.sub(to, builder.
 counted = _counting(
     _sums, lambda builder, same, to: builder.select(same, builder.fadd(to, _DOUBLES(1.0)), to)
 )
-with_tallies: Any = intrinsic(_with_tallies)
+no_climbs = _constant(_climbs, _WORDS)
+climbed: Any = intrinsic(_climbed)  # climbs + min(max(word - foot, 0), top)
+with_tallies: Any = intrinsic(_with_tallies)  # or with climbs
 with_quadratic: Any = intrinsic(_with_quadratic)  # total + counts (square counts + linear)
 store: Any = intrinsic(_store)

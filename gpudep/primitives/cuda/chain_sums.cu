@@ -78,3 +78,31 @@ KERNEL paired_chains(const int* index, i64 count, const int* rows, const i64* le
         if (threadIdx.x == 0) out[slot] = total;
     }
 }
+
+// A thread for each feature, resample and axis, which takes eight rows of the factor at a time.
+KERNEL factor_chains(const int* index, i64 count, const int* rows, const i64* levels,
+                     const double* heights, const i64* arms, const int* absent, const i64* absences,
+                     const double* factors, const i64* starts, const double* pulls, const int* codes,
+                     const double* axes, i64 width, const i64* chosen, i64 features, double* out) {
+    i64 slot = global_thread(), axis = slot % width;
+    if (slot >= features * count * width) return;
+    i64 feature = chosen[slot / width / count], first = arms[2 * feature];
+    i64 depth = arms[2 * feature + 2] - first;
+    i64 rank = depth ? (starts[feature + 1] - starts[feature]) / depth : 0;
+    int lacks = absences[feature + 1] - absences[feature];
+    index += slot / width % count, absent += absences[feature], factors += starts[feature];
+    double total = 0;
+    for (i64 row = 0; row < rank; row += 8) {
+        double sums[8] = {};
+        for (i64 level = 0; level < depth; ++level) {
+            double sum = 0;
+            for (i64 item = levels[first + level], end = levels[first + level + 1]; item < end; ++item)
+                sum += axes[codes[partner(rows[item], index, count, absent, lacks)] * width + axis];
+            for (int r = 0; r < 8; ++r)
+                if (row + r < rank) sums[r] += sum * factors[(row + r) * depth + level];
+        }
+        for (int r = 0; r < 8; ++r)
+            total += sums[r] * (row + r == rank - 1 ? pulls[feature * width + axis] : sums[r]);
+    }
+    out[slot] = total;
+}

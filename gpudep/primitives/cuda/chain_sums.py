@@ -1,8 +1,9 @@
 """Sums over chains: a thread per resample for labels, and a block per resample otherwise."""
 
-from gpudep.primitives.chain_sums import Chains, Phenotype
+from gpudep.primitives.chain_sums import Chains, Factors, Phenotype
 from gpudep.primitives.cuda.launcher import DEFAULT_SHARED_BYTES, blocks, launch, limits
-from gpudep.runtime.arrays import Array, contiguous, namespace
+from gpudep.runtime.arrays import Array, contiguous, joined, namespace
+from gpudep.runtime.threads import spans
 
 THREADS = 128
 ROOM_BYTES = 128 << 20
@@ -31,3 +32,16 @@ def chain_sums(index: Array, x: Chains, y: Phenotype, effects: Array, chosen: Ar
     room = xp.empty((grid, longest, 2), dtype=xp.float64)
     launch("chain_sums.cu:paired_chains", grid, 2 * THREADS, (*args, line, matrix, room, longest))
     return out
+
+
+def factor_sums(
+    index: Array, x: Chains, factors: Factors, codes: Array, axes: Array, chosen: Array
+) -> Array:
+    xp, count, width = namespace(index), index.shape[0], axes.shape[1]
+    args, sums = (contiguous(index.T), count, *x, *factors, codes, axes, width), []
+    for part in spans(len(chosen), ROOM_BYTES // (8 * count * width)):
+        out = xp.empty((part.stop - part.start, count, width), dtype=xp.float64)
+        own = (*args, chosen[part], len(out), out)
+        launch("chain_sums.cu:factor_chains", blocks(out.size, THREADS), THREADS, own)
+        sums.append(xp.sum(out, axis=2))
+    return joined(sums)

@@ -1,0 +1,108 @@
+"""Which route a screen takes, and what that needs of y. Each process works it out once."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gpudep.geometry.dissimilarity import Dissimilarity
+from gpudep.geometry.measure import Measure
+from gpudep.geometry.metrics import ALIASES
+from gpudep.nulls.resampling import Codes, first_members, shuffled_strata
+from gpudep.nulls.tables.binning import Classes, classes_of
+from gpudep.primitives.chain_sums import Phenotype
+from gpudep.runtime.arrays import Array
+from gpudep.runtime.caching import cached_property
+from gpudep.screening.study import Study, subset
+from gpudep.statistics.chains import phenotype_of
+from gpudep.statistics.kernel_chains import Axes, axes_of
+from gpudep.statistics.ramps import Knots, knots_of
+from gpudep.statistics.unit_chains import MOST_UNITS, Units
+
+NORMS = ("euclidean", "cityblock", "chebyshev")  # which agree on one column
+MOST_FOR_A_MATRIX = 4096  # labels, or samples if y's distances have to be stored
+FAR = 1e5  # times the usual distance from the median
+
+
+def _has_far_samples(y: Array) -> bool:
+    """Whether a sample lies so far out that U-centring would cost the others their digits."""
+    reach = np.abs(y - np.median(y, axis=0)).max(axis=1)
+    reach = np.sort(reach[reach > 0])
+    return len(reach) > 1 and bool(reach[-1] / FAR > reach[(len(reach) - 2) // 2])
+
+
+@dataclass(frozen=True)
+class Plan:
+    study: Study
+
+    @cached_property
+    def chained(self) -> bool:
+        """Whether blocks of features can share their permutations, or each goes by itself."""
+        study, (n, columns) = self.study, self.study.y.values.shape
+        x, y = (
+            ALIASES.get(m.metric, m.metric) if isinstance(m.metric, str) else ""
+            for m in study.measures
+        )
+        if study.test == "mgc" or not study.numeric or x not in NORMS:
+            return False
+        line = columns == 1 and y in NORMS
+        if study.units is not None:
+            storable, line = study.units.max() < MOST_UNITS, False
+        elif study.y.labels:
+            storable = study.y.values.max() < MOST_FOR_A_MATRIX
+        else:  # the other metrics depend on which samples a feature has
+            whole = columns > 1 and y not in ("", "seuclidean", "mahalanobis")
+            storable = line or (whole and n <= MOST_FOR_A_MATRIX)
+        if not storable:
+            return False
+        if study.test == "hsic":
+            plain = study.y.labels or line or y == "euclidean"
+            return study.units is not None or (plain and self.axes is not None)
+        if study.y.labels:
+            return True
+        return not _has_far_samples(self.y.line[self.y.codes, None] if line else study.y.values)
+
+    @property
+    def complete_only(self) -> bool:
+        """Whether a feature's missing values change the units' sizes or y's bandwidth."""
+        study = self.study
+        banded = study.test == "hsic" and not study.y.labels and self.measured.distinct.values.n > 2
+        return banded or study.units is not None
+
+    @cached_property
+    def measured(self) -> Dissimilarity:
+        """y on the items that are shuffled: samples, or units."""
+        y, units = self.study.y, self.study.units
+        return self.study.measures[1].of(y if units is None else subset(y, first_members(units)))
+
+    @cached_property
+    def strata(self) -> Codes | None:
+        """Of those items."""
+        return shuffled_strata(self.study.y, self.study.strata, self.study.units)
+
+    @cached_property
+    def y(self) -> Phenotype:
+        """y on the samples. With units it gives only directions."""
+        if self.study.units is None:
+            return phenotype_of(self.measured)
+        return phenotype_of(replace(Measure().of(self.study.y), kernel="gaussian"))
+
+    @cached_property
+    def compared(self) -> Phenotype:
+        """Two numbers, such as cases and controls coded 0 and 1, are as good as labels."""
+        return self.y._replace(line=self.y.line[:0]) if len(self.y.line) == 2 else self.y
+
+    @cached_property
+    def knots(self) -> Knots | None:
+        return knots_of(self.y, self.strata) if len(self.y.line) > 2 else None
+
+    @cached_property
+    def axes(self) -> Axes | None:
+        return axes_of(self.measured)
+
+    @cached_property
+    def units(self) -> Units:
+        return Units.of(self.measured, self.study.units)
+
+    @cached_property
+    def classes(self) -> Classes:
+        return classes_of(self.compared, gaussian=self.study.test == "hsic")
