@@ -1,9 +1,12 @@
 """The median heuristic."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from gpudep.geometry.dissimilarity import ALL, Dissimilarity
-from gpudep.runtime.arrays import Array, beside, device_of, namespace, to_numpy
+from gpudep.runtime.arrays import Array, beside, device_of, namespace, on_cuda, to_numpy
+from gpudep.runtime.threads import spans
 
 ALL_PAIRS_UP_TO = 4096
 SAMPLED_POINTS = 2048  # on each side of the pairs used beyond that
@@ -53,10 +56,16 @@ def _tied_median(measure: Dissimilarity) -> float:
 def _pair_distances(measure: Dissimilarity) -> Array:
     xp, n = namespace(measure.points), measure.n
     if n <= ALL_PAIRS_UP_TO:
-        index = xp.arange(n, dtype=xp.int16, device=device_of(measure.points))
-        return measure.distances()[index[:, None] < index]
-    subset = measure.take(beside(_chosen(n), measure.points))
-    return xp.reshape(subset.distances(slice(SAMPLED_POINTS), slice(SAMPLED_POINTS, None)), (-1,))
+        device = device_of(measure.points)
+        pairs = xp.empty(n * (n - 1) // 2, dtype=xp.float64, device=device)
+        index = xp.arange(n, dtype=xp.int16, device=device)
+        for rows in spans(n, n if on_cuda(pairs) else max(n // 8, 256)):
+            first, last = (k * (k - 1) // 2 for k in (rows.start, rows.stop))
+            upper = index[: rows.stop, None] < index[rows]
+            pairs[first:last] = measure.distances(slice(rows.stop), rows)[upper]
+        return pairs
+    sides = (beside(side, measure.points) for side in np.split(_chosen(n), 2))
+    return xp.reshape(replace(measure, kernel=None).between(*sides), (-1,))
 
 
 def median_distance(measure: Dissimilarity) -> float:

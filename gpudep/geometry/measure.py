@@ -10,6 +10,7 @@ from gpudep.geometry import metrics
 from gpudep.geometry.bandwidth import median_distance
 from gpudep.geometry.bijection import fixed_point_metric, reflected, symmetric
 from gpudep.geometry.dissimilarity import Dissimilarity
+from gpudep.geometry.wide import stored_if_wide
 from gpudep.inputs.conversion import Sample
 from gpudep.inputs.options import check_choice, for_each_variable
 from gpudep.runtime.arrays import namespace
@@ -58,6 +59,7 @@ class Measure:
         if self.kernel == "precomputed" or (callable(self.kernel) and not sample.labels):
             return self._from_kernel_matrix(sample)
         distances = self._distances(sample)
+        distances = distances if self.for_ranks else stored_if_wide(distances)
         if not isinstance(self.kernel, str) or self.kernel == "discrete":
             return distances
         given = self.bandwidth

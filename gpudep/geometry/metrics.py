@@ -12,12 +12,14 @@ import numpy as np
 from gpudep.geometry.bijection import symmetric
 from gpudep.geometry.dissimilarity import Dissimilarity
 from gpudep.inputs.conversion import EXACT_INTEGERS, Sample, as_sample
-from gpudep.runtime.arrays import Array, beside, namespace, on_cuda, to_numpy
+from gpudep.runtime.arrays import Array, beside, joined, namespace, on_cuda, to_numpy
 from gpudep.runtime.memory import reserve
+from gpudep.runtime.threads import spans
 
 # Distances are tied within this share of the largest coordinate: four float64 ulps.
 TIE = 4 * sys.float_info.epsilon
 FEW_VALUES = 1 << 14  # rescaling fewer on a GPU costs more in launches than copying them does
+MOSTLY_DISTINCT = 0.7  # with a larger share of distinct rows, ties save too little to look for
 
 ALIASES = {"minkowski": "euclidean", "manhattan": "cityblock", "l1": "cityblock", "l2": "euclidean"}
 # These run in SciPy, on the host.
@@ -45,6 +47,22 @@ def by_name(sample: Sample, metric: str) -> Dissimilarity:
     if metric in ("seuclidean", "mahalanobis"):
         return _whitened(sample, metric)
     return _by_differences(points, metric)
+
+
+def row_keys(points: Array) -> Array:
+    """Equal rows have equal keys, and other rows seldom do."""
+    xp, (n, p) = namespace(points), points.shape
+    if p == 1:
+        return points[:, 0]
+    direction = beside(np.sqrt(np.arange(p) + math.pi), points)
+    bands = spans(n, (1 << (24 if on_cuda(points) else 16)) // p)
+    return joined([xp.sum(points[band, :] * direction, axis=1) for band in bands])
+
+
+def mostly_distinct(keys: Array) -> bool:
+    xp = namespace(keys)
+    ordered = xp.sort(keys, stable=False)
+    return 1 + int(xp.count_nonzero(ordered[1:] != ordered[:-1])) >= MOSTLY_DISTINCT * keys.shape[0]
 
 
 def _power_of_two(size: float) -> float:

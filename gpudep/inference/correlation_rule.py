@@ -30,9 +30,11 @@ SLOWEST_RESAMPLE = 0.3
 SLOWEST_STATISTIC = 20.0
 SLOWEST_PASS = 60.0  # over all pairs for the orbits, or before permutations that were asked for
 SHUFFLE_SECONDS = 3e-9  # per sample
-WORTH_ORBITS = 300  # the most resamples that they may cost as much as
+WORTH_ORBITS = 500  # the most resamples that they may cost as much as
 
-CHEAPLY_PERMUTED_BLOCKS = 10_000  # samples
+# Samples.
+CHEAPLY_PERMUTED = 3000
+CHEAPLY_PERMUTED_BLOCKS = 10_000
 # With fewer samples away from the commonest value, the null can be too lumpy for a smooth fit.
 FEWEST_OTHERS = 1000
 
@@ -159,7 +161,7 @@ def _with_best_null(work: Work, method: str, n_resamples: int) -> Outcome:
     """The first that holds and is worth it: the matched chi-square, orbits, or permutation."""
     pair, bias, statistic = work.pair, work.bias, None
     smooth = isinstance(work.y, Values) and min(work.x.others, work.y.others) >= FEWEST_OTHERS
-    if smooth and pair.strata is None and (work.dear or method == "blocks"):
+    if smooth and pair.strata is None and (work.dear or pair.n > CHEAPLY_PERMUTED):
         if (bounds := work.blocks(method)) is None:
             statistic = work.exact()
             if outcome := _with_matched(statistic):

@@ -150,8 +150,7 @@ def test_auto_matches_a_chi_square_once_permutation_is_dear(bias, device):
 
 @pytest.mark.parametrize("bias", [False, True])
 @pytest.mark.parametrize("kind", ["normal", "poisson", "exponential"])
-def test_the_matched_null_is_the_permutation_null(kind, bias, monkeypatch):
-    monkeypatch.setattr(correlation_rule, "CHEAP_RESAMPLE", 0)
+def test_the_matched_null_is_the_permutation_null(kind, bias):
     for seed in range(3):
         x, y = getattr(np.random.default_rng(seed), kind)(size=(2, 5000))
         y = y + (x > 1) * (np.arange(5000) % 25 == 0)
@@ -282,6 +281,7 @@ def test_blocks_give_uniform_p_values(design, monkeypatch):
     monkeypatch.setattr(block_estimate, "PERMUTED_BLOCK", 40)
     monkeypatch.setattr(block_estimate, "SINGLE_PASS_BLOCK", n // 3)
     monkeypatch.setattr(correlation_rule, "CHEAPLY_PERMUTED_BLOCKS", 1000)
+    monkeypatch.setattr(correlation_rule, "CHEAPLY_PERMUTED", 1000)
     groups, results = np.arange(n) % 12, []
     for _ in range(80):
         x, y = g.uniform(size=(2, n))

@@ -92,8 +92,8 @@ def stored(source: Dissimilarity | Shifted, n: int, like: Array) -> Array:
     xp = namespace(like)
     matrix = xp.empty((n, n), dtype=xp.float64, device=device_of(like))
     for rows in spans(n, min(max(n // 8, 256), (1 << (25 if on_cuda(like) else 22)) // n + 1)):
-        matrix[rows, : rows.stop] = block = source.block(rows, slice(rows.stop))
-        matrix[: rows.start, rows] = block[:, : rows.start].T
+        matrix[: rows.stop, rows] = block = source.block(slice(rows.stop), rows)
+        matrix[rows, : rows.start] = block[: rows.start, :].T
     return matrix
 
 

@@ -5,15 +5,13 @@ import sys
 from dataclasses import dataclass, replace
 from typing import Literal
 
-import numpy as np
-
 from gpudep.geometry.dissimilarity import Dissimilarity
+from gpudep.geometry.metrics import mostly_distinct, row_keys
 from gpudep.primitives.distances import NORMS
 from gpudep.runtime.arrays import Array, beside, device_of, inverse, lookup, namespace
 
 Kind = Literal["line", "labels", "general"]
 
-MOSTLY_DISTINCT = 0.7  # with a larger share of distinct rows, ties save too little to look for
 DOMINANT = 0.25  # the share of samples from which the commonest value is worth skipping
 
 
@@ -34,7 +32,7 @@ class Values:
 
     @classmethod
     def of(cls, d: Dissimilarity, bias: bool) -> "Values":
-        xp, (n, p) = namespace(d.points), d.points.shape
+        xp, p = namespace(d.points), d.points.shape[1]
         if d.metric == "discrete":
             return _grouped("labels", d, xp.argsort(d.points[:, 0]))
         if (
@@ -45,13 +43,9 @@ class Values:
             d = replace(d, points=xp.zeros_like(d.points))  # one value, rounded in several ways
         if p == 1 and d.kernel is None and d.metric in ("euclidean", "cityblock", "chebyshev"):
             return _line(d, bias)
-        if d.metric != "precomputed":
-            # Equal rows have equal keys. Other rows that do would only split a group in two.
-            direction = beside(np.sqrt(np.arange(p) + math.pi), d.points)
-            keys = xp.sum(d.points * direction, axis=1) if p > 1 else d.points[:, 0]
-            ordered = xp.sort(keys, stable=False)
-            if int(xp.count_nonzero(ordered[1:] != ordered[:-1])) < MOSTLY_DISTINCT * n - 1:
-                return _grouped("general", d, xp.argsort(keys, stable=False))
+        # Different rows with equal keys would only split a group in two.
+        if d.metric != "precomputed" and not mostly_distinct(keys := row_keys(d.points)):
+            return _grouped("general", d, xp.argsort(keys, stable=False))
         return _ungrouped(d)
 
     @property

@@ -1,0 +1,54 @@
+"""Wide samples, whose distances cost far more than all that is done with them afterwards."""
+
+from dataclasses import replace
+
+from gpudep.geometry.dissimilarity import Dissimilarity
+from gpudep.geometry.metrics import mostly_distinct, row_keys
+from gpudep.primitives.distances import NORMS
+from gpudep.primitives.tiles import LABEL
+from gpudep.runtime.arrays import Array, device_of, namespace, on_cuda, without_diagonal
+from gpudep.runtime.memory import reserve
+from gpudep.runtime.threads import serial_blas, spans, spread
+
+FEWEST_COLUMNS = 1000
+MOST_SAMPLES, MOST_GROWTH = 8192, 4  # the matrix is at most this many times the size of the sample
+# A squared distance below this share of the two squared lengths has lost too many digits.
+CANCELLED = 2.0**-8
+
+
+def stored_if_wide(d: Dissimilarity) -> Dissimilarity:
+    """The same distances, computed once. They may differ by rounding, so ranks cannot use them."""
+    xp, (n, p) = namespace(d.points), d.points.shape
+    if d.metric not in NORMS or p < FEWEST_COLUMNS or n > min(MOST_SAMPLES, MOST_GROWTH * p):
+        return d
+    if d.tolerance >= 1 or not mostly_distinct(row_keys(d.points)):
+        return d  # ties save more
+    reserve(8.0 * n * n, d.points, "the matrix of distances", "Use fewer samples.")
+    matrix = xp.empty((n, n), dtype=xp.float64, device=device_of(d.points))
+    squares = xp.vecdot(d.points, d.points) if "euclidean" in d.metric else None
+
+    def fill(where: tuple[slice, slice]) -> None:
+        rows, columns = where
+        tile = d.distances(*where) if squares is None else _by_products(d, squares, *where)
+        matrix[rows, columns], matrix[columns, rows] = tile, tile.T
+
+    edges = spans(n, 2048 if on_cuda(matrix) else min(max(n // 4, 256), 1024))
+    with serial_blas():
+        spread(fill, [(a, b) for i, a in enumerate(edges) for b in edges[: i + 1]][::-1], LABEL)
+    return replace(d, points=matrix, metric="precomputed")
+
+
+def _by_products(d: Dissimilarity, squares: Array, rows: slice, columns: slice) -> Array:
+    """A block of Euclidean distances from a matrix product, and from differences where it cancels."""
+    xp, lengths = namespace(squares), squares[rows, None] + squares[columns]
+    tile = lengths - 2 * (d.points[rows, :] @ d.points[columns, :].T)
+    cancelled = tile < CANCELLED * lengths
+    if rows == columns:
+        tile, cancelled = without_diagonal(tile + tile.T) / 2, without_diagonal(cancelled)
+    tile = xp.sqrt(xp.abs(tile)) if d.metric == "euclidean" else tile
+    if not xp.any(cancelled):
+        return tile
+    down, across = (xp.any(cancelled, axis=axis) for axis in (1, 0))
+    exact = d.between(xp.nonzero(down)[0] + rows.start, xp.nonzero(across)[0] + columns.start)
+    tile[down[:, None] & across] = xp.reshape(exact, (-1,))
+    return tile
