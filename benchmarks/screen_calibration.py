@@ -9,7 +9,7 @@ Both print a Markdown table, and need the shared data sets beside this checkout.
 import signal
 import sys
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -18,19 +18,21 @@ import pandas as pd
 import gpudep
 from gpudep.io import read_features
 from gpudep.nulls import resampling
+from gpudep.nulls.permutation import TIE
 from gpudep.nulls.resampling import Shuffles
-from gpudep.primitives.chain_sums import chain_sums
 from gpudep.primitives.shuffle import shuffled_positions
 from gpudep.runtime import threads
 from gpudep.runtime.devices import Place
 from gpudep.screening.chained import Chained
 from gpudep.screening.one_by_one import OneByOne
+from gpudep.screening.plan import Plan
 from gpudep.screening.records import new_records
 from gpudep.screening.rounds import MOST_RESAMPLES
 from gpudep.screening.study import study_of
-from gpudep.statistics.chains import chains_of, margins_of
+from gpudep.statistics.chains import chains_of
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
+FEWEST_REACHED = 12  # permutations, which leaves the reference a standard error of 29%
 
 
 @cache
@@ -59,10 +61,16 @@ def bladder():
     return probes, samples["cancer"], {"strata": samples["batch"]}
 
 
-def some_cells(count, run):
+def some_cells(count, run, test="dcor"):
     """These runs share a seed and so their resamples, which take most of the time to draw."""
     group = np.random.default_rng(run).permutation(2170) < count
-    return pbmc()[1], group, {"rng": 0}
+    genes = {"dcor": pbmc()[1], "hsic": pbmc()[1][:, ::20], "mgc": pbmc()[0][:, ::100]}[test]
+    return genes, group, {"rng": 0, "test": test}
+
+
+def skewed_numbers(run, test):
+    y = np.random.default_rng(run).lognormal(size=2170)
+    return pbmc()[0][:, ::20], y, {"rng": 0, "test": test}
 
 
 @cache
@@ -76,11 +84,11 @@ def from_kept(bounds, n, seed, first, count):
     return shuffled_positions(bounds, n, seed, first, count)
 
 
-def donors(run):
+def donors(run, test="dcor"):
     g = np.random.default_rng(run)
     donor = np.repeat(np.arange(24), np.arange(10, 34))
     counts = g.poisson(g.lognormal(-1, 0.7, (24, 50))[donor])
-    return counts, donor % 2 == 0, {"units": donor}
+    return counts, donor % 2 == 0, {"units": donor, "test": test}
 
 
 DESIGNS = {
@@ -89,6 +97,11 @@ DESIGNS = {
     "plink_t1d": lambda run: plink(),
     "bladderbatch within batches": lambda run: bladder(),
     "donors as units": donors,
+    "pbmc4k, lognormal y": lambda run: skewed_numbers(run, "dcor"),
+    "HSIC, pbmc4k, 20 cells": lambda run: some_cells(20, run, "hsic"),
+    "HSIC, pbmc4k, lognormal y": lambda run: skewed_numbers(run, "hsic"),
+    "HSIC, donors as units": lambda run: donors(run, "hsic"),
+    "MGC, pbmc4k, 209 cells": lambda run: some_cells(209, run, "mgc"),
 }
 
 
@@ -98,7 +111,7 @@ def shuffles(runs=200, *names):
         "| shuffled design | runs | runs with a hit | p <= 0.01 | p <= 0.001 |\n" + "|---" * 5 + "|"
     )
     for name, design in DESIGNS.items():
-        if names and not any(part in name for part in names):
+        if names and not name.startswith(names):
             continue
         found, small = 0, []
         try:
@@ -114,62 +127,78 @@ def shuffles(runs=200, *names):
 
 
 def tail_designs():
-    """Name: (counts, y, strata, how many times fewer permutations are affordable)."""
-    raw, logged, cells = pbmc()
-    kind = cells["Annotation"].to_numpy()
+    """Name: (features, y, options, how many times fewer permutations are affordable)."""
+    (raw, logged, cells), (probes, cancer, _) = pbmc(), bladder()
+    kind, score = cells["Annotation"].to_numpy(), cells["RD1"].to_numpy()
+    thirds = pd.qcut(cells["RD2"], 3, labels=False).to_numpy()
+    donor = np.char.add(kind.astype(str), (np.arange(len(kind)) % 5).astype(str))
     return {
-        "raw, 6 labels": (raw, kind, None, 1),
-        "log-normalised, 6 labels": (logged, kind, None, 1),
-        "log-normalised, 209 cells": (logged, kind == "NK", None, 1),
-        "log-normalised, 20 cells": (logged, kind == "?", None, 1),
-        "raw, 6 labels, 3 strata": (
-            raw,
-            kind,
-            pd.qcut(cells["RD2"], 3, labels=False).to_numpy(),
-            1,
-        ),
-        "log-normalised, continuous": (logged, cells["RD1"].to_numpy(), None, 4),
+        "log-normalised, 6 labels": (logged, kind, {}, 1),
+        "log-normalised, 209 cells": (logged, kind == "NK", {}, 1),
+        "log-normalised, 20 cells": (logged, kind == "?", {}, 1),
+        "raw, 6 labels, 3 strata": (raw, kind, {"strata": thirds}, 1),
+        "log-normalised, continuous": (logged, score, {}, 4),
+        "raw, 30 units": (raw[:, ::8], kind, {"units": donor}, 1),
+        "bladderbatch": (probes.iloc[:, ::20], cancer, {}, 1),
+        "HSIC, log-normalised, 6 labels": (logged[:, ::4], kind, {"test": "hsic"}, 2),
+        "HSIC, raw, continuous": (raw[:, ::4], score, {"test": "hsic"}, 2),
+        "HSIC, bladderbatch": (probes.iloc[:, ::20], cancer, {"test": "hsic"}, 1),
+        "MGC, raw, 6 labels": (raw[:, ::20], kind, {"test": "mgc"}, 4),
     }
 
 
-def brute_force(tests, permutations):
-    """How many plain permutations reach each feature's statistic."""
-    x = chains_of(tests.study.features.take(tests.tests))
-    margins, n = margins_of(x, tests.y, directions=False), len(tests.y.codes)
-    arguments = x, tests.y, margins.effects, np.arange(len(tests.tests))
-    least = (
-        chain_sums(np.arange(n, dtype=np.int32)[None], *arguments) - 1e-11 * margins.norm[:, None]
+def comparisons(plan, genes):
+    """Functions from resamples to whether each reaches the statistic, for the genes in turn."""
+    if not plan.chained:
+        singly = OneByOne(plan, genes, Place())
+        for row, values in singly._values():
+            s = singly._prepare(row, values, 9999)[0]
+            yield lambda index, s=s: s.permuted(index)[None] >= s.observed - TIE
+        return
+    for _, s in Chained(plan, genes, Place())._sums(chains_of(plan.study.features.take(genes))):
+        chosen = np.arange(len(s.norm))
+        least = s.least(s.observed(plan.measured.n, chosen) - TIE)
+        yield partial(s.reaches, chosen=chosen, least=least)
+
+
+def brute_force(x, y, options, draws):
+    """The plan, up to 100 genes with estimates below 0.001, and their plain p-values.
+
+    Genes are seen in 2 to 400 cells, and spread evenly in the logarithm of that.
+    """
+    variables = {"y": y, "strata": options.get("strata"), "units": options.get("units")}
+    plain = {"metric": "euclidean", "groups": None, "layer": None, "use_raw": False}
+    study = study_of(x, variables, test=options.get("test", "dcor"), **plain)
+    plan = Plan(replace(study, seed=(3, 4)))
+    table = gpudep.screen(x, y, fdr=0.5, rng=0, progress=False, **options).reset_index()
+    table = table[table["pvalue"].between(10 / draws, 1e-3) & (table["nonzero"] <= 400)]
+    weights = table["nonzero"] ** -1.0 * table["pvalue"] ** -0.2
+    keys = np.random.default_rng(0).exponential(size=len(table)) / weights
+    genes = np.sort(keys.nsmallest(100).index.to_numpy())
+    drawn, each = (
+        Shuffles.of(plan.measured.n, (1, 2), genes, plan.strata),
+        list(comparisons(plan, genes)),
     )
-    drawn = Shuffles.of(n, (1, 2), x.rows, tests.study.strata)
-    return sum(
-        threads.spread(
-            lambda part: (chain_sums(drawn.batch(part), *arguments) >= least).sum(axis=1),
-            threads.spans(permutations, 1024),
-        )
-    )
+
+    def count(part):
+        index = drawn.batch(part)
+        return np.concatenate([reaches(index).sum(axis=1) for reaches in each])
+
+    reached = sum(threads.spread(count, threads.spans(draws, 512)))
+    return plan, genes[reached >= FEWEST_REACHED], reached[reached >= FEWEST_REACHED] / draws
 
 
 def tails(permutations=10_000_000, *names):
-    """Genes seen in 2 to 400 cells, spread evenly in the logarithm, with estimates below 0.001."""
     print("| design | route | genes | smallest p | within 2x | within 3x | worst |")
     print("|---|---|---|---|---|---|---|")
     threads.workers.set(threads.usable_cores())
-    for name, (x, y, strata, fewer) in tail_designs().items():
-        if names and not any(part in name for part in names):
+    for name, (x, y, options, fewer) in tail_designs().items():
+        if names and not name.startswith(names):
             continue
-        plain = {"test": "dcor", "metric": "euclidean", "groups": None, "layer": None}
-        study = study_of(x, {"y": y, "strata": strata}, use_raw=False, **plain)
-        study, draws = replace(study, seed=(3, 4)), permutations // fewer
-        table = gpudep.screen(x, y, strata=strata, fdr=0.5, rng=0, progress=False)
-        table = table[table["pvalue"].between(3 / draws, 1e-3) & (table["nonzero"] <= 400)]
-        weights = table["nonzero"] ** -1.0 * table["pvalue"] ** -0.2
-        keys = np.random.default_rng(0).exponential(size=len(table)) / weights
-        genes = np.sort(keys.nsmallest(100).index.to_numpy())
-        reached = brute_force(Chained(study, genes, Place()), draws)
-        genes, truth = genes[reached >= 8], reached[reached >= 8] / draws
-        for route, kind in (("table", Chained), ("general", OneByOne)):
+        plan, genes, truth = brute_force(x, y, options, permutations // fewer)
+        for route, kind in [("fast", Chained)] * plan.chained + [("general", OneByOne)]:
             records = new_records(len(genes))
-            kind(study, genes, Place()).estimate(records)
+            kind(plan, genes, Place()).estimate(records)
             factor = np.exp(np.abs(records["log_estimate"] - np.log(truth)))
             shares = (
                 f"{np.mean(factor <= 2):.0%} | {np.mean(factor <= 3):.0%} | {factor.max():.1f}x"

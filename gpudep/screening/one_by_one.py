@@ -53,6 +53,7 @@ def _direction(x: NDArray[np.float64], y: Sample) -> int:
 class OneByOne:
     def __init__(self, plan: Plan, tests: Codes, place: Place) -> None:
         self.study, self.tests, self.place = plan.study, tests, place
+        self._names = plan.study.names
         self._drawn: dict[tuple[int, int], Array] = {}
 
     def _values(self) -> Iterator[tuple[int, NDArray[np.float64]]]:
@@ -84,11 +85,15 @@ class OneByOne:
     def _whole_side(self) -> Side:
         return self._side(np.ones(self.study.features.n_samples, dtype=bool))
 
-    def _prepare(self, values: NDArray[np.float64], resamples: int) -> tuple[Permutable, Side]:
+    def _prepare(
+        self, row: int, values: NDArray[np.float64], resamples: int
+    ) -> tuple[Permutable, Side]:
         study, present = self.study, np.asarray(np.isfinite(values).all(axis=1))
         side = self._whole_side if present.all() else self._side(present)
         discrete = study.features.discrete or study.measures[0].discrete
-        sample = as_sample(values[present], "features", discrete=discrete)
+        name = self._names[self.tests[row]]
+        name = f"{'feature' if study.groups is None else 'group'} {str(name)!r}"
+        sample = as_sample(values[present], name, discrete=discrete)
         x = study.measures[0].of(replace(sample, values=self.place.put(sample.values)))
         if study.test == "mgc":
             return graph_correlation(x, side.y, side.units), side
@@ -100,7 +105,7 @@ class OneByOne:
             unseen = record["status"][0] == Status.UNSEEN
             if unseen and not self._check(record, values):
                 continue
-            statistic, side = self._prepare(values, min(stop, 999))
+            statistic, side = self._prepare(row, values, min(stop, 999))
             if unseen:
                 record["statistic"], record["open"] = statistic.observed, True
                 if isinstance(statistic, GraphCorrelation):
@@ -154,7 +159,7 @@ class OneByOne:
 
     def _populations(self) -> Iterator[tuple[int, Population]]:
         for row, values in self._values():
-            statistic, side = self._prepare(values, 9999)
+            statistic, side = self._prepare(row, values, 9999)
             values = values[np.isfinite(values).all(axis=1)]
             weighty = (values != np.median(values, axis=0)).any(axis=1)
             movers = np.flatnonzero(weighty) if side.units is None else np.arange(side.y.n)

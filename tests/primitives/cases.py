@@ -211,6 +211,16 @@ def factor_sums(g):
         yield index, chains, factors, y.codes, g.normal(size=(y.codes.max() + 1, 16)), chosen
 
 
+def table_histograms(g):
+    from gpudep.primitives.contingency import RankedValues
+
+    x, y = (
+        RankedValues(g.normal(size=(m, m)), g.integers(scales, size=(m, m)), scales)
+        for m, scales in ((13, 11), (4, 3))
+    )
+    yield g.poisson(0.7, (5, 13, 4)).astype(float), x, y
+
+
 def contingency_tables(g):
     index = np.argsort(g.random((3, 77))).astype(np.int32)
     x, y = (g.integers(size, size=77, dtype=np.int32) for size in (5, 3))
