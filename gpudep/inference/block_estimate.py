@@ -165,7 +165,7 @@ class MatchedBlocks(BlockEstimate):
             return Null("chi2-matched", 1.0)
         if self.kurtosis > MATCHED_LIMIT:
             return None
-        return matched_chi_square(self.observed / self.deviation, self.spectra())
+        return matched_chi_square(self.observed / self.deviation, self.spectra(), 0, self.deviation)
 
 
 def over_orbits(

@@ -20,7 +20,7 @@ from gpudep.nulls.permutation import ENOUGH_EXCEEDANCES, NO_NULL, Null, permutat
 from gpudep.nulls.subsample import check_subsample_options, dcor_subsample_null
 from gpudep.runtime.arrays import beside, namespace, to_numpy
 from gpudep.statistics.blocks import Indices
-from gpudep.statistics.dcov.sketch import eigenvalues, sketches, standardised
+from gpudep.statistics.dcov.sketch import eigenvalues, moments, sketches, standardised
 from gpudep.statistics.dcov.values import Values, pair_seconds
 from gpudep.statistics.distance_covariance import DistanceCovariance, estimated_seconds, values_of
 
@@ -218,4 +218,4 @@ def _with_matched(statistic: DistanceCovariance) -> Outcome | None:
     if x.concentration * y.concentration > MATCHED_LIMIT * n:
         return None
     scaled = standardised(statistic.observed, n, x, y)
-    return Outcome(statistic, matched_chi_square(scaled, eigenvalues([x, y])))
+    return Outcome(statistic, matched_chi_square(scaled, eigenvalues([x, y]), *moments(n, x, y)))

@@ -119,14 +119,12 @@ def ksample(
         x, groups, measure, design, execution, 2, lambda n: passes * 2e-11 * n * n
     ) as pair:
         observed, factor, drawn = _energy(pair, Request(True, null, "exact", n_resamples, None))
-        if drawn.distribution is not None:
-            drawn = replace(drawn, distribution=drawn.distribution * factor)
         return Result(
             test="Energy" if test == "energy" else "MMD",
             statistic=observed * factor,
             n=pair.n,
             method="exact",
-            **null_fields(drawn, pair.home),
+            **null_fields(drawn.times(factor), pair.home),
         )
 
 

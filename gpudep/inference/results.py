@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from gpudep.nulls.mixture import Mixture
 from gpudep.nulls.permutation import Null
 from gpudep.runtime.arrays import Array
 from gpudep.runtime.devices import Place
@@ -39,6 +40,7 @@ class Result:
     null: str | None
     n_resamples: int
     null_distribution: Array | None
+    _null_law: Mixture | None = None  # for `plot`, if the null drew no resamples
 
     def __iter__(self) -> Iterator[float]:
         return iter((self.statistic, self.pvalue))
@@ -122,4 +124,5 @@ def null_fields(null: Null, home: Place) -> dict[str, Any]:
         "null": null.name,
         "n_resamples": null.n_resamples,
         "null_distribution": drawn,
+        "_null_law": null.law,
     }

@@ -1,10 +1,11 @@
 """The permutation null."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Protocol
 
+from gpudep.nulls.mixture import Mixture
 from gpudep.nulls.resampling import Shuffles
 from gpudep.runtime import threads
 from gpudep.runtime.arrays import Array, joined, namespace, on_cuda
@@ -46,6 +47,12 @@ class Null:
     pvalue: float
     n_resamples: int = 0
     distribution: Array | None = None
+    law: Mixture | None = None  # in place of a distribution
+
+    def times(self, factor: float) -> "Null":
+        """The null of the statistic times a positive number."""
+        drawn = None if self.distribution is None else self.distribution * factor
+        return replace(self, distribution=drawn, law=self.law and self.law.times(factor))
 
 
 NO_NULL = Null(None, float("nan"))

@@ -25,14 +25,21 @@ def _panels(count: int) -> Any:
 
 def draw_null(axes: Any, result: "Result") -> None:
     """The null distribution, with the observed value."""
-    drawn = to_numpy(result.null_distribution)
+    if result._null_law is None:
+        drawn, shares = to_numpy(result.null_distribution), None
+    else:
+        edges, shares = result._null_law.histogram()
+        drawn = (edges[1:] + edges[:-1]) / 2
     low, high = min(drawn.min(), result.statistic), max(drawn.max(), result.statistic)
     # A null far narrower than its distance from the observed value still gets a visible bar.
     width = max(np.ptp(drawn) / 40, (high - low) / 150, 1e-9)
+    if shares is not None:  # whole cells to a bar, or the bars would alternate in height
+        width = np.ceil(width / (edges[1] - edges[0]) - 0.5) * (edges[1] - edges[0]) * (1 - 1e-9)
     bins = drawn.min() + width * np.arange(int(np.ptp(drawn) / width) + 2)
-    axes.hist(drawn, bins=bins, color="#8da0b6", label=f"{result.null} null")
+    axes.hist(drawn, bins=bins, weights=shares, color="#8da0b6", label=f"{result.null} null")
     axes.axvline(result.statistic, color=MARK, label=f"observed, {result.statistic:.3g}")
-    axes.set(xlabel=result.test, ylabel="resamples", title=f"p = {result.pvalue:.3g}")
+    height = "resamples" if shares is None else "probability"
+    axes.set(xlabel=result.test, ylabel=height, title=f"p = {result.pvalue:.3g}")
     axes.locator_params("x", nbins=6)
     axes.legend(loc="upper center")
 
@@ -60,7 +67,7 @@ def draw_map(axes: Any, result: "MGCResult") -> None:
 
 
 def null_figure(result: "Result") -> Any:
-    if result.null_distribution is None:
+    if result.null_distribution is None and result._null_law is None:
         raise ValueError(
             f"there is no null distribution to draw, because null={result.null!r} draws no "
             'resamples. Run the test with null="permutation"'

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from scipy import integrate, stats
 
-from gpudep.nulls.chi_square import chi_square_bound, matched_chi_square, mixture_tail
+from gpudep.nulls.chi_square import chi_square_bound, matched_chi_square
+from gpudep.nulls.mixture import mixture_tail
 
 LEVELS = [0.9, 0.5, 0.2, 0.05, 1e-3, 1e-5, 1e-12]
 

@@ -93,10 +93,15 @@ def sketches(x: Centred, y: Centred) -> list[Sketch]:
     return list((spread if x.values.n > DRAWS_ON_A_LINE else map)(sketch, (x, y)))
 
 
+def moments(n: int, x: Sketch, y: Sketch) -> tuple[float, float]:
+    """A correlation's mean over all permutations, and its standard deviation over √2."""
+    return x.trace * y.trace, math.sqrt((1 - x.trace**2) * (1 - y.trace**2) / (n * (n - 3)))
+
+
 def standardised(correlation: float, n: int, x: Sketch, y: Sketch) -> float:
     """A correlation moved and scaled to have mean 0 and variance 2 over all permutations."""
-    scale = n * (n - 3) / ((1 - x.trace**2) * (1 - y.trace**2))
-    return (correlation - x.trace * y.trace) * math.sqrt(scale)
+    mean, unit = moments(n, x, y)
+    return (correlation - mean) / unit
 
 
 def eigenvalues(sketches: Sequence[Sketch]) -> list[NDArray[np.float64]]:
