@@ -9,9 +9,10 @@ from gpudep.inputs.conversion import distinct_rows
 from gpudep.primitives.distances import NORMS, distances
 from gpudep.runtime.arrays import Array, beside, joined, namespace, submatrix, to_numpy
 from gpudep.runtime.caching import cached_property
-from gpudep.runtime.threads import spread, task_spans
+from gpudep.runtime.threads import spans, spread, task_spans
 
 ALL = slice(None)
+HASHED_COLUMNS = 64  # narrower rows sort about as fast as they hash
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ class Dissimilarity:
     def distinct(self) -> "Distinct":
         """The distinct samples. It costs a sort of the points, and their copy to the host."""
         points = to_numpy(self.points)
-        if self.metric != "precomputed" and np.unique(points[:, 0]).size == self.n:
+        if _plainly_distinct(points):
             first = codes = np.arange(self.n)
         else:
             first, codes = distinct_rows(points)
@@ -90,6 +91,17 @@ class Distinct:
     values: Dissimilarity
     codes: Array  # (n,) int32: which value each sample has
     counts: Array  # (m,) float64
+
+
+def _plainly_distinct(points: Any) -> bool:
+    """Whether the first column, or else a hash of each row, shows that no two rows are equal."""
+    n, p = points.shape
+    if (differ := np.unique(points[:, 0]).size == n) or p < HASHED_COLUMNS:
+        return bool(differ)
+    factors = np.random.default_rng(0).integers(1 << 63, size=p, dtype=np.uint64) | np.uint64(1)
+    # Small numbers differ in their high bytes alone. Adding 0.0 turns -0.0 into 0.0.
+    bands = ((points[rows] + 0.0).view(np.uint64).byteswap() for rows in spans(n, (1 << 16) // p))
+    return bool(np.unique(np.concatenate([band @ factors for band in bands])).size == n)
 
 
 def _scipy_distances(x: Any, y: Any, metric: Any) -> Any:

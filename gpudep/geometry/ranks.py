@@ -1,6 +1,7 @@
 """Neighbour ranks, with the dissimilarities laid out in their order."""
 
 from gpudep.geometry.dissimilarity import Dissimilarity
+from gpudep.geometry.wide import stored_for_ranks
 from gpudep.primitives.neighbours import Neighbours, sorted_neighbours
 from gpudep.runtime.arrays import Array, device_of, namespace, on_cuda
 from gpudep.runtime.memory import batch_bytes
@@ -25,6 +26,7 @@ def neighbours(measure: Dissimilarity) -> Neighbours:
     pairs = batch_bytes(measure.points) // SORT_BYTES_PER_PAIR if gpu else CACHED_PAIRS
     if m * m <= pairs:
         return sort(measure.distances())
+    measure = stored_for_ranks(measure)
     kinds = (xp.float64, xp.uint16, xp.uint16)
     whole = Neighbours(*(xp.empty((m, m), dtype=kind, device=device) for kind in kinds))
 

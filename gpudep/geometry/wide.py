@@ -1,16 +1,19 @@
 """Wide samples, whose distances cost far more than all that is done with them afterwards."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from gpudep.geometry.dissimilarity import Dissimilarity
-from gpudep.geometry.metrics import mostly_distinct, row_keys
+from gpudep.geometry.metrics import SCIPY_METRICS, mostly_distinct, row_keys
 from gpudep.primitives.distances import NORMS
 from gpudep.primitives.tiles import LABEL
 from gpudep.runtime.arrays import Array, device_of, namespace, on_cuda, without_diagonal
-from gpudep.runtime.memory import reserve
+from gpudep.runtime.memory import NEVER_REFUSED_BYTES, free_bytes, reserve
 from gpudep.runtime.threads import serial_blas, spans, spread
 
-FEWEST_COLUMNS = 1000
+FEWEST_COLUMNS, FEWEST_FOR_RANKS = 1000, 400
+SCIPY_COLUMNS = 40  # a column in SciPy costs as much as this many in the loops
 MOST_SAMPLES, MOST_GROWTH = 8192, 4  # the matrix is at most this many times the size of the sample
 # A squared distance below this share of the two squared lengths has lost too many digits.
 CANCELLED = 2.0**-8
@@ -24,12 +27,31 @@ def stored_if_wide(d: Dissimilarity) -> Dissimilarity:
     if d.tolerance >= 1 or not mostly_distinct(row_keys(d.points)):
         return d  # ties save more
     reserve(8.0 * n * n, d.points, "the matrix of distances", "Use fewer samples.")
+    if "euclidean" not in d.metric:
+        return _stored(d, d.distances)
+    return _stored(d, partial(_by_products, d, xp.vecdot(d.points, d.points)))
+
+
+def stored_for_ranks(d: Dissimilarity) -> Dissimilarity:
+    """The same distances to the last bit, computed once where that pays and memory allows.
+
+    On a CPU the differences run about as fast as a matrix product, so ranks need no repair.
+    """
+    (n, p), size = d.points.shape, 8 * d.n**2
+    work = p if d.metric in NORMS else SCIPY_COLUMNS * p * (d.metric in SCIPY_METRICS)
+    if on_cuda(d.points) or work < FEWEST_FOR_RANKS or n > max(MOST_SAMPLES, MOST_GROWTH * p):
+        return d
+    fits = size <= NEVER_REFUSED_BYTES or size <= free_bytes(d.points) // 8
+    return _stored(d, d.distances) if fits else d
+
+
+def _stored(d: Dissimilarity, tile_of: Callable[[slice, slice], Array]) -> Dissimilarity:
+    xp, n = namespace(d.points), d.n
     matrix = xp.empty((n, n), dtype=xp.float64, device=device_of(d.points))
-    squares = xp.vecdot(d.points, d.points) if "euclidean" in d.metric else None
 
     def fill(where: tuple[slice, slice]) -> None:
         rows, columns = where
-        tile = d.distances(*where) if squares is None else _by_products(d, squares, *where)
+        tile = tile_of(rows, columns)
         matrix[rows, columns], matrix[columns, rows] = tile, tile.T
 
     edges = spans(n, 2048 if on_cuda(matrix) else min(max(n // 4, 256), 1024))

@@ -10,15 +10,16 @@ from gpudep.primitives.binned import pair_histograms
 from gpudep.primitives.regions import smoothed_maxima
 from gpudep.runtime.arrays import Array, lookup
 from gpudep.runtime.caching import cached_property
-from gpudep.runtime.memory import batch_bytes, reserve
+from gpudep.runtime.memory import batch_bytes, free_bytes, reserve
+from gpudep.runtime.threads import spans
 from gpudep.statistics.graph_correlation import LocalMap
 from gpudep.statistics.grid_sums import all_sums, cross_sums, has_few_values, summed
 from gpudep.statistics.local_correlations import smoothing_for
 from gpudep.statistics.scale_grid import Binned, Grid, zero_diagonal
 
 SECONDS_PER_PAIR = 15e-9  # for the statistic
-STORED_SECONDS_PER_PAIR, STREAMED_SECONDS_PER_PAIR = 0.8e-9, 2.2e-9  # for a permutation
-CACHE_BYTES = 288 << 20
+STORED_SECONDS_PER_PAIR, STREAMED_SECONDS_PER_PAIR = 0.6e-9, 2.2e-9  # for a permutation
+CACHE_BYTES, SPARE_BYTES = 288 << 20, 1 << 30
 BYTES_PER_SAMPLE_AND_SCALE = 56
 
 
@@ -31,21 +32,26 @@ def binned(measure: Dissimilarity, grid: Grid, name: str) -> Binned:
 
 
 class Pairings:
-    """The sums of products under permutations of y, from whichever matrices are small enough."""
+    """The sums of products under permutations of y, from whichever matrices are small enough.
 
-    def __init__(self, x: Binned, y: Binned) -> None:
+    Without y's matrix a permutation costs three times as much, so that may take `spare` bytes.
+    """
+
+    def __init__(self, x: Binned, y: Binned, spare: int = 0) -> None:
         self.x, self.y, self.by_value = x, y, has_few_values(y)
         room, points = (
             max(CACHE_BYTES, batch_bytes(x.codes)),
             y.each_value() if self.by_value else y,
         )
-        self.b = points.matrix(True, diagonal=True) if 8 * points.n**2 <= room else None
+        stored = 8 * points.n**2 <= max(room, spare)
+        self.b = points.matrix(True, diagonal=True) if stored else None
         self.a = x.matrix(False) if 8 * (points.n**2 + x.n**2) <= room else None
         self.seconds = x.n**2 * (
             STREAMED_SECONDS_PER_PAIR if self.b is None else STORED_SECONDS_PER_PAIR
         )
         histograms = 128 if self.a is None else 8  # streaming holds those of many tiles at once
-        points_copied = y.samples.points.size if self.b is None else 0
+        copies = self.b is None and y.values.metric != "precomputed"
+        points_copied = y.n * y.values.points.shape[1] * copies
         self.bytes = 8 * (histograms * x.bins * y.bins + x.n + points_copied)
 
     def histograms(self, index: Array) -> Array:
@@ -61,7 +67,7 @@ class Pairings:
             a = zero_diagonal(self.x.words(rows, ALL, False)[0], rows.start)
             return pair_histograms(a, self.b, index, shape, rows.start)
 
-        return summed(stripe, self.x.stripes())
+        return summed(stripe, spans(self.x.n, self.x.stripe_height // 8 * 8 or 1))
 
 
 class GridCorrelation:
@@ -77,7 +83,7 @@ class GridCorrelation:
 
     @cached_property
     def _pairings(self) -> Pairings:
-        return Pairings(self.x, self.y)
+        return Pairings(self.x, self.y, min(SPARE_BYTES, free_bytes(self.x.codes) // 4))
 
     @property
     def resample_seconds(self) -> float:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpudep.geometry.dissimilarity import ALL, Dissimilarity
+from gpudep.geometry.wide import stored_for_ranks
 from gpudep.primitives.binned import MOST_BINS, Centres, binned_words
 from gpudep.primitives.cuts import rank_cuts
 from gpudep.runtime.arrays import (
@@ -17,6 +18,7 @@ from gpudep.runtime.arrays import (
     joined,
     namespace,
     on_cuda,
+    submatrix,
     sum_by_bin,
     to_numpy,
 )
@@ -74,16 +76,16 @@ def edges_up_to(ranks: Ranks, largest: int) -> Ranks:
     return np.concatenate([[0], ranks[ranks < largest], [largest]]).astype(np.int64)
 
 
-def stripe_height(measure: Dissimilarity, host_pairs: int = CACHED_PAIRS) -> int:
-    """Rows to take against every point: more for wide points, which each stripe reads anew."""
+def _stripe_height(measure: Dissimilarity, n: int, host_pairs: int) -> int:
+    """Rows to take against n points: more for wide points, which each stripe reads anew."""
     points = measure.points
     if on_cuda(points):
-        return max(batch_bytes(points) // STRIPE_BYTES_PER_PAIR // measure.n, 1)
-    return max(host_pairs // measure.n, min(int(points.shape[1]), 64), 4)
+        return max(batch_bytes(points) // STRIPE_BYTES_PER_PAIR // n, 1)
+    return max(host_pairs // n, min(int(points.shape[1]), 64), 8)
 
 
 def _stripes(measure: Dissimilarity) -> list[slice]:
-    return spans(measure.n, stripe_height(measure, SORTED_PAIRS))
+    return spans(measure.n, _stripe_height(measure, measure.n, SORTED_PAIRS))
 
 
 @dataclass(frozen=True)
@@ -103,7 +105,7 @@ class Binned:
             measure.distinct,
             device_of(measure.points),
         )
-        values, placed = distinct.values, beside(ranks, measure.points)
+        values, placed = stored_for_ranks(distinct.values), beside(ranks, measure.points)
         shape = values.n, len(ranks) // 8 * 8 + 8
         cuts = xp.full(shape, math.inf, dtype=xp.float64, device=device)
         sums = xp.empty(values.n, dtype=xp.float64, device=device)
@@ -156,27 +158,35 @@ class Binned:
         sums = joined(spread(lambda rows: values.block(rows) @ counts, _stripes(values)))
         return replace(self, centres=self.centres._replace(means=sums / (self.n - 1)))
 
+    def _distances(self, rows: slice, columns: slice) -> Array:
+        if self.values.metric != "precomputed":
+            return self.samples.distances(rows, columns)
+        if self.given is not None and self.values.n == self.n:
+            return self.values.distances(rows, columns)
+        return submatrix(self.values.points, self.codes[rows], self.codes[columns])
+
     def words(self, rows: slice, columns: slice, *by_column: bool) -> list[Array]:
         """A tile about its rows (False) or its columns (True). The diagonal is not yet zero."""
-        distance = self.samples.distances(rows, columns)
-        values = self.samples.through_kernel(distance)
+        distance = self._distances(rows, columns)
+        values = self.values.through_kernel(distance)
         return [
             binned_words(distance, values, self.centres, self.codes[columns if way else rows], way)
             for way in by_column
         ]
 
-    def stripes(self) -> list[slice]:
-        return spans(self.n, stripe_height(self.samples))
+    @property
+    def stripe_height(self) -> int:
+        return _stripe_height(self.values, self.n, CACHED_PAIRS)
 
     def matrix(self, by_column: bool, *, diagonal: bool = False) -> Array:
         """The words of all pairs."""
-        xp, n = namespace(self.codes), self.samples.n
+        xp, n = namespace(self.codes), self.n
         whole = xp.empty((n, n), dtype=xp.int64, device=device_of(self.codes))
 
         def fill(rows: slice) -> None:
             (whole[rows, :],) = self.words(rows, ALL, by_column)
 
-        spread(fill, self.stripes())
+        spread(fill, spans(n, self.stripe_height))
         return whole if diagonal else zero_diagonal(whole)
 
 

@@ -26,7 +26,7 @@ from gpudep.statistics.graph_correlation import LocalMap
 from gpudep.statistics.grid_correlation import STREAMED_SECONDS_PER_PAIR, binned
 from gpudep.statistics.grid_sums import cross_sums, own_sums, summed, tile_side
 from gpudep.statistics.local_correlations import smoothing_for
-from gpudep.statistics.scale_grid import Binned, Grid, stripe_height, zero_diagonal
+from gpudep.statistics.scale_grid import Binned, Grid, zero_diagonal
 
 MOST_UNITS = 1024  # for which x's sums are kept by pair of units
 SAMPLES_PER_UNIT = 8  # below which that table is no smaller than the pairs
@@ -48,7 +48,7 @@ def _add_by_unit(x: Binned, units: Array, table: Array, label: str | None) -> No
         return xp.reshape(sum_by_bin(cells + start, values, count * bins), (count, bins))
 
     def add(unit: int) -> None:
-        first, height = int(bounds[unit]), stripe_height(x.samples)
+        first, height = int(bounds[unit]), x.stripe_height
         cuts = spans(int(bounds[unit + 1]) - first, height)
         rows = [slice(first + cut.start, first + cut.stop) for cut in cuts]
         table[unit, ...] += summed(stripe, rows) * x.centres.size

@@ -25,7 +25,7 @@ def shuffled_positions(g):
 
 def distances(g):
     for norm in NORMS:
-        for m, n, p in ((1, 5, 1), (67, 131, 11)):
+        for m, n, p in ((1, 5, 1), (67, 131, 11), (3, 37, 70)):
             yield g.normal(size=(m, p)).round(1), g.normal(size=(n, p)).round(1), norm
 
 
@@ -168,6 +168,10 @@ def pair_histograms(g):
     for n, m, shape in ((37, 9, (64, 64)), (21, 30, (200, 41))):
         index = g.integers(m, size=(3, n), dtype=np.int32)
         yield _words(g, (n, n), shape[0]), _words(g, (m, m), shape[1]), index, shape
+    for n in (5, 16, 83):  # permutations, which a body may invert
+        orders = np.argsort(g.random((3, n))).astype(np.int32)
+        yield _words(g, (n - 2, n), 7), _words(g, (n, n), 64), orders, (7, 64), 1
+    n = index.shape[1]
     yield _words(g, (4, n), 3), _words(g, (m, m), 2), index, (3, 2), 17
     yield _words(g, (8, 13), 3), _words(g, (m + 5, m), 2), index, (3, 2), 13
 

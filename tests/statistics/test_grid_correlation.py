@@ -4,7 +4,7 @@ from scipy.spatial.distance import cdist
 from scipy.stats import rankdata
 
 import gpudep
-from gpudep.inference.graph_methods import _versions
+from gpudep.nulls.versions import versions_for
 from gpudep.runtime.arrays import to_numpy
 from gpudep.statistics import grid_correlation, grid_sums
 from gpudep.statistics.block_correlation import blocks_for
@@ -51,11 +51,28 @@ def test_the_grid_takes_kernels_and_other_metrics(keywords, device):
     assert_part_of(grid, gpudep.mgc(x, y, null=None, **keywords))
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "cityblock", "canberra"])
+@pytest.mark.parametrize("repeats", [0, 70])
+@pytest.mark.parametrize("method", ["exact", "grid"])
+def test_wide_distances_that_are_stored_keep_every_tie(method, repeats, metric, monkeypatch):
+    g = np.random.default_rng(repeats)
+    x, y = 1e3 + 0.1 * g.integers(3, size=(200, 401)), g.normal(size=200)
+    x[:repeats], x[:, 0] = x[200 - repeats :], 0
+    settings = {"metric": metric, "method": method, "n_resamples": 3, "rng": 0}
+    stored = gpudep.mgc(y, x, **settings), gpudep.mgc(x, y, **settings)
+    monkeypatch.setattr("gpudep.geometry.wide.FEWEST_FOR_RANKS", np.inf)
+    plain = gpudep.mgc(y, x, **settings), gpudep.mgc(x, y, **settings)
+    for found, expected in zip(stored, plain, strict=True):
+        np.testing.assert_allclose(found.mgc_map, expected.mgc_map, rtol=0, atol=1e-13)
+        np.testing.assert_allclose(found.null_distribution, expected.null_distribution, atol=1e-13)
+
+
 @pytest.mark.parametrize("name", ["spiral", "labels"])
 @pytest.mark.parametrize("cache", [0, 8 * N * N, 1 << 20])
 @pytest.mark.parametrize("strata", [None, np.arange(N) % 3])
 def test_a_grid_of_every_scale_has_the_exact_null(name, cache, strata, monkeypatch, device):
     monkeypatch.setattr(grid_correlation, "CACHE_BYTES", cache)
+    monkeypatch.setattr(grid_correlation, "SPARE_BYTES", 0)
     monkeypatch.setattr(grid_correlation, "batch_bytes", lambda _: 0)
     settings = {"n_resamples": 20, "rng": 0, "strata": strata}
     exact = gpudep.mgc(*SAMPLES[name], **settings)
@@ -111,7 +128,7 @@ def test_blocks_average_each_blocks_local_covariances(device):
 
 @pytest.mark.parametrize("blocks", [1, 2, 4, 50, 5000])
 def test_blocks_have_far_more_combinations_than_resamples(blocks):
-    assert _versions(blocks, 999) ** blocks > 3 * 999
+    assert versions_for(blocks, 999) ** blocks > 3 * 999
 
 
 @pytest.mark.parametrize(

@@ -8,11 +8,11 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from gpudep.primitives.binned import BITS, MOST_BINS, STEP, Centres
 from gpudep.primitives.cpu import simd
 from gpudep.primitives.cpu.compiler import inline, loop
+from gpudep.primitives.cpu.permuted_words import add_permuted
 from gpudep.runtime.arrays import Array
 
 MASK = MOST_BINS - 1
 STRIP = 32  # rows and columns whose cuts are in cache together
-CACHED_WORDS = 1 << 15  # of the first tile, while the permutations pass
 
 
 @inline
@@ -95,33 +95,11 @@ def bin_sums(words: Array, bins: int, dropped: int) -> tuple[Array, Array]:
     return by_row, by_column
 
 
-@inline
-def _add(sums: Array, columns: int, a: int, b: int) -> None:
-    sums[np.uint64((a & MASK) * columns + (b & MASK))] += float(a >> BITS) * float(b >> BITS)
-
-
 @loop
 def _add_aligned(a: Array, b: Array, columns: int, sums: Array) -> None:
     for i in range(len(a)):
-        _add(sums, columns, a[i], b[i])
-
-
-@loop
-def _add_permuted(a: Array, b: Array, index: Array, top: int, columns: int, out: Array) -> None:
-    n, m, last = a.shape[1], b.shape[1], index.shape[1] - 1
-    height = max(CACHED_WORDS // n, 1)
-    for first in range(0, len(a), height):
-        for t in range(len(index)):
-            order, sums = index[t], out[t]
-            for i in range(first, min(first + height, len(a))):
-                left, right, upcoming = a[i], b[order[top + i]], order[min(top + i + 1, last)] * m
-                for group in range(n >> 3):
-                    simd.prefetch(b, upcoming + min(8 * group, m))
-                    for lane in range(8):
-                        j = np.uint64(8 * group + lane)
-                        _add(sums, columns, left[j], right[np.uint32(order[j])])
-                for rest in range(n & ~7, n):
-                    _add(sums, columns, left[rest], right[order[rest]])
+        cell = np.uint64((a[i] & MASK) * columns + (b[i] & MASK))
+        sums[cell] += float(a[i] >> BITS) * float(b[i] >> BITS)
 
 
 def pair_histograms(
@@ -132,6 +110,6 @@ def pair_histograms(
     if index is None:
         _add_aligned(a.ravel(), b.ravel(), shape[1], out[0])
     else:
-        _add_permuted(a, b, np.ascontiguousarray(index), top, shape[1], out)
+        add_permuted(a, b, np.ascontiguousarray(index), top, shape[1], out)
     out *= STEP * STEP
     return out.reshape(-1, *shape)

@@ -65,23 +65,29 @@ def fill_distances(x: Array, panels: Array, norm: int, out: Array, spare: Array)
                 _write(t3, root, out, i3, panel * PANEL, spare)
 
 
-def as_panels(points: Array) -> Array:
-    """(n, p) points as (panels, p, 16), padded with zeros."""
+@tight_loop
+def _fill_panels(points: Array, panels: Array) -> None:
+    """(n, p) points as (panels, p, 16). The last point fills the last panel."""
     n, p = points.shape
-    padded = np.zeros((-(-n // PANEL) * PANEL, p))
-    padded[:n] = points
-    return np.ascontiguousarray(padded.reshape(-1, PANEL, p).transpose(0, 2, 1))
+    for panel in range(len(panels)):
+        for first in range(0, p, 64):
+            for lane in range(PANEL):
+                i = min(PANEL * panel + lane, n - 1)
+                for k in range(first, min(first + 64, p)):
+                    panels[panel, np.uint64(k), lane] = points[i, np.uint64(k)]
 
 
 def distances(x: Array, y: Array, norm: str) -> Array:
     (m, p), n = x.shape, y.shape[0]
-    out, panels = np.empty((m, n)), as_panels(y)
+    if 4 * m < min(n, p):  # laying out y would cost more than the distances
+        return np.ascontiguousarray(distances(y, x, norm).T)
+    x, y = (np.require(points, requirements=("C", "W")) for points in (x, y))
+    out, panels = np.empty((m, n)), np.empty((-(-n // PANEL), p, PANEL))
+    _fill_panels(y, panels)
 
     def fill(quads: slice) -> None:
         rows = slice(4 * quads.start, 4 * quads.stop)
-        fill_distances(
-            np.array(x[rows], order="C"), panels, NORMS.index(norm), out[rows], np.empty(PANEL)
-        )
+        fill_distances(x[rows], panels, NORMS.index(norm), out[rows], np.empty(PANEL))
 
     spread(fill, task_spans(-(-m // 4), 4 * n * (0.6 + 0.05 * p) * 1e-9))
     return out
