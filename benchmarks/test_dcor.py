@@ -111,12 +111,26 @@ def with_donors(g, n):
     return g.normal(size=n), donor % 2, {"units": donor}
 
 
+def in_fours(x, y):
+    unit = np.arange(len(x)) // 4
+    return x, y[unit], {"units": unit}
+
+
 # Each gives x, y and any further keywords.
 KINDS = {
     "n = 1,000, 5,000-D": lambda g: (*sample(1000, 5000), {}),
     "n = 1,000, cityblock": lambda g: (*sample(1000, 10), {"metric": "cityblock"}),
     "n = 1,000, canberra": lambda g: (*sample(1000, 10), {"metric": "canberra"}),
     "n = 1,000, 20 strata": lambda g: (*sample(1000, 10), {"strata": g.integers(20, size=1000)}),
+    "n = 20,000, 20 strata": lambda g: (
+        *sample(20_000, 10),
+        {"strata": g.integers(20, size=20_000)},
+    ),
+    "n = 20,000, strata of three": lambda g: (
+        *sample(20_000, 10),
+        {"strata": np.arange(20_000) // 3},
+    ),
+    "n = 20,000, units of four": lambda g: in_fours(*sample(20_000, 10)),
     "n = 100,000, 5-D, 99% zeros": lambda g: (*mostly_zero(g, 100_000, 5), {}),
     "n = 100,000, 1-D, 50 units": lambda g: with_donors(g, 100_000),
     "n = 100,000, 10-D Cauchy": lambda g: (*g.standard_cauchy((2, 100_000, 10)), {}),

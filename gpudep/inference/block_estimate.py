@@ -50,6 +50,14 @@ def scattered(pair: Pair, bounds: Indices) -> list[Indices]:
     return [order[start:stop] for start, stop in pairwise(bounds)]
 
 
+def within(pair: Pair, members: Indices) -> Pair:
+    """x and y in one block. Its shuffles and strata are still those of the whole."""
+    taken = beside(members, pair.x.points)
+    if pair.units is None:
+        return replace(pair, x=pair.x.take(taken), y=pair.y.take(taken))
+    return replace(pair, x=pair.x.take(taken), units=namespace(taken).take(pair.units, taken))
+
+
 class BlockEstimate:
     """Blocks are visited one at a time and forgotten, so memory does not grow with their number.
 
@@ -95,12 +103,10 @@ class BlockEstimate:
         return outcomes
 
     def _statistic(self, block: int, resamples: int) -> DistanceCovariance:
-        pair, members = self.pair, beside(self.blocks[block], self.pair.x.points)
-        x = pair.x.take(members)
-        if pair.units is None:
-            return DistanceCovariance(x, pair.y.take(members), bias=self.bias, resamples=resamples)
-        units = namespace(members).take(pair.units, members)
-        return DistanceCovariance(x, pair.y, bias=self.bias, units=units, resamples=resamples)
+        part = within(self.pair, self.blocks[block])
+        return DistanceCovariance(
+            part.x, part.y, bias=self.bias, units=part.units, resamples=resamples
+        )
 
     def _shuffles(self, block: int) -> Shuffles:
         """Each block's own permutations. Units span blocks, so theirs are shared."""
@@ -172,11 +178,11 @@ def over_orbits(
     pair: Pair, bias: bool, bounds: Indices, orbits: Orbits, n_resamples: int
 ) -> tuple[BlockEstimate, Null]:
     """The estimate from blocks of whole orbits, and its null. y has one point per sample."""
-    blocks, within = zip(*orbits.split(bounds), strict=True)
+    blocks, parts = zip(*orbits.split(bounds), strict=True)
     reserve_distribution(n_resamples * len(blocks), pair.x.points)
 
     def changes(block: int, part: DistanceCovariance) -> Array:
-        return within[block].changes(part, pair.shuffles.seed, n_resamples)
+        return parts[block].changes(part, pair.shuffles.seed, n_resamples)
 
     estimate = BlockEstimate(pair, bias, blocks, changes)
     total = sum(map(operator.mul, estimate.weights.tolist(), estimate.findings))

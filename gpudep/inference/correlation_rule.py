@@ -18,7 +18,7 @@ from gpudep.nulls.chi_square import (
 from gpudep.nulls.orbits import BINARY_SECONDS, Orbits, orbit_null
 from gpudep.nulls.permutation import ENOUGH_EXCEEDANCES, NO_NULL, Null, permutation_null
 from gpudep.nulls.subsample import check_subsample_options, dcor_subsample_null
-from gpudep.runtime.arrays import beside, namespace, to_numpy
+from gpudep.runtime.arrays import to_numpy
 from gpudep.statistics.blocks import Indices
 from gpudep.statistics.dcov.sketch import eigenvalues, moments, sketches, standardised
 from gpudep.statistics.dcov.values import Values, pair_seconds
@@ -110,16 +110,9 @@ class Work:
             return None
         bounds = block_estimate.bounds_keeping(n, share)
         # Lines, labels and ties can cost as much in blocks as they do whole.
-        members = beside(
-            scattered(pair, even_bounds(n, int(n * min(share, 0.5))))[0], pair.x.points
-        )
-        block = replace(pair, x=pair.x.take(members))
-        if pair.units is None:
-            block = replace(block, y=pair.y.take(members))
-        else:
-            block = replace(block, units=namespace(members).take(pair.units, members))
-        part = Work(block, self.bias)
-        saving = max(self.once / part.once, self.each / part.each) * block.n / n
+        members = scattered(pair, even_bounds(n, int(n * min(share, 0.5))))[0]
+        part = Work(block_estimate.within(pair, members), self.bias)
+        saving = max(self.once / part.once, self.each / part.each) * len(members) / n
         return bounds if saving > 1.25 and len(bounds) > 2 else None
 
     def orbits(self) -> tuple[Orbits | None, float]:

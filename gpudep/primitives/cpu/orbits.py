@@ -45,7 +45,7 @@ def _kind(size: int) -> Kinds:
         np.pad(frequencies, (0, SIDE - used)),
         np.where(signs[:, None] < 0, transform[real].imag, transform.real),
         np.where(signs < 0, characters.imag, characters.real) * size * (1 + abs(signs)),
-        np.uint8([real, np.maximum(slot, other), other]),
+        np.array([real, np.maximum(slot, other), other], dtype=np.uint8),
         signs,
     )
 
@@ -108,7 +108,7 @@ def _transpose(tile: Array) -> None:
 
 
 @tight_loop
-def _combine(out: Array, weights: Array, rows: int, run: int, tile: Array) -> None:
+def _combine(out: Array, weights: Array, rows: Any, run: Any, tile: Array) -> None:
     """The first `rows` of `weights @ tile`, for weights in diagonal blocks of side `run`."""
     for i in range(rows):
         a = b = c = d = e = f = g = h = simd.splat(0.0)
