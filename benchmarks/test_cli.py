@@ -15,7 +15,7 @@ anndata = pytest.importorskip("anndata")
 h5py = pytest.importorskip("h5py")
 SHARED = Path(__file__).parents[2] / "shared" / "data"
 ONE_PASS = """
-features = read_features({path!r}, features_in="rows")
+features = read_features({path!r}, features_in={axis!r})
 width = int(2**25 / features.bytes_per_feature)
 for start in range(0, features.n_features, width):
     features.block(start, start + width)
@@ -54,6 +54,13 @@ def write_csv(folder):
     return folder / "genes.csv"
 
 
+def write_wide_csv(folder):
+    header = ",".join(f"site{i}" for i in range(450_000))
+    row = ",".join(map(str, np.random.default_rng(0).random(450_000).round(4)))
+    (path := folder / "sites.csv").write_text(f"id,{header}\n" + f"sample,{row}\n" * 30)
+    return path
+
+
 def write_parquet(folder):
     table().to_parquet(folder / "genes.parquet")
     return folder / "genes.parquet"
@@ -65,14 +72,16 @@ def write_parquet(folder):
         ("h5ad (CSR), 100,000 cells x 20,000 genes, 5% non-zero", write_h5ad),
         ("PLINK, 5,000 samples x 500,000 SNPs", write_bed),
         ("CSV, 20,000 genes x 500 samples", write_csv),
+        ("CSV, 30 samples in rows x 450,000 sites", write_wide_csv),
         ("Parquet, 20,000 genes x 500 samples", write_parquet),
     ],
-    ids=["h5ad", "bed", "csv", "parquet"],
+    ids=["h5ad", "bed", "csv", "wide", "parquet"],
 )
 def test_reading(row, tmp_path, work, write):
     path = write(tmp_path)
     setup = "import anndata\nfrom gpudep.io import read_features"
-    seconds, megabytes = in_new_process(setup, ONE_PASS.format(path=str(path)))
+    axis = "columns" if write is write_wide_csv else "rows"
+    seconds, megabytes = in_new_process(setup, ONE_PASS.format(path=str(path), axis=axis))
     path.unlink()
     row(f"open and read every block: {work}", seconds, megabytes=megabytes)
 

@@ -11,7 +11,7 @@ import gpudep
 from gpudep.cli.destinations import FIGURES, check_destinations, prepare_plots
 from gpudep.cli.printing import Facts, counted, show, show_top, size_of
 from gpudep.cli.running import running
-from gpudep.cli.variables import read_variables
+from gpudep.cli.variables import named_columns, read_variables
 from gpudep.inputs.wording import listing
 from gpudep.io import Study, read_gene_sets, read_study, write_table
 from gpudep.io.output import SEPARATORS, check_table
@@ -79,7 +79,6 @@ def run(options: Namespace) -> None:
 
 
 def _read(options: Namespace) -> Study:
-    named = [*options.y, *options.labels, options.strata, options.units]
     return read_study(
         options.data,
         options.metadata,
@@ -87,7 +86,7 @@ def _read(options: Namespace) -> Study:
         features_in=options.features_in,
         layer=options.layer,
         use_raw=options.use_raw,
-        variables=[name for name in named if name is not None],
+        variables=named_columns(options, ("y",)),
     )
 
 

@@ -7,8 +7,9 @@ import gpudep
 from gpudep.cli.destinations import check_destinations, prepare_plots, save_figure
 from gpudep.cli.printing import show
 from gpudep.cli.running import running
-from gpudep.cli.variables import read_variables
-from gpudep.io import read_metadata
+from gpudep.cli.variables import named_columns, read_variables
+from gpudep.io.metadata import Metadata, find_columns
+from gpudep.io.tables import open_table
 
 JSON_FIELDS = ("test", "statistic", "pvalue", "n", "method", "null", "n_resamples", "optimal_scale")
 
@@ -19,7 +20,8 @@ def run(options: Namespace) -> None:
         prepare_plots(options.plot)
     chosen = {"null": _null(options), "n_resamples": options.resamples}
     with running(options) as place:
-        table = read_metadata(options.file)
+        file = open_table(options.file)
+        table = Metadata.of(file, find_columns(file, named_columns(options, ("x", "y"))))
         variables = read_variables(options, ("x", "y"), lambda _: table)
         notes = [*table.notes, *variables.notes]
         if not options.json:

@@ -32,6 +32,11 @@ class Variables:
         return [(role, _describe(frame, role)) for role, frame in self.frames.items()]
 
 
+def named_columns(options: Namespace, roles: Sequence[str]) -> list[str]:
+    names = [name for role in (*roles, "labels") for name in getattr(options, role)]
+    return [name for name in (*names, options.strata, options.units) if name is not None]
+
+
 def read_variables(
     options: Namespace, roles: Sequence[str], table_with: Callable[[str], Metadata]
 ) -> Variables:

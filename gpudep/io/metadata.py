@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import unicodedata
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -150,6 +150,17 @@ class Metadata:
 
 def _is_text(column: Any) -> bool:
     return bool(column.dtype == object or isinstance(column.dtype, pd.StringDtype))
+
+
+def find_columns(table: Table, names: Collection[str], advice: str = "") -> list[int]:
+    """Where `Metadata.find` would find these names, without reading the table."""
+    empty = pd.DataFrame(np.empty((0, len(table.header))), columns=table.header)
+    positions = set()
+    for name in names:
+        if (found := Metadata(empty, table.path.name).find(name)) is None:
+            raise ValueError(not_found("column", name, table.header, table.path.name) + advice)
+        positions.add(table.header.index(found))
+    return sorted(positions)
 
 
 def read_metadata(path: str | os.PathLike[str]) -> Metadata:

@@ -17,7 +17,7 @@ from gpudep.inputs.stored import Stored
 from gpudep.inputs.wording import listing, not_found
 from gpudep.io.h5ad import AnnDataFile
 from gpudep.io.joining import as_ids, find_ids, pair_rows
-from gpudep.io.metadata import Metadata, read_metadata
+from gpudep.io.metadata import Metadata, find_columns, read_metadata
 from gpudep.io.naming import choose_key, refuse_row_numbers
 from gpudep.io.opening import extension, refuse_stream
 from gpudep.io.plink import MISSING_PHENOTYPE, Genotypes
@@ -186,22 +186,15 @@ def _self_contained(
             f"nothing tells whether the features of {name} are its rows or its columns. Say "
             'which, with --features-in (features_in="rows" or "columns" in Python)'
         )
-    own = Metadata(pd.DataFrame(columns=table.header), name)
     key, others = choose_key(table, features_in == "rows")
     if id_column is not None and features_in != "rows":
-        if (found := own.find(id_column)) is None:
-            raise ValueError(not_found("column", id_column, table.header, name))
-        key = table.header.index(found)
+        (key,) = find_columns(table, [id_column])
         others = [i for i in others if i != key]
     table.key = key or 0
     if features_in == "rows" or not variables:
         return _numeric_part(table, features_in == "rows", others)
-    wanted = set() if key is None else {key}
-    for variable in variables:
-        if (found := own.find(variable)) is None:
-            advice = "If it is in another file, name that with --metadata"
-            raise ValueError(f"{not_found('column', variable, table.header, name)} {advice}")
-        wanted.add(table.header.index(found))
+    advice = " If it is in another file, name that with --metadata"
+    wanted = {*find_columns(table, variables, advice), *([] if key is None else [key])}
     study = _numeric_part(table, False, [i for i in others if i not in wanted])
     return replace(study, tables=[Metadata.of(table, sorted(wanted))])
 

@@ -26,14 +26,12 @@ class TableMatrix(Stored):
         table = open_table(path)
         table.key = key
         ids: list[Any] = []
-        filled = np.zeros(0, dtype=np.intp)
+        blank: dict[int, Any] = {}  # by each piece's first feature
 
         def pieces() -> Iterator[tuple[int, int, Block]]:
-            nonlocal filled
             for row, column, values in table.pieces(columns, ids):
                 piece = (column, row, values.T) if in_rows else (row, column, values)
-                present = np.flatnonzero(~np.isnan(piece[2]).all(axis=0))
-                filled = np.union1d(filled, piece[1] + present)
+                blank[piece[1]] = blank.get(piece[1], True) & np.isnan(piece[2]).all(axis=0)
                 yield piece
 
         self._spool = spool.Spool(pieces())
@@ -42,7 +40,7 @@ class TableMatrix(Stored):
         axes = np.array(ids, dtype=object), np.array(table.header, dtype=object)[list(columns)]
         self.in_rows, self.header = in_rows, axes[1]
         self.names, self.sample_ids = axes if in_rows else axes[::-1]
-        self.empty = np.delete(self.names, filled)  # the features that have no value
+        self.empty = self.names[np.concatenate(list(blank.values()))]  # features with no value
         self.n_samples = self._spool.n_samples
         self.bytes_per_feature = self._spool.nbytes / self.n_features
 

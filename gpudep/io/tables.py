@@ -5,12 +5,10 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.csv
 import pyarrow.parquet
 from numpy.typing import NDArray
 
@@ -20,6 +18,7 @@ from gpudep.inputs.stored import damage_named
 from gpudep.io import cells
 from gpudep.io.dialect import BLANK, sniff, tidy
 from gpudep.io.opening import extension, refuse_stream, text_chunks
+from gpudep.io.splitting import Columns, split
 from gpudep.runtime.caching import cached_property
 
 PARQUET = (".parquet", ".pq")
@@ -75,95 +74,52 @@ class TextTable(Table):
             self.notes = [f"The header of {path.name} is on line {self._dialect.header_line}."]
 
     def read(self, columns: Sequence[int]) -> list[cells.Cells]:
-        chunks = [chunk.select(list(columns)) for chunk in self._chunks(spool.PIECE_BYTES // 3)]
-        return list(pa.concat_tables(chunks).columns)
+        chunks = [chunk.take(list(columns)) for chunk in self._chunks(spool.PIECE_BYTES // 3)]
+        return [pa.chunked_array([c[i].values for c in chunks]) for i in range(len(columns))]
 
     @cached_property
-    def _head(self) -> Any:
+    def _head(self) -> Columns:
         return next(self._chunks(2**21))
 
     def first_cells(self, column: int) -> NDArray[Any]:
-        return cells.names(self._head.column(column))
+        return cells.names(self._head[column].values)
 
     def text_columns(self) -> list[int]:
-        values, text = self._numbers(self._head.slice(0, 50), range(len(self.header)))
+        values, text = (part[:50] for part in self._numbers(self._head))
         return np.flatnonzero(text.any(axis=0) & np.isnan(values).all(axis=0)).tolist()
 
     def pieces(self, columns: Sequence[int], ids: list[Any]) -> Iterator[tuple[int, int, Block]]:
+        last = list(columns) == list(range(columns[0], len(self.header)))  # which needs no copy
         for chunk in self._chunks(spool.PIECE_BYTES // 3):
             first = len(ids)
-            ids.extend(cells.names(chunk.column(self.key)))
-            values, text = self._numbers(chunk, columns)
+            ids.extend(cells.names(chunk[self.key].values))
+            values, text = self._numbers(chunk[columns[0] :] if last else chunk.take(list(columns)))
             if text.any():
                 row, position = np.argwhere(text)[0]
                 column = columns[position]
                 raise ValueError(
-                    f"{self.path} has {chunk.column(column)[row].as_py()!r} in row "
+                    f"{self.path} has {chunk[column][row].as_py()!r} in row "
                     f"{ids[first + row]!r}, column {self.header[column]!r}. Write a plain number "
                     "there, with no thousands separator, or NA if the value is missing"
                 )
             yield first, 0, values
 
-    def _numbers(self, chunk: Any, columns: Sequence[int]) -> tuple[NDArray[Any], NDArray[Any]]:
-        flat = pa.concat_arrays([part for i in columns for part in chunk.column(i).chunks])
-        values, text = cells.numbers(flat, self.decimal)
-        return values.reshape(len(columns), -1).T, text.reshape(len(columns), -1).T
+    def _numbers(self, chunk: Columns) -> tuple[NDArray[Any], NDArray[Any]]:
+        values, text = cells.numbers(chunk.flatten(), self.decimal)
+        return values.reshape(len(chunk), -1).T, text.reshape(len(chunk), -1).T
 
-    def _chunks(self, size: int) -> Iterator[Any]:
+    def _chunks(self, size: int) -> Iterator[Columns]:
         dialect = self._dialect
-        keys = [str(i) for i in range(len(dialect.header))]
-        as_text = pyarrow.csv.ConvertOptions(
-            column_types=dict.fromkeys(keys, pa.string()),
-            include_columns=[keys[i] for i in dialect.used],
-            check_utf8=False,
-        )
-        ragged: list[Any] = []
-        parsing = pyarrow.csv.ParseOptions(
-            delimiter=dialect.separator,
-            newlines_in_values=True,
-            invalid_row_handler=lambda row: ragged.append(row) or "error",  # type: ignore[func-returns-value]
-        )
         names: Sequence[str] = ()
         for text in text_chunks(self.path, size, skip=dialect.header_line):
             lines = [line for line in text.split("\n") if not BLANK.fullmatch(line)]
-            data = "\n".join([tidy(line, dialect.separator) for line in lines]).encode()
-            if not data:
-                continue
-            whole = pyarrow.csv.ReadOptions(
-                column_names=keys, block_size=len(data) + 1, use_threads=False
-            )
-            try:
-                chunk = pyarrow.csv.read_csv(pa.py_buffer(data), whole, parsing, as_text)
-            except pa.ArrowInvalid as error:
-                self._refuse(ragged, error)
-            if chunk.num_rows < len(lines):
-                self._refuse_swallowed_rows(chunk)
-            names = [*names, *cells.names(chunk.column(0)[-100:])][-100:]
-            yield chunk
+            if lines:
+                chunk = split([tidy(line, dialect.separator) for line in lines], dialect, self.path)
+                names = [*names, *cells.names(chunk[0].values[-100:])][-100:]
+                yield chunk
         for name in filter(is_total, names[-CLOSING_ROWS:]):
             if names.count(name) == 1:  # otherwise it is a label, as in "poor, average, good"
                 raise ValueError(f"{self.path} ends in a row named {name!r}. Remove or rename it")
-
-    def _refuse_swallowed_rows(self, chunk: Any) -> None:
-        """A stray quote makes one cell of the rows that follow it."""
-        separator, width = self._dialect.separator, len(self._dialect.header)
-        for column in chunk.columns:
-            for cell in column.filter(pc.match_substring(column, "\n")).to_pylist():
-                if cell.count(separator) >= width - 1:
-                    raise ValueError(
-                        f"{self.path} has a stray quote before {cell[:40]!r}, which joins "
-                        "several rows into one. Remove it"
-                    )
-
-    def _refuse(self, ragged: list[Any], error: Exception) -> NoReturn:
-        if not ragged:
-            raise ValueError(f"{self.path} is not a table: {error}") from error
-        row = ragged[0]
-        raise ValueError(
-            f"the row of {self.path} that starts {row.text[:40]!r} has {row.actual_columns:,} "
-            f"cells, but the others have {row.expected_columns:,}. The file may be cut short, or "
-            "have a stray separator, quote or remark"
-        ) from error
 
 
 class ParquetTable(Table):

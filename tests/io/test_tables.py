@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from gpudep.inputs import spool
-from gpudep.io import read_features, read_metadata, read_study
+from gpudep.io import read_features, read_metadata, read_study, splitting
 
 GENES = ["NA", "=A1", "007", "dup", "dup"]
 IDS = ["001", "002", "010", "NA", "1e3", "é"]
@@ -19,6 +19,12 @@ VALUES[1, 2] = np.nan
 SCORES = [0.5, -1.25, np.nan, 3.0, 2.5, 7.75]
 FRAME = pd.DataFrame(VALUES, index=pd.Index(IDS, name="sample"), columns=GENES)
 SAMPLES = pd.DataFrame({"sample": IDS, "score": SCORES, "arm": ["None", "drug"] * 3})
+
+
+@pytest.fixture(autouse=True, params=["narrow", "wide"])
+def each_reader(request, monkeypatch):
+    if request.param == "wide":
+        monkeypatch.setattr(splitting, "WIDEST_FOR_ARROW", 0)
 
 
 def lines(change):
