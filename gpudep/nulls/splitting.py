@@ -9,6 +9,7 @@ Korotkevich et al., 2021, for gene sets).
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,15 +17,17 @@ from scipy.special import gammaln
 
 from gpudep.nulls.permutation import TIE, Permutable
 from gpudep.nulls.resampling import Codes, Shuffles
-from gpudep.primitives.cpu.compiler import loop
+from gpudep.primitives.cpu.chain_sums import at
+from gpudep.primitives.cpu.compiler import inline, tight_loop
 from gpudep.runtime import threads
-from gpudep.runtime.arrays import Array, beside, to_numpy
+from gpudep.runtime.arrays import Array, beside, joined, to_numpy
 from gpudep.runtime.caching import cached_property
 from gpudep.runtime.memory import batch_bytes
 
 MEMBERS = 128
 CLIMBING_SHARE = 0.25
 MIXING_STEPS = 3  # on each rung, before members are collected for the next
+COLLECTED = 0.7
 MOST_STEPS = 300  # on each rung
 ACCEPTED_SHARE = 0.4
 # An estimate climbs to here and extrapolates the rest, or leaves off early if it is far beyond.
@@ -32,6 +35,12 @@ DEEPEST, FAR_BEYOND = math.log(1e-9), math.log(1e-20)
 SETTLED = math.log(2e-3)
 REPLICATES = 4
 FEW_MOVERS = 6
+GOLDEN, HALF = np.uint64(0x9E3779B97F4A7C15), np.uint64(32)
+
+
+class Moves(NamedTuple):
+    order: Codes  # positions by stratum, with the movers first in each
+    spans: Codes  # (movers, 4): its position, and its stratum's start, movers and size
 
 
 def upper_limit(log_tail: Callable[[float, int], float], floor: float) -> float:
@@ -57,20 +66,34 @@ def log_table_probability(x: Codes, y: Codes, strata: Codes | None) -> float:
     return factorials(x) + factorials(y) - factorials() - factorials(x, y)
 
 
-@loop
-def _swap(
-    index: Array, movers: Codes, order: Codes, spans: Codes, draws: Array, lengths: Codes, way: int
-) -> None:
-    """Make each member's swaps, or undo them the other way. A quarter are of two movers."""
-    for member, length in enumerate(lengths):
-        for step in range(length):
-            swap = step if way > 0 else length - 1 - step
-            mover = int(draws[member, swap, 0] * 4 * len(movers))
-            among = spans[mover // 4, 2 if mover % 4 else 1]
-            i, j = (
-                movers[mover // 4],
-                order[spans[mover // 4, 0] + int(draws[member, swap, 1] * among)],
-            )
+@inline
+def scrambled(state: Any) -> Any:
+    """SplitMix64's bits. Its state goes up in steps of GOLDEN."""
+    bits = (state ^ (state >> at(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> at(27))) * np.uint64(0x94D049BB133111EB)
+    return bits ^ (bits >> at(31))
+
+
+@inline
+def below(bits: Any, bound: Any) -> Any:
+    """An integer below `bound`, from the upper half of `bits`."""
+    return (bits >> HALF) * bound >> HALF
+
+
+@tight_loop
+def _swap(index: Array, which: Array, moves: Moves, seed: int, size: float, undo: bool) -> None:
+    """Make, or undo, up to `size` + 1 swaps in these members. A quarter are of two movers."""
+    order, spans = moves
+    for member in range(len(index)):
+        start = scrambled(at(seed) + at(member << 40))
+        length = 1 + int(size * (start >> HALF) / (1 << 32))
+        for step in range(length if which[member] else 0):
+            bits = scrambled(start + at(length - 1 - step if undo else step) * GOLDEN)
+            pick = below(bits, at(4 * len(spans)))
+            mover = pick >> at(2)
+            among = at(spans[mover, 3 if pick & at(3) else 2])
+            i = at(spans[mover, 0])
+            j = at(order[at(spans[mover, 1]) + below(bits << HALF, among)])
             index[member, i], index[member, j] = index[member, j], index[member, i]
 
 
@@ -115,56 +138,59 @@ class Population:
         low, high, target = (math.sqrt(max(level - origin, 0)) for level in (low, high, target))
         return at_high + (at_high - at_low) * (target - high) / (high - low)
 
+    @cached_property
+    def _batches(self) -> list[slice]:
+        most = batch_bytes(self.shuffles.bounds) // (self.statistic.resample_bytes + 1)
+        return threads.spans(MEMBERS, most)
+
     def _values(self, index: NDArray[np.int32]) -> NDArray[np.float64]:
-        like = self.shuffles.bounds
-        most = batch_bytes(like) // (self.statistic.resample_bytes + 1)
-        return np.concatenate(
-            threads.spread(
-                lambda part: to_numpy(self.statistic.permuted(beside(index[part], like))),
-                threads.spans(len(index), most),
-            )
+        def values(part: slice) -> NDArray[np.float64]:
+            return to_numpy(self.statistic.permuted(beside(index[part], self.shuffles.bounds)))
+
+        return (
+            values(slice(None))
+            if len(self._batches) == 1
+            else joined(threads.spread(values, self._batches))
         )
 
     @cached_property
-    def _partners(self) -> tuple[Codes, Codes]:
-        """Positions by stratum with the movers first, and each mover's (start, movers, size)."""
+    def _moves(self) -> Moves:
         strata = np.zeros(self.shuffles.n, dtype=np.intp) if self.strata is None else self.strata
         resting = np.ones(len(strata), dtype=bool)
         resting[self.movers] = False
         own, sizes = strata[self.movers], np.bincount(strata)
-        spans = (np.cumsum(sizes) - sizes)[own], np.bincount(own)[own], sizes[own]
-        return np.lexsort((resting, strata)), np.stack(spans, axis=1)
+        spans = self.movers, (np.cumsum(sizes) - sizes)[own], np.bincount(own)[own], sizes[own]
+        return Moves(np.lexsort((resting, strata)), np.stack(spans, axis=1))
 
     def _climb(
         self, run: int, far_enough: Callable[[list[tuple[float, float]]], bool]
     ) -> list[tuple[float, float]]:
         """The rungs: each one's level, and the log probability of reaching it."""
-        g = np.random.default_rng([*self.seed, run])
-        start = replace(self.shuffles, seed=(int(g.integers(1 << 32)), int(g.integers(1 << 32))))
+        g, everyone = np.random.default_rng([*self.seed, run]), np.ones(MEMBERS, dtype=bool)
+        *words, seed = g.integers(1 << 32, size=3).tolist()
+        start = replace(self.shuffles, seed=(words[0], words[1]))
         index = np.array(to_numpy(start.batch(slice(0, MEMBERS))))
         values, target = self._values(index), self.statistic.observed - TIE
         rungs, size = [(-math.inf, 0.0)], float(len(self.movers))
 
         def step() -> None:
-            nonlocal size
-            draws = g.random((MEMBERS, 1 + int(size), 2))
-            lengths = 1 + (size * g.random(MEMBERS)).astype(np.intp)
-            moves = self.movers, *self._partners, draws, lengths
-            _swap(index, *moves, 1)
+            nonlocal size, seed, values
+            seed += 1
+            _swap(index, everyone, self._moves, seed, size, False)
             moved = self._values(index)
-            accepted = moved >= rungs[-1][0]
-            lengths[accepted], values[accepted] = 0, moved[accepted]
-            _swap(index, *moves, -1)
-            size *= math.exp(2 * (accepted.mean() - ACCEPTED_SHARE))
-            size = min(max(size, 1.0), 2 * len(self.movers))
+            refused = moved < rungs[-1][0]
+            _swap(index, refused, self._moves, seed, size, True)
+            values = np.where(refused, values, moved)
+            size *= math.exp(2 * (1 - np.count_nonzero(refused) / MEMBERS - ACCEPTED_SHARE))
+            size = min(max(size, 1.0), 2.0 * len(self.movers))
 
         while rungs[-1][0] < target and rungs[-1][1] > self.least and not far_enough(rungs):
             for _ in range(MIXING_STEPS * (len(rungs) > 1)):
                 step()
-            level = min(target, float(np.quantile(values, 1 - CLIMBING_SHARE)) + TIE)
+            level = min(target, np.sort(values)[int((1 - CLIMBING_SHARE) * MEMBERS)] + TIE)
             found: list[tuple[NDArray[np.int32], NDArray[np.float64]]] = []
             climbed = 0
-            while climbed < MEMBERS * 0.7 and len(found) < MOST_STEPS:
+            while climbed < MEMBERS * COLLECTED and len(found) < MOST_STEPS:
                 step()
                 above = values >= level
                 found.append((index[above], values[above]))

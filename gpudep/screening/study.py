@@ -133,6 +133,15 @@ def _label_names(y: Any, codes: NDArray[Any]) -> NDArray[Any] | None:
     return np.asarray(given.reshape(-1)[first[np.isfinite(present)]])
 
 
+def _sample(value: Any, name: str, *, discrete: bool) -> Sample:
+    """`as_sample`, with advice that does not turn the features into labels too."""
+    try:
+        return as_sample(value, name, discrete=discrete)
+    except ValueError as error:
+        advice = str(error).replace('metric="discrete"', 'metric=("euclidean", "discrete")')
+        raise ValueError(advice) from None
+
+
 def study_of(
     data: Any,
     variables: Mapping[str, Any],
@@ -158,7 +167,7 @@ def study_of(
             value = aligned(value, name, pd.Index(features.sample_ids), "features")
         elif leader is not None:
             value = aligned(value, name, given[leader].index, leader)
-        sample = as_sample(value, name, discrete=name != "y" or both[1].discrete)
+        sample = _sample(value, name, discrete=name != "y" or both[1].discrete)
         if sample.values.shape[0] != features.n_samples:
             raise ValueError(
                 f"features and {name} must have the same number of samples (rows), but have shapes "

@@ -9,6 +9,7 @@ from scipy import stats
 import gpudep
 from gpudep.nulls.splitting import log_table_probability
 from gpudep.nulls.tables import enumeration
+from gpudep.screening.plan import Plan
 
 
 def overlapping(n, ones, group, shared):
@@ -29,10 +30,12 @@ CASES = [(100, 2, 2, 2), (900, 12, 20, 5), (900, 90, 20, 10), (1500, 500, 700, 2
 
 @pytest.mark.parametrize("case", CASES)
 @pytest.mark.parametrize("route", ["table", "splitting a table", "splitting any statistic"])
-def test_estimates_are_within_a_factor_of_three(case, route, monkeypatch):
+@pytest.mark.parametrize("test", ["dcor", "hsic"])  # they agree on 0/1 data
+def test_estimates_are_within_a_factor_of_three(case, route, test, monkeypatch):
     if route == "splitting a table":
         monkeypatch.setattr(enumeration, "MOST_MOVERS", 0)
-    test = "hsic" if route == "splitting any statistic" else "dcor"  # they agree on 0/1 data
+    if route == "splitting any statistic":
+        monkeypatch.setattr(Plan, "chained", False)
     found = gpudep.screen(*overlapping(*case), test=test, rng=0)["pvalue"][0]
     assert abs(math.log(found / exact(*case))) < math.log(3)
 

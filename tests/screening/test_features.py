@@ -6,6 +6,8 @@ from scipy import sparse, stats
 import gpudep
 from gpudep.screening import rounds, shards
 from gpudep.screening.plan import Plan
+from gpudep.statistics import shared_sums
+from tests.conftest import forcing
 
 N = 120
 
@@ -64,24 +66,47 @@ def test_a_feature_measured_in_one_unit_has_pvalue_1(xy, test):
 
 
 @pytest.mark.parametrize("kind", ["labels", "numbers", "columns"])
-def test_blocks_count_the_same_exceedances_as_features_taken_singly(data, kind, monkeypatch):
-    x, y, strata = data[0][:, ::2], data[1][kind], np.arange(N) % 3
-    blocked = gpudep.screen(x, y, strata=strata, rng=1)
+@pytest.mark.parametrize("test", ["dcor", "hsic"])
+@pytest.mark.parametrize("by_unit", [False, True])
+def test_blocks_count_the_same_exceedances_as_features_taken_singly(
+    data, kind, test, by_unit, monkeypatch
+):
+    x, y, options = data[0][:, ::2], data[1][kind], {"strata": np.arange(N) % 3}
+    if by_unit:
+        units = np.sqrt(9 * np.arange(N)).astype(int)  # of 1 to 7 samples
+        x, y = x[units] + data[0][:, 1::2] * [0, 0, 1, 1, 1], y[units]
+        x[:, :4], options = np.nan_to_num(x[:, :4]), {"units": units, "strata": units % 2}
+    blocked = gpudep.screen(x, y, test=test, rng=1, **options)
     monkeypatch.setattr(Plan, "chained", False)
-    singly = gpudep.screen(x, y, strata=strata, rng=1)
+    singly = gpudep.screen(x, y, test=test, rng=1, **options)
     same = [name for name in blocked if name not in ("pvalue", "neg_log10_p", "qvalue")]
     pd.testing.assert_frame_equal(blocked[same], singly[same])
     np.testing.assert_allclose(blocked["neg_log10_p"], singly["neg_log10_p"], rtol=0.3)
 
 
 @pytest.mark.parametrize("kind", ["labels", "numbers"])
-def test_the_table_does_not_depend_on_how_work_is_split(data, kind, device, monkeypatch):
-    x, y = data[0], data[1][kind]
-    expected = gpudep.screen(x, y, rng=3, workers=1)
+@pytest.mark.parametrize("test", ["dcor", "hsic"])
+@pytest.mark.parametrize("units", [None, np.arange(N) // 3 * 3])
+def test_the_table_does_not_depend_on_how_work_is_split(
+    data, kind, test, units, device, monkeypatch
+):
+    x, y = (data[0], data[1][kind]) if units is None else (data[0][units], data[1][kind][units])
+    options = {"test": test, "units": units, "rng": 3}
+    expected = gpudep.screen(x, y, workers=1, **options)
+    monkeypatch.setattr(shared_sums, "MOST_BYTES", 2000)
     monkeypatch.setattr(shards, "BLOCK_BYTES", 3 * 8 * N)
     for features in (x, sparse.csr_array(x)):
-        table = gpudep.screen(features, y, rng=3, workers=3, device=device)
+        table = gpudep.screen(features, y, workers=3, device=device, **options)
         pd.testing.assert_frame_equal(table, expected, check_exact=True)
+
+
+@pytest.mark.parametrize("backend", ["numpy", "emulated"], indirect=True)
+@pytest.mark.parametrize(("test", "kind"), [("hsic", "labels"), ("dcor", "numbers")])
+def test_every_body_counts_the_same_exceedances(data, test, kind, backend):
+    x, y = data[0][:40, [5, 8]], data[1][kind][:40]
+    table = gpudep.screen(x, y, test=test, fdr=1e-3, rng=0)
+    with forcing(None):
+        pd.testing.assert_frame_equal(table, gpudep.screen(x, y, test=test, fdr=1e-3, rng=0))
 
 
 @pytest.mark.cuda
@@ -199,6 +224,12 @@ def test_groups_are_tested_jointly(data):
     assert by_label["statistic"].to_dict() == {"up": pytest.approx(joint.statistic)}
 
 
+def test_a_group_whose_metric_is_undefined_is_named(xy):
+    x = np.c_[xy[0], xy[1], 2 * xy[0]]
+    with pytest.raises(ValueError, match="group 'twins' are linearly dependent"):
+        gpudep.screen(x, xy[1], groups={"fine": [0, 1], "twins": [0, 2]}, metric="mahalanobis")
+
+
 def test_pandas_rows_are_matched_by_index_and_gaps_in_y_are_dropped(data):
     x = pd.DataFrame(data[0], index=[f"cell{i}" for i in range(N)])
     y = pd.Series(data[1]["labels"], x.index).mask(np.arange(N) < 9)
@@ -239,6 +270,7 @@ def test_the_shuffled_control_finds_nothing_and_keeps_strata(data):
         ({"metric": "precomputed"}, "takes values"),
         ({"groups": {"set": ["unknown"]}}, "none of the features"),
         ({"strata": np.arange(N)}, "units"),
+        ({"y": [1, "a"] * 60}, r'metric=\("euclidean", "discrete"\)'),
     ],
 )
 def test_bad_arguments_are_named(data, options, message):
@@ -275,12 +307,15 @@ def test_reference_values_of_the_10x_and_plink_sets(shared_data):
 
 
 @pytest.mark.parametrize("n", [301, 4500])
-def test_hsic_bandwidths_from_tied_values_are_the_medians_over_pairs(n, monkeypatch):
+def test_hsic_bandwidths_are_the_medians_over_pairs(n):
     g = np.random.default_rng(0)
     x, y = g.poisson([0.02, 0.4, 3, 20], (n, 4)) ** 1.5, g.random(n) < 0.5
-    tied = gpudep.screen(x, y, test="hsic", null=None)
-    monkeypatch.setattr("gpudep.geometry.bandwidth._tied_median", lambda measure: 0.0)
-    pd.testing.assert_frame_equal(tied, gpudep.screen(x, y, test="hsic", null=None), rtol=1e-12)
+    x = np.c_[x, g.standard_cauchy(n), np.zeros(n), x[:, 1]]
+    x[:, 5][np.random.RandomState(0).permutation(n)[-3:]] = 1, 2, 5  # in none of the sampled pairs
+    x[::31, 6] = np.nan
+    each = [gpudep.hsic(column, y, null=None, nan_policy="omit").statistic for column in x.T]
+    found = gpudep.screen(x, y, test="hsic", null=None)["statistic"]
+    np.testing.assert_allclose(found, each, atol=1e-12)
 
 
 def test_a_feature_that_lacks_one_of_two_far_phenotypes_keeps_its_statistic():

@@ -33,7 +33,7 @@ class Table(NamedTuple):
     """One feature against y. Dcov is a multiple of the sum over pairs of `kernel * affinity`."""
 
     counts: Array  # (bins, k) float64; bin 0 is the median
-    kernel: Array  # (bins, bins)
+    kernel: Array  # (bins, bins), with each row padded to whole vectors
     affinity: Array  # (k, k): minus y's U-centred distances
     observed: float
 
@@ -77,7 +77,7 @@ def classes_of(y: Phenotype, *, gaussian: bool) -> Classes:
 
 
 @loop
-def pair_sum(counts: Array, kernel: Array, affinity: Array, field: Array, selves: bool) -> float:
+def pair_sum(counts: Array, kernel: Array, affinity: Array, field: Array) -> float:
     """Half the sum over ordered pairs. It fills `field[c, l]`, the kernel between l and class c."""
     bins, k = counts.shape
     field[:], total = 0, 0.0
@@ -87,7 +87,7 @@ def pair_sum(counts: Array, kernel: Array, affinity: Array, field: Array, selves
                 field[c, other] += counts[l, c] * kernel[l, other]
     for l in range(1, bins):
         for c in range(k):
-            pull = 0.0 if selves else -kernel[l, l] * affinity[c, c]
+            pull = -kernel[l, l] * affinity[c, c]
             for other in range(k if counts[l, c] else 0):
                 pull += field[other, l] * affinity[c, other]
             total += counts[l, c] * pull
@@ -122,7 +122,11 @@ def tabulate(x: Chains, feature: int, width: float, y: Classes, bin_of: Array) -
             for item in range(begin, end):
                 bin_of[x.rows[item]] = used - 1
 
-    counts, kernel, affinity = np.zeros((used, k)), np.zeros((used, used)), np.empty((k, k))
+    counts, kernel, affinity = (
+        np.zeros((used, k)),
+        np.zeros((used, (used + 7) & -8)),
+        np.empty((k, k)),
+    )
     for c in range(k):
         counts[0, c] = sizes[c]
     for sample in x.rows[x.levels[x.arms[2 * feature]] : x.levels[x.arms[2 * feature + 2]]]:
@@ -147,5 +151,5 @@ def tabulate(x: Chains, feature: int, width: float, y: Classes, bin_of: Array) -
         for other in range(k):
             affinity[c, other] = (rows[c] + rows[other] - total / (n - 1)) / (n - 2)
             affinity[c, other] -= y.distances[c, other]
-    observed = pair_sum(counts, kernel, affinity, np.empty((k, used)), False)
+    observed = pair_sum(counts, kernel, affinity, np.empty((k, used)))
     return Table(counts, kernel, affinity, observed)

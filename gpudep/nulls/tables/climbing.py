@@ -5,9 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpudep.nulls.splitting import GOLDEN, HALF, below, scrambled
 from gpudep.nulls.tables.binning import Classes, Table, pair_sum
+from gpudep.primitives.cpu import simd
 from gpudep.primitives.cpu.chain_sums import at
-from gpudep.primitives.cpu.compiler import inline, loop, tight_loop
+from gpudep.primitives.cpu.compiler import loop, tight_loop
 from gpudep.runtime.arrays import Array
 
 CLIMBING_SHARE = 0.3
@@ -49,53 +51,47 @@ def seat(bin_of: Array, y: Classes, order: Array, bounds: Array) -> Seating:
     return Seating(bins[:seated], classes[:seated], movers[:moving], sizes)
 
 
-@inline
-def _draw(state: Any, first: int, second: int) -> tuple[Any, Any, Any]:
-    """SplitMix64: its next state, an integer below `first`, and 32 more bits times `second`."""
-    state += np.uint64(0x9E3779B97F4A7C15)
-    bits = (state ^ (state >> at(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> at(27))) * np.uint64(0x94D049BB133111EB)
-    bits ^= bits >> at(31)
-    return state, (bits >> at(32)) * at(first) >> at(32), (bits & at(0xFFFFFFFF)) * at(second)
-
-
 @tight_loop
 def _copy(source: Any, member: int, target: Any, slot: int) -> None:
-    for i in range(source[0].shape[1]):
-        target[0][slot, i] = source[0][member, i]
-    for c in range(source[1].shape[1]):
-        for l in range(source[1].shape[2]):
-            target[1][slot, c, l] = source[1][member, c, l]
+    classes, copied, size = source[0][member], target[0][slot], source[1][0].size
+    for i in range(len(classes)):
+        copied[i] = classes[i]
+    for i in range(0, size, simd.LANES):
+        simd.store(target[1], slot * size + i, simd.load(source[1], member * size + i))
     target[2][slot] = source[2][member]
 
 
 @tight_loop
-def _wander(table: Table, seats: Seating, members: Any, who: int, level: float, state: Any) -> Any:
-    """Swap at random, as long as the pair sum stays at `level` or above."""
-    classes, fields, values = members
-    kernel, affinity, value, movers = table.kernel, table.affinity, values[who], seats.movers
-    for swap in range(4 + int(SWAPS_PER_MOVER * len(movers))):
-        state, mover, bits = _draw(state, len(movers), 1)
-        among = movers[mover, 2 if swap % 4 == 0 else 3]
-        i, j = at(movers[mover, 0]), at(movers[mover, 1]) + (bits * at(among) >> at(32))
-        a, b, l, other = classes[who, i], classes[who, j], seats.bins[i], seats.bins[j]
-        if a == b:
-            continue
+def _wander(
+    table: Table, seats: Seating, members: Any, who: int, rung: tuple[float, float], state: Any
+) -> tuple[Any, float]:
+    """Swap at random without falling below a level, and give the share of time above the next."""
+    (level, higher), swaps, above = rung, 4 + int(SWAPS_PER_MOVER * len(seats.movers)), 0
+    classes, fields, value = members[0][who], members[1][who], members[2][who]
+    kernel, affinity, movers, stride = table.kernel, table.affinity, seats.movers, fields.shape[1]
+    for swap in range(swaps):
+        state += GOLDEN
+        bits = scrambled(state)
+        mover = below(bits, at(len(movers)))
+        among = at(movers[mover, 2 if swap % 4 == 0 else 3])
+        i, j = at(movers[mover, 0]), at(movers[mover, 1]) + below(bits << HALF, among)
+        a, b, l, other = classes[i], classes[j], seats.bins[i], seats.bins[j]
         from_a, from_b = affinity[a, a] - affinity[a, b], affinity[b, b] - affinity[a, b]
         change = (kernel[l, l] - kernel[l, other]) * from_a
         change += (kernel[other, other] - kernel[l, other]) * from_b
-        for c in range(len(affinity)):
-            change += (fields[who, c, l] - fields[who, c, other]) * (
-                affinity[b, c] - affinity[a, c]
-            )
-        if value + change >= level:
-            classes[who, i], classes[who, j], value = b, a, value + change
-            for each in range(len(kernel)):
-                shift = kernel[other, each] - kernel[l, each]
-                fields[who, a, each] += shift
-                fields[who, b, each] -= shift
-    values[who] = value
-    return state
+        for c in range(at(len(affinity))):
+            change += (fields[c, l] - fields[c, other]) * (affinity[b, c] - affinity[a, c])
+        if (a != b) & (value + change >= level):
+            classes[i], classes[j], value = b, a, value + change
+            for each in range(0, stride, simd.LANES):
+                shift = simd.load(kernel, other * stride + each) - simd.load(
+                    kernel, l * stride + each
+                )
+                simd.store(fields, a * stride + each, simd.load(fields, a * stride + each) + shift)
+                simd.store(fields, b * stride + each, simd.load(fields, b * stride + each) - shift)
+        above += value >= higher
+    members[2][who] = value
+    return state, above / swaps
 
 
 @loop
@@ -105,8 +101,10 @@ def _relabel(table: Table, seats: Seating, members: Any, who: int, level: float,
     When a few movers must all share a class, single swaps cannot lead from one class to another.
     """
     classes, movers, (bins, k) = members[0][who], seats.movers, table.counts.shape
-    state, mover, bits = _draw(state, len(movers), k)
-    a, b, odds = np.int64(classes[movers[mover, 0]]), np.int64(bits >> at(32)), 1.0
+    state += GOLDEN
+    bits, odds = scrambled(state), 1.0
+    a = np.int64(classes[movers[below(bits, at(len(movers))), 0]])
+    b = np.int64(below(bits << HALF, at(k)))
     from_a = from_b = 0
     for mover in range(len(movers)):
         i, stratum = movers[mover, 0], movers[mover, 4]
@@ -118,15 +116,15 @@ def _relabel(table: Table, seats: Seating, members: Any, who: int, level: float,
         elif classes[i] == b:
             odds *= (seats.sizes[stratum, a] - from_b) / (seats.sizes[stratum, b] - from_b)
             from_b += 1
-    state, chance, _ = _draw(state, 1 << 31, 0)
-    if a == b or chance >= odds * (1 << 31):
+    state += GOLDEN
+    if a == b or scrambled(state) >> HALF >= odds * (1 << 32):
         return state
     counts, field = np.zeros((bins, k)), np.empty((k, bins))
     for mover in range(len(movers)):
         counts[seats.bins[movers[mover, 0]], classes[movers[mover, 0]]] += 1
     for l in range(bins):
         counts[l, a], counts[l, b] = counts[l, b], counts[l, a]
-    value = pair_sum(counts, table.kernel, table.affinity, field, False)
+    value = pair_sum(counts, table.kernel, table.affinity, field)
     if value < level:
         return state
     members[2][who], surplus = value, 0
@@ -157,20 +155,22 @@ def climb(table: Table, seats: Seating, size: int, depth: float, seed: int) -> t
     `size` members climb until they reach it, or until the chance is below `depth`.
     """
     (bins, k), n, state = table.counts.shape, len(seats.bins), np.uint64(seed)
-    members = np.empty((size, n), np.uint16), np.empty((size, k, bins)), np.empty(size)
-    climbers = np.empty((size, n), np.uint16), np.empty((size, k, bins)), np.empty(size)
+    shape = size, k, table.kernel.shape[1]
+    members = np.empty((size, n), np.uint16), np.empty(shape), np.empty(size)
+    climbers = np.empty((size, n), np.uint16), np.empty(shape), np.empty(size)
     counts, classes, scale = np.empty((bins, k)), seats.classes.copy(), abs(table.observed)
     for who in range(size):
         counts[:] = 0
         for mover in range(len(seats.movers)):
             i = seats.movers[mover, 0]
-            state, step, _ = _draw(state, seats.movers[mover, 1] + seats.movers[mover, 3] - i, 0)
-            j = at(i) + step
+            state += GOLDEN
+            ahead = seats.movers[mover, 1] + seats.movers[mover, 3] - i
+            j = at(i) + below(scrambled(state), at(ahead))
             classes[i], classes[j] = classes[j], classes[i]
             counts[seats.bins[i], classes[i]] += 1
         for i in range(n):
             members[0][who, i] = classes[i]
-        members[2][who] = pair_sum(counts, table.kernel, table.affinity, members[1][who], False)
+        members[2][who] = pair_sum(counts, table.kernel, table.affinity, members[1][who])
         scale = max(scale, abs(members[2][who]))
 
     tie, level, log_p = 1e-9 * scale, -np.inf, 0.0
@@ -178,16 +178,17 @@ def climb(table: Table, seats: Seating, size: int, depth: float, seed: int) -> t
     while level < target and log_p > depth:
         higher = np.inf
         for _ in range(int(CLIMBING_SHARE * size)):  # down to that quantile, or the tie it is in
-            values, below = members[2], -np.inf
+            values, next_down = members[2], -np.inf
             above = 0
             for value in values:
                 above += 1 if value >= higher else 0
-                below = max(below, value) if value < higher else below
-            higher = below if above < CLIMBING_SHARE * size else higher
-        higher, looks, climbed = min(higher + tie, target), 0, 0
+                next_down = max(next_down, value) if value < higher else next_down
+            higher = next_down if above < CLIMBING_SHARE * size else higher
+        higher, looks, climbed, shares = min(higher + tie, target), 0, 0, 0.0
         while climbed < size and looks < most_looks:
             who = looks % size
-            state, looks = _wander(table, seats, members, who, level, state), looks + 1
+            state, share = _wander(table, seats, members, who, (level, higher), state)
+            looks, shares = looks + 1, shares + share
             if len(seats.movers) <= MOST_RELABELLED and (looks + looks // size) % 2:
                 state = _relabel(table, seats, members, who, level, state)
             if members[2][who] >= higher:
@@ -195,7 +196,7 @@ def climb(table: Table, seats: Seating, size: int, depth: float, seed: int) -> t
                 climbed += 1
         if not climbed:
             return log_p, False
-        log_p += math.log(climbed / looks)
+        log_p += math.log(max(shares, climbed / 2) / looks)
         for slot in range(climbed, size):
             _copy(climbers, slot % climbed, climbers, slot)
         members, climbers, level = climbers, members, higher

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from gpudep.nulls.resampling import Codes, Shuffles
 from gpudep.nulls.tables.binning import Classes, Table, pair_sum, tabulate
-from gpudep.nulls.tables.climbing import climb, seat
+from gpudep.nulls.tables.climbing import MOST_RELABELLED, climb, seat
 from gpudep.nulls.tables.enumeration import exact_log_tail
 from gpudep.nulls.tables.saddlepoint import approximate
 from gpudep.primitives.chain_sums import Chains
@@ -36,7 +36,11 @@ def _confounded(table: Table, bin_of: Array, y: Classes, order: Array, bounds: A
         for l in range(bins):
             for c in range(k if rows[l] else 0):
                 expected[l, c] += rows[l] * columns[c] / size
-    return pair_sum(expected, table.kernel, table.affinity, np.empty((k, bins)), True)
+    total = pair_sum(expected, table.kernel, table.affinity, np.empty((k, bins)))
+    for l in range(bins):  # and the pairs of a sample with itself
+        for c in range(k):
+            total += expected[l, c] * table.kernel[l, l] * table.affinity[c, c] / 2
+    return total
 
 
 @loop
@@ -67,7 +71,11 @@ class TableTails:
         seats = seat(bin_of, self.y, *self.strata)
         if (exact := exact_log_tail(table, seats)) is not None:
             return exact, True
-        return climb(table, seats, MEMBERS, depth, int(self.seeds[feature]) << 8 | run)
+        # Many samples that move freely mix well, and have no rare arrangement to lose.
+        easy = len(seats.movers) > MOST_RELABELLED and len(seats.sizes) == 1
+        return climb(
+            table, seats, MEMBERS // (1 + easy), depth, int(self.seeds[feature]) << 8 | run
+        )
 
     def log_tail(self, feature: int, depth: float, run: int) -> float:
         """One run of splitting, which stops early below `depth`."""

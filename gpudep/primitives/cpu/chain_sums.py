@@ -15,12 +15,7 @@ from gpudep.runtime.arrays import Array
 MOST_VECTOR_LABELS = 48
 LONGEST_TALLY = 255  # what a byte can count
 _ABOVE = np.triu(np.ones((8, 8)), 1)  # row s marks the slots above s
-
-
-@inline
-def at(position: Any) -> Any:
-    """An index that numba need not check for a sign."""
-    return np.uint64(position)
+at: Any = np.uint64  # an index that numba need not check for a sign
 
 
 @loop
