@@ -16,7 +16,8 @@ from gpudep.statistics.graph_correlation import SECONDS_PER_PAIR, LocalMap, grap
 from gpudep.statistics.grid_correlation import GridCorrelation
 from gpudep.statistics.rank_tables import table_seconds
 from gpudep.statistics.scale_grid import Grid
-from gpudep.statistics.unit_correlation import MOST_UNITS, UnitCorrelation, has_few_units
+from gpudep.statistics.unit_blocks import UnitBlockCorrelation, groups_for
+from gpudep.statistics.unit_correlation import UnitCorrelation, has_few_units
 
 # The largest n at which "auto" still ...
 PERMUTES_FULLY = 3_000
@@ -112,7 +113,7 @@ def _method(pair: Pair, options: Options) -> str:
         return "exact"
     slow = _as_if_narrow(pair.x, pair.y) > VISITS_ALL_PAIRS
     if pair.units is not None:
-        slow &= has_few_units(pair.n, pair.y.n)
+        slow |= bool(options.null) and pair.n > IS_EXACT and not has_few_units(pair.n, pair.y.n)
     elif options.null == "permutation":
         slow |= _as_if_narrow(pair.y) * math.sqrt(options.n_resamples / 999) > PERMUTES_ON_REQUEST
     return "blocks" if slow else "grid"
@@ -152,22 +153,25 @@ def _fastest_valid(statistic: GridCorrelation, pair: Pair, options: Options) -> 
 
 
 def _on_blocks(pair: Pair, options: Options) -> Outcome:
-    blocks, draws = blocks_for(pair.n, pair.strata), options.n_resamples
+    """The blocks are of y's points, which may be units."""
+    grid, draws, of_units = options.grid or Grid(), options.n_resamples, pair.units is not None
+    blocks = (groups_for if of_units else blocks_for)(pair.y.n, pair.strata)
     each = versions.versions_for(blocks.count, draws) if options.null else 1
     within = versions.permuted_versions(blocks, each, pair.shuffles, pair.strata)
-    statistic = BlockCorrelation(pair.x, pair.y, options.grid or Grid(), blocks, within)
+    statistic = (
+        UnitBlockCorrelation(pair.x, pair.y, pair.units, grid, blocks, within)
+        if of_units
+        else BlockCorrelation(pair.x, pair.y, grid, blocks, within)
+    )
     null = NO_NULL
     if options.null:
-        null = versions.picked_null(statistic, blocks.count, each, pair.shuffles, draws)
+        null = versions.picked_null(statistic, statistic.count, each, pair.shuffles, draws)
     return Outcome("blocks", statistic.local_map, null)
 
 
 def _of_units(pair: Pair, options: Options, method: str) -> Outcome:
-    if method == "blocks" and pair.y.n > min(MOST_UNITS, pair.n // 4):
-        raise ValueError(
-            f'method="blocks" takes at most {MOST_UNITS:,} units, of 4 samples or more on average, '
-            f'but there are {pair.y.n:,} among {pair.n:,} samples. Use method="grid"'
-        )
+    if method == "blocks" and not has_few_units(pair.n, pair.y.n):
+        return _on_blocks(pair, options)
     blocks = blocks_for(pair.n) if method == "blocks" else None
     statistic = UnitCorrelation(pair.x, pair.y, pair.units, options.grid or Grid(), blocks)
     cheap = statistic.resample_seconds < SECONDS_PER_PAIR * PERMUTES_FULLY**2

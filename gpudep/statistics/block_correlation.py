@@ -2,12 +2,13 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from gpudep.geometry.dissimilarity import Dissimilarity
 from gpudep.primitives.regions import Scales, smoothed_maxima
-from gpudep.runtime.arrays import Array, beside, device_of, joined, lookup, namespace
+from gpudep.runtime.arrays import Array, beside, contiguous, device_of, joined, lookup, namespace
 from gpudep.runtime.memory import reserve
 from gpudep.runtime.threads import spread, workers
 from gpudep.statistics.blocks import Blocks, Indices
@@ -17,14 +18,26 @@ from gpudep.statistics.grid_sums import OwnSums, all_sums
 from gpudep.statistics.local_correlations import scales_from, smoothing_for
 from gpudep.statistics.scale_grid import Binned, Grid, Ranks, edges_up_to
 
-# Larger blocks have more power, so they shrink only as far as keeps the work within these pairs.
-PAIRS, USUAL_SIZES = 2 * 10**9, (2000, 8000)
 FEWEST_BLOCKS, SMALLEST_SPLIT = 4, 32
 
 
-def blocks_for(n: int, strata: Indices | None = None) -> Blocks:
-    size = min(max(PAIRS // n, USUAL_SIZES[0]), USUAL_SIZES[1])
-    return Blocks.of(n, min(size, max(-(-n // FEWEST_BLOCKS), SMALLEST_SPLIT)), strata)
+class Sizes(NamedTuple):
+    """Larger blocks have more power, so they shrink only as far as keeps the work within `pairs`."""
+
+    pairs: int
+    least: int
+    most: int
+
+    def for_count(self, n: int) -> int:
+        return min(max(self.pairs // n, self.least), self.most)
+
+
+USUAL_SIZES = Sizes(2 * 10**9, 2000, 8000)
+
+
+def blocks_for(n: int, strata: Indices | None = None, sizes: Sizes = USUAL_SIZES) -> Blocks:
+    split = max(-(-n // FEWEST_BLOCKS), SMALLEST_SPLIT)
+    return Blocks.of(n, min(sizes.for_count(n), split), strata)
 
 
 def pair_count(blocks: Blocks) -> int:
@@ -61,13 +74,24 @@ class BlockScales:
         return cls(padded(sums, (2, len(ranks) + 1)), int(variable.edges[-1]))
 
 
+def variance_scales(steps: Array, edges: Array) -> Scales:
+    """Scales with no totals, from the steps of the local variance."""
+    xp = namespace(steps)
+    return scales_from(xp.stack([xp.zeros_like(steps), steps]), 1, edges)
+
+
+def picked_sums(index: Array, versions: int, parts: Array) -> Array:
+    """The sum of each block's first version under each permutation of (blocks x versions) parts."""
+    xp = namespace(index)
+    picked = xp.astype(index % versions == 0, xp.float64)
+    return xp.tensordot(picked, parts, axes=1)
+
+
 def pooled_scales(parts: list[BlockScales], ranks: Ranks) -> tuple[Scales, Array]:
     """Scales with the summed local variances and no totals, and the summed entries by bin."""
     edges = edges_up_to(ranks, max(part.largest_rank for part in parts))
     sums = sum(part.sums for part in parts)[:, : len(edges) - 1]  # type: ignore[index]
-    xp = namespace(sums)
-    variances = xp.stack([xp.zeros_like(sums[0, :]), sums[1, :]])
-    return scales_from(variances, 1, beside(edges, sums)), sums[0, :]
+    return variance_scales(sums[1, :], beside(edges, sums)), sums[0, :]
 
 
 class BlockCorrelation:
@@ -116,13 +140,11 @@ class BlockCorrelation:
         maxima = smoothed_maxima(xp.sum(histograms[:, :1, ...], axis=0), self.smoothing, True)
         self.local_map = LocalMap.of(maxima, self.smoothing)
         self.observed = self.local_map.statistic
-        self._histograms = xp.reshape(histograms, (self.count * self.versions, -1))
+        self._histograms = contiguous(xp.reshape(histograms, (-1, *self.shape)))
         self.resample_seconds = 5e-11 * self._histograms.size + 2e-5
-        self.resample_bytes = 16 * sum(self._histograms.shape) + 48 * math.prod(self.shape)
+        self.resample_bytes = 16 * self.count * self.versions + 64 * math.prod(self.shape)
 
     def permuted(self, index: Array) -> Array:
         """(B,) statistics from permutations of each block's versions, whose first is picked."""
-        xp = namespace(index)
-        picked = xp.astype(index % self.versions == 0, xp.float64)
-        sums = xp.reshape(picked @ self._histograms, (index.shape[0], *self.shape))
+        sums = picked_sums(index, self.versions, self._histograms)
         return smoothed_maxima(sums, self.smoothing, False).statistic

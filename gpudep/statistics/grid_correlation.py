@@ -19,8 +19,13 @@ from gpudep.statistics.scale_grid import Binned, Grid, zero_diagonal
 
 SECONDS_PER_PAIR = 15e-9  # for the statistic
 STORED_SECONDS_PER_PAIR, STREAMED_SECONDS_PER_PAIR = 0.6e-9, 2.2e-9  # for a permutation
-CACHE_BYTES, SPARE_BYTES = 288 << 20, 1 << 30
+CACHE_BYTES, SPARE_BYTES = 288 << 20, 3 << 29
 BYTES_PER_SAMPLE_AND_SCALE = 56
+
+
+def spare_bytes(like: Array) -> int:
+    """What one statistic may spend on a matrix that makes its permutations faster."""
+    return min(SPARE_BYTES, free_bytes(like) // 4)
 
 
 def binned(measure: Dissimilarity, grid: Grid, name: str) -> Binned:
@@ -83,7 +88,7 @@ class GridCorrelation:
 
     @cached_property
     def _pairings(self) -> Pairings:
-        return Pairings(self.x, self.y, min(SPARE_BYTES, free_bytes(self.x.codes) // 4))
+        return Pairings(self.x, self.y, spare_bytes(self.x.codes))
 
     @property
     def resample_seconds(self) -> float:

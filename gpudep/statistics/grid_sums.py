@@ -130,7 +130,7 @@ def has_few_values(variable: Binned) -> bool:
     return variable.values.n <= min(MOST_TABLE_VALUES, variable.n // TABLE_SHARE)
 
 
-def _sums_by_value(variable: Binned) -> OwnSums:
+def sums_by_value(variable: Binned) -> OwnSums:
     xp, counts, size = namespace(variable.codes), variable.counts, variable.bins
     values, bins = unpacked(variable.each_value().matrix(False, diagonal=True))
     m, device = counts.shape[0], device_of(counts)
@@ -149,7 +149,7 @@ def _sums_by_value(variable: Binned) -> OwnSums:
 
 def own_sums(variable: Binned, label: str | None = None) -> OwnSums:
     if has_few_values(variable):
-        return _sums_by_value(variable)
+        return sums_by_value(variable)
     tally = _TileTally(variable)
 
     def visit(rows: slice, columns: slice) -> Array:

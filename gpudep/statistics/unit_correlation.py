@@ -4,11 +4,12 @@ Units differ in size, so each permutation centres y anew. Its ranks stay.
 """
 
 import math
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from gpudep.geometry.dissimilarity import ALL, Dissimilarity
-from gpudep.primitives.binned import unpacked
+from gpudep.primitives.binned import pair_histograms, unpacked
 from gpudep.primitives.regions import Maxima, Scales, Smoothing, smoothed_maxima
 from gpudep.runtime.arrays import Array, beside, device_of, joined, namespace, sum_by_bin, to_numpy
 from gpudep.runtime.caching import cached_property
@@ -23,7 +24,7 @@ from gpudep.statistics.block_correlation import (
 )
 from gpudep.statistics.blocks import Blocks
 from gpudep.statistics.graph_correlation import LocalMap
-from gpudep.statistics.grid_correlation import STREAMED_SECONDS_PER_PAIR, binned
+from gpudep.statistics.grid_correlation import STREAMED_SECONDS_PER_PAIR, binned, spare_bytes
 from gpudep.statistics.grid_sums import cross_sums, own_sums, summed, tile_side
 from gpudep.statistics.local_correlations import smoothing_for
 from gpudep.statistics.scale_grid import Binned, Grid, zero_diagonal
@@ -57,6 +58,18 @@ def _add_by_unit(x: Binned, units: Array, table: Array, label: str | None) -> No
         spread(add, range(count))
 
 
+@dataclass(frozen=True)
+class Reassigned:
+    """y by sample, centred under one assignment of its values to the units."""
+
+    y: Binned
+    smoothing: Smoothing
+
+    @cached_property
+    def words(self) -> Array:
+        return self.y.each_value().matrix(True, diagonal=True)
+
+
 class UnitCorrelation:
     """`y` has one point per unit, and `units` gives each sample's. `blocks` need few units."""
 
@@ -79,12 +92,16 @@ class UnitCorrelation:
             self.x = binned(x, grid, "x")
             x_scales = own_sums(self.x, "local variances").scales(self.x)
         self.x_scales, self.effective = x_scales, effective_samples(blocks) if blocks else x.n
-        self.resample_seconds = 3 * STREAMED_SECONDS_PER_PAIR * x.n**2
-        if self.table is not None:
-            self.resample_seconds = 5e-4 + 1e-8 * x.n + 1e-7 * y.n**2 + 2e-9 * self.table.size
         self.resample_bytes = 0
-        self.local_map = LocalMap.of(*self._maxima(units, True))
+        self.given = self._reassigned(units)
+        self.local_map = LocalMap.of(self._maxima(units, True), self.given.smoothing)
         self.observed = self.local_map.statistic
+
+    @property
+    def resample_seconds(self) -> float:
+        if self.table is not None:
+            return float(5e-4 + 1e-8 * self.n + 1e-7 * self.y.n**2 + 2e-9 * self.table.size)
+        return STREAMED_SECONDS_PER_PAIR * self.n**2 * (3 if self._x_matrix is None else 1)
 
     def _empty_table(self, bins: int) -> Array:
         xp, shape = namespace(self.units), (self.y.n, self.y.n, bins)
@@ -123,15 +140,30 @@ class UnitCorrelation:
 
         return summed(part, spans(count, tile_side(table) ** 2 // (count * y.bins)))
 
-    def _maxima(self, sources: Array, keep_map: bool) -> tuple[Maxima, Smoothing]:
-        """MGC where sample i has the y of unit `sources[i]`."""
+    def _reassigned(self, sources: Array) -> Reassigned:
+        """y where sample i has that of unit `sources[i]`."""
         y = self.y.take(sources).recentred()
         smoothing = smoothing_for(self.x_scales, own_sums(y).scales(y), self.effective)
-        if self.table is None:
-            sums = cross_sums(self.x, [y])[0, ...]
+        return Reassigned(y, smoothing)
+
+    def _maxima(self, sources: Array, keep_map: bool) -> Maxima:
+        xp, y = namespace(sources), self.y.take(sources)
+        same = bool(xp.all(y.counts == self.given.y.counts))  # as it is with units of one size
+        centred = self.given if same else self._reassigned(sources)
+        y = replace(y, centres=centred.y.centres)
+        if self.table is not None:
+            sums = self._from_table(self.table, y.take(self._first_members))[None, ...]
+        elif keep_map or self._x_matrix is None:
+            sums = cross_sums(self.x, [y])
         else:
-            sums = self._from_table(self.table, y.take(self._first_members))
-        return smoothed_maxima(sums[None, ...], smoothing, keep_map), smoothing
+            shape = self.x.bins, y.bins
+            sums = pair_histograms(self._x_matrix, centred.words, y.codes[None, :], shape)
+        return smoothed_maxima(sums, centred.smoothing, keep_map)
+
+    @cached_property
+    def _x_matrix(self) -> Array | None:
+        needed = 8 * (self.n**2 + 3 * self.y.values.n**2)
+        return self.x.matrix(False) if needed <= spare_bytes(self.units) else None
 
     @cached_property
     def _first_members(self) -> Array:
@@ -140,4 +172,4 @@ class UnitCorrelation:
     def permuted(self, index: Array) -> Array:
         xp = namespace(index)
         each = (xp.take(index[b, :], self.units) for b in range(index.shape[0]))
-        return joined([self._maxima(sources, False)[0].statistic for sources in each])
+        return joined([self._maxima(sources, False).statistic for sources in each])

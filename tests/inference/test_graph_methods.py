@@ -140,7 +140,6 @@ def test_an_interrupt_ends_the_call_and_its_threads(method):
         ({"null": "subsample", "strata": np.arange(50) % 2}, "strata or units"),
         ({"subsample_size": 100}, 'only to null="subsample"'),
         ({"null": "subsample", "subsample_size": 3}, "at least 32"),
-        ({"method": "blocks", "units": np.arange(50)}, "units"),
         *(
             ({"scales": bad}, "scales must be")
             for bad in (1, 257, 2.5, True, "all", [], [0, 3], [1.5], [[1, 2]], [[1], [2, 3]])
