@@ -1,7 +1,7 @@
 """How often the analytic nulls of Dcor reject, on the hardest data that pass their check.
 
     python -m benchmarks.chi_square_tails tails --device cuda --draws 2000000
-    python -m benchmarks.chi_square_tails blocks --draws 400000
+    python -m benchmarks.chi_square_tails blocks --draws 500000
     python -m benchmarks.chi_square_tails power
 
 Each kind of data is drawn at about the smallest n at which it passes. Its permutations are the

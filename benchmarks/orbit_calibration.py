@@ -2,7 +2,7 @@
 
     python -m benchmarks.orbit_calibration rates --samples 10000
     python -m benchmarks.orbit_calibration power --samples 600
-    python -m benchmarks.orbit_calibration takeover --samples 500
+    python -m benchmarks.orbit_calibration takeover --samples 1500
 
 Every sample is drawn afresh, and gets 999 resamples. The null is called directly, since the default
 still permutes at these sizes.

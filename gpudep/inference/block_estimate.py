@@ -84,7 +84,6 @@ class BlockEstimate:
         # A block counts by its pairs, unless the blocks are as even as they can be.
         pairs = self.sizes**2.0 if np.ptp(self.sizes) > 1 else np.ones(len(blocks))
         scale = math.sqrt(pairs @ x**2) * math.sqrt(pairs @ y**2)
-        self.constant = not np.any(x * y)
         # Shuffling units changes y's variance in each block, so it cannot serve as a weight.
         self.weights = pairs * (x * y / scale if scale and pair.units is None else 1 / pairs.sum())
         self.observed = float(self.weights @ correlations)
@@ -167,8 +166,6 @@ class MatchedBlocks(BlockEstimate):
 
     def null(self) -> Null | None:
         """None if the data fail the check."""
-        if self.constant:
-            return Null("chi2-matched", 1.0)
         if self.kurtosis > MATCHED_LIMIT:
             return None
         return matched_chi_square(self.observed / self.deviation, self.spectra(), 0, self.deviation)

@@ -206,7 +206,7 @@ def _with_bound(statistic: DistanceCovariance) -> Outcome:
 
 def _with_matched(statistic: DistanceCovariance) -> Outcome | None:
     if statistic.constant:
-        return Outcome(statistic, Null("chi2-matched", 1.0))
+        return None
     n, (x, y) = statistic.x.values.n, sketches(statistic.x, statistic.y)
     if x.concentration * y.concentration > MATCHED_LIMIT * n:
         return None

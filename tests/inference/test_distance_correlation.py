@@ -97,6 +97,12 @@ def test_memory_is_linear_in_n():
     assert peak < 6000**2
 
 
+@pytest.mark.parametrize("method", ["auto", "blocks"])
+def test_labels_that_all_differ_give_p_1(method):
+    labels = np.arange(12_000).astype(str)
+    assert tuple(gpudep.dcor(labels, normal(12_000, 2), method=method)) == (0, 1)
+
+
 def test_constant_data_draw_no_warning_from_the_subsample():
     with warnings.catch_warnings(action="error"):
         for test in (gpudep.dcor, gpudep.mgc):
