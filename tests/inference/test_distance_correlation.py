@@ -99,7 +99,7 @@ def test_memory_is_linear_in_n():
 
 @pytest.mark.parametrize("method", ["auto", "blocks"])
 def test_labels_that_all_differ_give_p_1(method):
-    labels = np.arange(12_000).astype(str)
+    labels = pd.Categorical(np.arange(12_000))
     assert tuple(gpudep.dcor(labels, normal(12_000, 2), method=method)) == (0, 1)
 
 

@@ -132,6 +132,18 @@ def test_units_give_the_statistic_of_y_repeated(kinds, n, most, bias, backend, m
     assert to_numpy(dcov.permuted(backend(index))) == pytest.approx(expected, abs=1e-12)
 
 
+@pytest.mark.parametrize("bias", [False, True])
+@pytest.mark.parametrize("kind", ["cloud", "line"])
+def test_a_block_may_hold_none_of_some_units(kind, bias, backend):
+    g = np.random.default_rng(9)
+    unit = g.choice(np.int32([1, 2, 5, 6, 7]), 300)
+    x, y, index = variable(kind, g, 300), variable("cloud", g, 9), shuffles(g, 9, 3)
+    dx, dy = measured(*x[:2], backend), measured(*y[:2], backend)
+    dcov = DistanceCovariance(dx, dy, bias=bias, units=backend(unit))
+    expected = [naive(x[2], y[2][np.ix_(order[unit], order[unit])], bias)[0] for order in index]
+    assert to_numpy(dcov.permuted(backend(index))) == pytest.approx(expected, abs=1e-12)
+
+
 def test_a_resample_of_units_with_no_variance_gives_zero():
     g = np.random.default_rng(4)
     x, y = measured(g.normal(size=(9, 2)), Measure()), measured(np.array([0.7, 0, 0]), Measure())

@@ -38,10 +38,15 @@ def unit_seconds(x: Values, units: int) -> tuple[float, float]:
 
 
 def _run_sums(matrix: Array, starts: Array, axis: int) -> Array:
-    """The sums over the runs of rows, or of columns, that begin at `starts`."""
+    """The sums over the runs of rows, or of columns, that begin at `starts`.
+
+    A run is empty where a block of samples holds none of a unit.
+    """
     xp = namespace(matrix)
     if xp is np:
-        return xp.add.reduceat(matrix, starts, axis=axis)
+        held = np.diff(starts, append=matrix.shape[axis]) > 0
+        sums = np.add.reduceat(matrix, starts[held], axis=axis)
+        return sums if held.all() else np.insert(sums, np.cumsum(held)[~held], 0, axis=axis)
     running = xp.cumulative_sum(matrix, axis=axis, include_initial=True)
     stops = xp.concat([starts[1:], xp.full_like(starts[:1], matrix.shape[axis])])
     return xp.take(running, stops, axis=axis) - xp.take(running, starts, axis=axis)
@@ -50,9 +55,9 @@ def _run_sums(matrix: Array, starts: Array, axis: int) -> Array:
 def _add_tiles(matrix: Shifted, units: Array, summed: Array) -> None:
     """Add twice the lower triangle of a matrix whose samples are sorted by unit."""
     xp, edges, on_host = namespace(units), tile_spans(units), to_numpy(units)
-    runs = [np.unique(on_host[edge], return_index=True) for edge in edges]
-    targets = [slice(int(names[0]), int(names[-1]) + 1) for names, _ in runs]
-    starts = [beside(firsts, units) for _, firsts in runs]
+    runs = [on_host[edge] for edge in edges]
+    targets = [slice(int(run[0]), int(run[-1]) + 1) for run in runs]
+    starts = [beside(np.searchsorted(run, np.arange(run[0], run[-1] + 1)), units) for run in runs]
 
     def band(i: int) -> Array:
         strip = xp.zeros_like(summed[targets[i], :])
