@@ -144,6 +144,19 @@ def test_a_block_may_hold_none_of_some_units(kind, bias, backend):
     assert to_numpy(dcov.permuted(backend(index))) == pytest.approx(expected, abs=1e-12)
 
 
+@pytest.mark.parametrize("far", [1e5, 1e9])
+def test_an_outlier_that_moves_to_a_unit_of_one_costs_no_digits(far, backend):
+    g = np.random.default_rng(10)
+    unit = np.repeat(np.arange(8, dtype=np.int32), [3, 1, 1, 4, 1, 2, 1, 5])
+    x, y, index = variable("cloud", g, 18), g.normal(size=(8, 2)), shuffles(g, 8, 12)
+    y[0, 0] = far
+    dy = np.sqrt(((np.longdouble(y[:, None]) - y) ** 2).sum(axis=2))
+    both = measured(*x[:2], backend), measured(y, Measure(), backend)
+    drawn = DistanceCovariance(*both, units=backend(unit)).permuted(backend(index))
+    expected = [naive(x[2], dy[np.ix_(order[unit], order[unit])], False)[0] for order in index]
+    assert to_numpy(drawn) == pytest.approx(np.float64(expected), abs=1e-15 * far)
+
+
 def test_a_resample_of_units_with_no_variance_gives_zero():
     g = np.random.default_rng(4)
     x, y = measured(g.normal(size=(9, 2)), Measure()), measured(np.array([0.7, 0, 0]), Measure())

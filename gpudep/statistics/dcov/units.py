@@ -1,5 +1,7 @@
 """Dcor when y belongs to whole units. x is summed by unit, and y's variance changes each time."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from gpudep.geometry.dissimilarity import Dissimilarity
@@ -23,7 +25,7 @@ from gpudep.statistics.dcov.values import Values
 
 MOST_UNITS = 4096  # beyond it, matrices between units are too large to store
 TABLE_CELLS = 1 << 21
-CANCELLED = 1e-13  # a variance below this share of its largest term is rounding
+CANCELLED = 1e-3  # a variance below this share of its largest term has lost too many digits
 
 
 def _by_table(x: Values) -> bool:
@@ -113,6 +115,7 @@ class UnitCorrelations:
         self.shares_work, self.resample_bytes = y.n > 256, 96 * y.n
 
     def _y_norms(self, index: Array) -> Array:
+        """Infinite where they cancel."""
         xp, n, own = namespace(index), self.x.values.n, self.y.diagonal
         counts = lookup(self.sizes, inverse(index))  # of each value of y
         repeats, first, second = (counts, n, n) if self.x.bias else (counts - 1, n - 2, n - 1)
@@ -123,7 +126,17 @@ class UnitCorrelations:
         squares += xp.sum(counts * rows, axis=1) ** 2 / (first * second)
         return xp.sqrt(xp.where(squares > CANCELLED * raw, squares, xp.full_like(raw, np.inf)))
 
-    def __call__(self, index: Array) -> Array:
-        return permuted_inner(self.summed, self.matrix, index) / (
-            self.x.norm * self._y_norms(index)
+    def _centred_afresh(self, order: Array) -> Array:
+        """One resample, as when an outlier moves to a unit of one and U-centring removes it."""
+        y = by_matrix(
+            replace(self.y.values, counts=lookup(self.sizes, inverse(order))), self.x.bias
         )
+        total = permuted_inner(self.summed, y.matrix, order[None, :])[0]
+        return total / (self.x.norm * (y.norm or np.inf))
+
+    def __call__(self, index: Array) -> Array:
+        norms = self._y_norms(index)
+        correlations = permuted_inner(self.summed, self.matrix, index) / (self.x.norm * norms)
+        for b in np.flatnonzero(np.isinf(to_numpy(norms))).tolist():
+            correlations[b] = self._centred_afresh(index[b, :])
+        return correlations
