@@ -21,10 +21,15 @@ from gpudep.runtime.devices import Execution
 from gpudep.runtime.progress import progress_bar
 from gpudep.statistics.distance_covariance import DistanceCovariance
 from gpudep.statistics.graph_correlation import graph_correlation
-from gpudep.statistics.grid_correlation import GridCorrelation
+from gpudep.statistics.grid_correlation import (
+    SECONDS_PER_PAIR,
+    STREAMED_SECONDS_PER_PAIR,
+    GridCorrelation,
+)
 from gpudep.statistics.scale_grid import Grid
 
 NAMES = {"dcor": "Dcor", "hsic": "HSIC", "mgc": "MGC"}
+MOST_HOURS = 10  # on one core, for a method that the caller did not name
 FEWEST_TIMES = 2 * FEWEST_SAMPLES
 
 
@@ -96,7 +101,8 @@ def lagged(
     null : {"auto", "block", None}
         None computes the statistics alone.
     method : {"auto", "exact", "grid"}
-        For "mgc": "auto" uses a grid of scales beyond 4,000 times. The others are always exact.
+        For "mgc": "auto" uses a grid of scales beyond 4,000 times, and refuses a series that would
+        take over ten hours on one core. The others are always exact.
     nan_policy : {"raise", "omit"}
         "omit" leaves a gap at each time where x or y is missing, and the lags keep their meaning.
     n_resamples, rng, device, workers, progress
@@ -134,6 +140,8 @@ def lagged(
     ) as pair:
         on_grid = method == "grid" or (method == "auto" and test == "mgc" and pair.n > IS_EXACT)
         lags, scattered = _lags(pair, max_lag)
+        if on_grid and method == "auto":
+            _check_length(pair.n, len(lags), resamples)
         fit = BlockFit.of(pair.x, pair.y, scattered) if null else None
         series = BlockShuffles.cutting(pair.shuffles, fit.blocks, resamples) if fit else None
         xp, dependence, maxima = namespace(pair.x.points), np.empty(len(lags)), None
@@ -187,6 +195,17 @@ def _lags(pair: Pair, max_lag: int) -> tuple[NDArray[np.int64], float]:
             f"partner at lag {sparse.argmax()}. Lower max_lag, or use a coarser time step"
         )
     return np.arange(-max_lag, max_lag + 1), max(float(np.max(1 - (pairs + ahead) / pair.n)), 0)
+
+
+def _check_length(n: int, lags: int, resamples: int) -> None:
+    """A series has no fast null for MGC, so every resample of every lag visits all pairs."""
+    hours = lags * n * n * (SECONDS_PER_PAIR + resamples * STREAMED_SECONDS_PER_PAIR) / 3600
+    if hours > MOST_HOURS:
+        raise ValueError(
+            f"MGC at {lags:,} lags of {n:,} times would take about {hours:,.0f} hours on one core. "
+            'Use test="dcor", a smaller max_lag, fewer resamples or a coarser time step, or pass '
+            'method="grid" to run it anyway'
+        )
 
 
 def _take(series: Dissimilarity, used: NDArray[np.bool_]) -> Dissimilarity:

@@ -22,7 +22,7 @@ FEWEST_BLOCKS, SMALLEST_SPLIT = 4, 32
 
 
 class Sizes(NamedTuple):
-    """Larger blocks have more power, so they shrink only as far as keeps the work within `pairs`."""
+    """Larger blocks have more power, so they shrink only to keep the work within `pairs`."""
 
     pairs: int
     least: int

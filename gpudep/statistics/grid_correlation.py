@@ -56,7 +56,7 @@ class Pairings:
         )
         histograms = 128 if self.a is None else 8  # streaming holds those of many tiles at once
         copies = self.b is None and y.values.metric != "precomputed"
-        points_copied = y.n * y.values.points.shape[1] * copies
+        points_copied = y.n * int(y.values.points.shape[1]) * copies
         self.bytes = 8 * (histograms * x.bins * y.bins + x.n + points_copied)
 
     def histograms(self, index: Array) -> Array:

@@ -8,6 +8,7 @@ region that they raise at the smallest scales would hide any dependence.
 
 import functools
 import math
+import operator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -64,7 +65,7 @@ class _Group(NamedTuple):
     pairs: int
 
     def merged(self, other: "_Group") -> "_Group":
-        return _Group(*(mine + its for mine, its in zip(self, other, strict=True)))
+        return _Group(*map(operator.add, self, other))
 
 
 class _Version(NamedTuple):

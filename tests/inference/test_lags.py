@@ -121,3 +121,10 @@ def test_gaps_that_leave_a_lag_without_pairs_are_refused(leading):
     x[::2] = np.nan
     with pytest.raises(ValueError, match="only 0 of 40 complete times with a partner at lag 1"):
         gpudep.lagged(x, y, max_lag=2, nan_policy="omit")
+
+
+@pytest.mark.parametrize(("method", "message"), [("auto", "hours"), ("exact", "65,535")])
+def test_a_very_long_series_is_refused_for_mgc(method, message):
+    x, y = np.random.default_rng(0).normal(size=(2, 100_000))
+    with pytest.raises(ValueError, match=message):
+        gpudep.lagged(x, y, max_lag=5, test="mgc", method=method)

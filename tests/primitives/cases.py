@@ -140,6 +140,11 @@ def rank_cuts(g):
     yield np.zeros((2, 1)), 0.0, edges
     yield g.normal(size=(3, 7)), 1e-15, edges[:0]
     yield g.standard_cauchy(size=(5, 2501)), 1e-15, edges
+    close = g.normal(size=(3, 4101))
+    close[:, :40] = close[:, 40:80] + 1e-12 * g.normal(size=(3, 40))  # equal keys, and no ties
+    yield close, 1e-17, np.unique(np.argsort(np.argsort(close[0]))[:50] + 1)
+    close[2, 99] = close[2, 98] + 1e-15
+    yield close, 2e-15, edges
     yield 0.1 * g.integers(30, size=(2, 1500)) + 0.1 * g.integers(9, size=1500), 1e-15, edges
 
 
@@ -156,6 +161,8 @@ def binned_words(g):
         codes = g.integers(9, size=37 if by_column else 70, dtype=np.int32)
         centres = Centres(cuts, g.random(9), 2.0)
         yield g.random((70, 37)), g.random((70, 37)), centres, codes, by_column
+        shape = (9, 3) if by_column else (3, 5)
+        yield g.random(shape), g.random(shape), centres, codes[:3], by_column
 
 
 def bin_sums(g):

@@ -155,9 +155,9 @@ def maxima_in_bands(
         scratch["starts"] = starts
 
     def multiply(points: Array, stops: Array, rows: slice) -> None:
-        _multiply(*arguments, points, (band, stride), buffer, stops, (rows.start, rows.stop))
+        _multiply(tuple(x), tuple(y), points, layout, buffer, stops, (rows.start, rows.stop))
 
-    arguments, scan, tasks = (tuple(x), tuple(y)), scanner(smoothing), task_spans(n, n * 5e-10)
+    layout, scan, tasks = (band, stride), scanner(smoothing), task_spans(n, n * 5e-10)
     histogram = simd.aligned_zeros(band * stride)
     with _borrowed_buffer(n, scratch) as buffer:
         products = buffer[0].ravel()

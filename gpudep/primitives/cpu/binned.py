@@ -1,88 +1,122 @@
-"""Bins from two vector comparisons, and sums into tables that stay in the first-level cache."""
+"""Bins by searching in vectors, and sums into tables that stay in the first-level cache."""
 
 from typing import Any
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from gpudep.primitives.binned import BITS, MOST_BINS, STEP, Centres
-from gpudep.primitives.cpu import simd
-from gpudep.primitives.cpu.compiler import inline, loop
-from gpudep.primitives.cpu.permuted_words import add_permuted
+from gpudep.primitives.cpu import simd, words
+from gpudep.primitives.cpu.compiler import inline, loop, tight_loop
+from gpudep.primitives.cpu.products import SIDE, TILE, add_aligned, add_permuted
 from gpudep.runtime.arrays import Array
 
 MASK = MOST_BINS - 1
-STRIP = 32  # rows and columns whose cuts are in cache together
 
 
 @inline
-def _below(cuts: Array, offset: Any, distance: float) -> Any:
-    """How many of eight rising cuts are below the distance."""
-    bits = simd.greater_bits(simd.splat(distance), simd.load(cuts, offset))
-    return trailing_zeros(np.int64(bits) + 1)
+def _fill_table(cuts: Array, centre: int, starts: Array, tables: Array, at: int) -> None:
+    """Each 64 of a centre's cuts as eight vectors, with a lane for each group of eight."""
+    width = cuts.shape[1]
+    for first in range(0, width, TILE):
+        for group in range(SIDE):  # no search passes the last cut, which is infinite
+            starts[group] = centre * width + min(first + SIDE * group, width - SIDE)
+        words.transpose(cuts, 0, starts, tables, at + first)
 
 
 @inline
-def _groups(a: float, b: float, c: float, d: float, distance: float) -> int:
-    """The bins below the distance, in four rising groups of eight that end at a, b, c and d."""
-    low = 16 if b < distance else 8 if a < distance else 0
-    return 32 if d < distance else 24 if c < distance else low
+def _minus_below(cuts: Any, distance: Any) -> Any:
+    """-1 where the cut is below the distance, and otherwise 0. Signs are quicker than masks."""
+    return words.bits_of(cuts - distance) >> 63
 
 
-@loop
-def _fill_rows(distance: Array, values: Array, centres: Any, coarse: Array, out: Array) -> None:
-    (cuts, means, per_step), width = centres, out.shape[1]
+@inline
+def _bins(tables: Array, at: int, width: int, distance: Any) -> Any:
+    """How many cuts are below each of eight distances."""
+    bins = zero = words.bits_of(simd.splat(0.0))
+    for first in range(at, at + width, TILE):
+        group = zero
+        for end in range(SIDE - 1):
+            ends = simd.splat(tables[np.uint64(first + TILE - SIDE + end)])
+            group = group - _minus_below(ends, distance)
+        bins = bins + (group << 3)
+        for cut in range(SIDE):
+            cuts = words.pick(simd.load(tables, first + SIDE * cut), group)
+            bins = bins - _minus_below(cuts, distance)
+    return bins
+
+
+@inline
+def _put(values: Array, at: int, means: Any, per_step: float, bins: Any, out: Array) -> None:
+    steps = simd.rounded((simd.load(values, at) - means) * simd.splat(per_step))
+    words.store(out, at, (words.from_floats(steps) << BITS) + bins)
+
+
+@tight_loop
+def _fill_rows(distance: Array, values: Array, centres: Any, work: Any, out: Array) -> None:
+    (cuts, codes, means, per_step), (tables, _, starts), width = centres, work, out.shape[1]
     for i in range(len(out)):
-        row, value, words, own, mean = distance[i], values[i], out[i], cuts[i], means[i]
-        for j in range(width):
-            words[j] = np.int64(np.rint((value[j] - mean) * per_step)) << BITS
-        for first in range(0, len(coarse), 4):
-            c = coarse[first, i], coarse[first + 1, i], coarse[first + 2, i], coarse[first + 3, i]
-            for j in range(width):
-                words[j] += _groups(c[0], c[1], c[2], c[3], row[j])
-        for j in range(width):
-            words[j] += _below(own, words[j] & MASK, row[j])
+        _fill_table(cuts, codes[i], starts[0], tables, 0)
+        for j in range(0, width, SIDE):
+            at = i * width + min(j, width - SIDE)  # the last vector ends with the row
+            bins = _bins(tables, 0, cuts.shape[1], simd.load(distance, at))
+            _put(values, at, simd.splat(means[i]), per_step, bins, out)
 
 
-@loop
-def _fill_columns(distance: Array, values: Array, centres: Any, coarse: Array, out: Array) -> None:
-    (cuts, means, per_step), width, size = centres, out.shape[1], centres[0].shape[1]
-    for top in range(0, len(out), STRIP):
-        rows = range(top, min(top + STRIP, len(out)))
-        for i in rows:
-            row, value, words = distance[i], values[i], out[i]
-            for j in range(width):
-                words[j] = np.int64(np.rint((value[j] - means[j]) * per_step)) << BITS
-            for first in range(0, len(coarse), 4):
-                c = coarse[first], coarse[first + 1], coarse[first + 2], coarse[first + 3]
-                for j in range(width):
-                    words[j] += _groups(c[0][j], c[1][j], c[2][j], c[3][j], row[j])
-        for left in range(0, width, STRIP):
-            own = cuts[left:]
-            for i in rows:
-                row, words = distance[i][left:], out[i][left:]
-                for j in range(min(STRIP, width - left)):
-                    words[j] += _below(own, j * size + (words[j] & MASK), row[j])
+@tight_loop
+def _fill_columns(distance: Array, values: Array, centres: Any, work: Any, out: Array) -> None:
+    """Tiles of eight by eight are transposed, so that a vector has one centre."""
+    (cuts, codes, means, per_step), (tables, tile, starts), (height, width) = (
+        centres,
+        work,
+        out.shape,
+    )
+    for r in range(SIDE):
+        starts[1, r], starts[2, r] = r * width, r * SIDE
+    for j in range(0, width, SIDE):
+        left = min(j, width - SIDE)
+        for c in range(SIDE):
+            _fill_table(cuts, codes[left + c], starts[0], tables, c * MOST_BINS)
+        for i in range(0, height, SIDE):
+            corner = min(i, height - SIDE) * width + left
+            words.transpose(distance, corner, starts[1], tile, 0)
+            for c in range(SIDE):
+                bins = _bins(tables, c * MOST_BINS, cuts.shape[1], simd.load(tile, SIDE * c))
+                words.store(tile, SIDE * c, bins)
+            words.transpose(tile, 0, starts[2], tile, 0)
+            for r in range(SIDE):
+                at = corner + r * width
+                simd.prefetch(distance, at + 2 * SIDE)
+                simd.prefetch(out, at + 2 * SIDE)
+                _put(values, at, simd.load(means, left), per_step, words.load(tile, SIDE * r), out)
 
 
 def binned_words(
     distance: Array, values: Array, centres: Centres, codes: Array, by_column: bool
 ) -> Array:
-    distance, values = (np.require(part, requirements=("C", "W")) for part in (distance, values))
-    cuts, out = centres.cuts.take(codes, axis=0), np.empty(distance.shape, dtype=np.int64)
-    groups = cuts.shape[1] // 8 - 1
-    coarse = np.full((-(-groups // 4) * 4, len(codes)), np.inf)  # where each group of 8 bins ends
-    coarse[:groups] = cuts[:, 7:-1:8].T
-    own = cuts, centres.means.take(codes), 1 / (centres.size * STEP)
-    (_fill_columns if by_column else _fill_rows)(distance, values, own, coarse, out)
-    return out
+    height, width = distance.shape
+    if min(height, width) < SIDE:
+        padding = (0, max(SIDE - height, 0)), (0, max(SIDE - width, 0))
+        distance, values = (np.pad(part, padding) for part in (distance, values))
+        codes = np.pad(codes, padding[by_column])
+    distance, values, cuts, codes = (
+        np.require(part, requirements=("C", "W"))
+        for part in (distance, values, centres.cuts, codes)
+    )
+    own = cuts, codes, centres.means.take(codes), 1 / (centres.size * STEP)
+    tables, out = (
+        simd.aligned_zeros(SIDE * MOST_BINS + TILE),
+        np.empty(distance.shape, dtype=np.int64),
+    )
+    work = tables[TILE:], tables[:TILE], np.empty((3, SIDE), dtype=np.int64)
+    (_fill_columns if by_column else _fill_rows)(distance, values, own, work, out)
+    return np.ascontiguousarray(out[:height, :width])
 
 
 @loop
-def _add_by_bin(words: Array, shift: int, by_row: Array, by_column: Array) -> None:
+def _add_by_bin(tile: Array, shift: int, by_row: Array, by_column: Array) -> None:
     half = 1 << (shift - 1)
-    for i in range(words.shape[0]):
-        row, sums = words[i], by_row[i]
+    for i in range(len(tile)):
+        row, sums = tile[i], by_row[i]
         for j in range(len(row)):
             value, k = (row[j] + half) >> shift, np.uint64(row[j] & MASK)
             sums[k] += value
@@ -95,20 +129,13 @@ def bin_sums(words: Array, bins: int, dropped: int) -> tuple[Array, Array]:
     return by_row, by_column
 
 
-@loop
-def _add_aligned(a: Array, b: Array, columns: int, sums: Array) -> None:
-    for i in range(len(a)):
-        cell = np.uint64((a[i] & MASK) * columns + (b[i] & MASK))
-        sums[cell] += float(a[i] >> BITS) * float(b[i] >> BITS)
-
-
 def pair_histograms(
     a: Array, b: Array, index: Array | None, shape: tuple[int, int], top: int = 0
 ) -> Array:
     a, b = np.ascontiguousarray(a), np.ascontiguousarray(b)
     out = np.zeros((1 if index is None else len(index), shape[0] * shape[1]))
     if index is None:
-        _add_aligned(a.ravel(), b.ravel(), shape[1], out[0])
+        add_aligned(a.ravel(), b.ravel(), shape[1], out[0], np.empty(4 * TILE))
     else:
         add_permuted(a, b, np.ascontiguousarray(index), top, shape[1], out)
     out *= STEP * STEP

@@ -85,8 +85,8 @@ def _add_products(x: Array, y: Array, points: Array, packing: Any, work: Any) ->
         work,
     )
     n, m, half = len(points), y.shape[1], 0
-    for j in range(n):
-        places[j] = ROWS * points[j]
+    for i in range(n):
+        places[i] = ROWS * points[i]
     for group in range(len(x)):
         for r in range(2 * ROWS):
             starts[r] = points[min(ROWS * group + r, n - 1)] * m

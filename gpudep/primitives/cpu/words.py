@@ -145,6 +145,19 @@ def _rough_products(context: Any, a: Any, b: Any, scale: Any, shift: Any) -> Any
     return _short(_short, _short, types.float32, types.float32), codegen
 
 
+def _pick(context: Any, table: Any, lanes: Any) -> Any:
+    """The lanes of a float64 vector that `lanes` names."""
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        picked = _DOUBLES(None)
+        for lane in map(_INT32, range(LANES)):  # LLVM finds the one instruction, if there is one
+            entry = builder.extract_element(args[0], builder.extract_element(args[1], lane))
+            picked = builder.insert_element(picked, entry, lane)
+        return picked
+
+    return vector(vector, _long), codegen
+
+
 def _conversion(given: Any, result: Any, emit: Callable[[Any, Any], Any]) -> Any:
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return emit(builder, args[0])
@@ -159,6 +172,8 @@ store_pairs: Any = intrinsic(_store_pairs)
 gather: Any = intrinsic(_gather)
 transpose: Any = intrinsic(_transpose)
 rough_products: Any = intrinsic(_rough_products)
+pick: Any = intrinsic(_pick)
+from_floats = _conversion(vector, _long, lambda builder, a: builder.fptosi(a, _long.stored))
 to_floats = _conversion(_long, vector, lambda builder, a: builder.sitofp(a, _DOUBLES))
 bits_of = _conversion(vector, _long, lambda builder, a: builder.bitcast(a, _long.stored))
 
@@ -191,4 +206,5 @@ _define(operator.add, ir.IRBuilder.add)
 _define(operator.sub, ir.IRBuilder.sub)
 _define(operator.mul, _small_product)
 _define(operator.and_, ir.IRBuilder.and_)
+_define(operator.lshift, ir.IRBuilder.shl)
 _define(operator.rshift, ir.IRBuilder.ashr)

@@ -1,7 +1,7 @@
-"""`pair_histograms` under permutations, eight rows at a time.
+"""The loops of `pair_histograms`. Only the update goes pair by pair, a tile behind the products.
 
-The rows are transposed into a panel, where permuting the columns costs one load for eight pairs.
-Only the histogram's update goes pair by pair, a tile behind the products.
+Under permutations, eight rows are transposed into a panel, where permuting the columns costs one
+load for eight pairs.
 """
 
 from typing import Any
@@ -50,6 +50,19 @@ def _add(pending: Array, at: int, sums: Array) -> None:
     for lane in range(SIDE):
         cell = np.float64(pending[np.uint64(2 * TILE + at + lane)]).view(np.uint64)
         sums[cell] += pending[np.uint64(at + lane)]
+
+
+@tight_loop
+def add_aligned(a: Array, b: Array, columns: int, sums: Array, pending: Array) -> None:
+    whole = len(a) & -SIDE
+    for at in range(0, whole + TILE, SIDE):
+        if at < whole:
+            _put(words.load(a, at), words.load(b, at), columns, pending, at & (2 * TILE - 1))
+        if at >= TILE:
+            _add(pending, (at - TILE) & (2 * TILE - 1), sums)
+    for i in range(whole, len(a)):
+        cell = (a[i] & (MOST_BINS - 1)) * columns + (b[i] & (MOST_BINS - 1))
+        sums[cell] += float(a[i] >> BITS) * float(b[i] >> BITS)
 
 
 @tight_loop
