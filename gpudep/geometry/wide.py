@@ -61,7 +61,7 @@ def _stored(d: Dissimilarity, tile_of: Callable[[slice, slice], Array]) -> Dissi
 
 
 def _by_products(d: Dissimilarity, squares: Array, rows: slice, columns: slice) -> Array:
-    """A block of Euclidean distances from a matrix product, and from differences where it cancels."""
+    """Euclidean distances from a matrix product, and from differences where that cancels."""
     xp, lengths = namespace(squares), squares[rows, None] + squares[columns]
     tile = lengths - 2 * (d.points[rows, :] @ d.points[columns, :].T)
     cancelled = tile < CANCELLED * lengths
