@@ -81,7 +81,9 @@ def rounds(test, x, y, used, run, options, g):
 
     def under(null, count):
         settings = {**named(null, options), "method": used.method, "n_resamples": int(count)}
-        return run(y, **settings).null_distribution
+        result = run(y, **settings)
+        assert null != "auto" or result.null == used.null
+        return result.null_distribution
 
     def permutations():
         if not shifts:
