@@ -1,140 +1,162 @@
 """MGC's permutations for a map larger than the cache, in two passes that stay inside it.
 
-The first pass goes sample by sample, gathers within one row of y, and writes each product with
-its cell of the histogram in the low bits. The second goes through bands of x's ranks, adds the
-products into a band of the histogram, and scans it. The low bits cost each product at most
-2⁻³⁷ of itself, which averages out to about 1e-14 in a correlation.
+The first pass goes sample by sample, gathers within one row of y, and files each eight products
+under their band of x's ranks, with their cells of the histogram in the low bits. The second adds up
+a band and scans it. The low bits cost a product at most 2⁻³⁷ of itself up to n = 4,096, which
+averages out to about 1e-14 in a correlation.
 """
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from threading import Semaphore
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpudep.primitives.cpu import simd, words
 from gpudep.primitives.cpu.compiler import inline, loop, tight_loop
 from gpudep.primitives.cpu.regions import pick_region, scan_rows, scanner, stride_of, threshold_for
+from gpudep.primitives.cpu.simd import LANES
 from gpudep.primitives.neighbours import Neighbours, Reverse
 from gpudep.primitives.regions import Maxima, Smoothing
 from gpudep.runtime.arrays import Array
 from gpudep.runtime.memory import NEVER_REFUSED_BYTES, free_bytes
 from gpudep.runtime.threads import spread, task_spans
 
-CELLS = 1 << 16  # the most in a band, since a product keeps its cell in 16 bits
-CACHED_CELLS, LEAST_BAND = 1 << 15, 8  # a band is taller than the least only within those cells
+CACHED_CELLS = 1 << 12  # a band has more than eight rows only within these
 AHEAD = 256  # words by which prefetching leads
 TINY = 1e-290  # keeps a product of 0 from borrowing from its sign when its low bits are set
 
 
-@loop
-def _band_starts(rank: Array, band: int, starts: Array) -> None:
-    """Where in each row each band of ranks starts."""
-    n = rank.shape[1]
+class Bands(NamedTuple):
+    """Where each vector of eight neighbours is filed: under the band of the first one's rank."""
+
+    slots: Array  # (n, vectors) uint32
+    ends: Array  # (bands, 2) each band's first slot, and the one after its last
+    height: int  # a power of two
+    ring: int  # the histogram's rows: two bands, if ties let a vector reach into the next
+
+    @classmethod
+    def of(cls, rank: Array, scales: int, stride: int) -> "Bands":
+        shift, n = max(CACHED_CELLS // stride, LANES).bit_length() - 1, len(rank)
+        slots = np.empty((n, -(-n // LANES)), dtype=np.uint32)
+        ends = np.zeros((((scales - 1) >> shift) + 1, 2), dtype=np.int64)
+        return cls(slots, ends, 1 << shift, 1 << shift + _file(rank, shift, slots, ends))
+
+
+@tight_loop
+def _file(rank: Array, shift: int, slots: Array, ends: Array) -> bool:
+    """Fill `slots` and `ends`, and say whether any vector spans two bands."""
+    n, spans, start = len(rank), False, 0
     for j in range(n):
-        s = 0
-        for q in range(len(starts)):
-            s = min(s + band * (q > 0), n)  # a band holds at least one neighbour per rank
-            while s < n and rank[j, s] < q * band:
-                s += 1
-            starts[q, j] = s
+        for s in range(0, n, LANES):
+            ends[rank[j, s] >> shift, 1] += 1
+            spans |= rank[j, s] >> shift != rank[j, min(s + LANES, n) - 1] >> shift
+    for q in range(len(ends)):
+        size, ends[q, 0], ends[q, 1] = ends[q, 1], start, start
+        start += size | 1  # bands a power of two apart would compete for the same cache sets
+    for j in range(n):
+        for v in range(slots.shape[1]):
+            q = rank[j, LANES * v] >> shift
+            slots[j, v] = ends[q, 1]
+            ends[q, 1] += 1
+    return spans
 
 
 @inline
-def _eight(x: Any, y: Any, index: Array, layout: Any, row: int, at: int, out: Array) -> Any:
-    """Eight products, which are also written with their cells."""
-    (values, order, rank), (table, step, bits), (band, stride) = x, y, layout
+def _eight(x: Any, y: Any, index: Array, layout: Any, row: int, at: int) -> Any:
+    """Eight products, and their cells."""
+    (values, order, rank), (table, step, bits), (ring, stride, _) = x, y, layout
     word = words.gather(table, row, index, order, at)
-    product = words.to_floats(word >> bits) * simd.splat(step) * simd.load(values, at)
-    cell = (words.load(rank, at) & (band - 1)) * stride + (word & ((1 << bits) - 1))
-    nearest = (words.bits_of(product + simd.splat(TINY)) - cell + CELLS // 2) & -CELLS
-    words.store(out, at, nearest + cell)
-    return product
+    products = words.to_floats(word >> bits) * simd.splat(step) * simd.load(values, at)
+    return products, (words.load(rank, at) & (ring - 1)) * stride + (word & ((1 << bits) - 1))
+
+
+@inline
+def _put(products: Any, cells: Any, mask: int, out: Array, slot: int) -> None:
+    """Store the nearest floats that have their cells in the low bits."""
+    nearest = (words.bits_of(products + simd.splat(TINY)) - cells + (mask >> 1)) & ~mask
+    simd.prefetch(out, LANES * (slot + 1))
+    words.store(out, LANES * slot, nearest + cells)
 
 
 @tight_loop
 def _multiply(
-    x: Any, y: Any, index: Array, layout: Any, buffer: Any, stops: Array, rows: Any
+    x: Any, y: Any, index: Array, layout: Any, slots: Array, stop: int, buffer: Any, rows: Any
 ) -> None:
-    (products, totals), table, n, m = buffer, y[0], len(index), len(y[0])
+    """File the products of some rows in the slots before `stop`."""
+    (out, totals), table, n, m = buffer, y[0], len(index), len(y[0])
     for j in range(rows[0], rows[1]):
-        row, upcoming, total = index[j] * m, index[min(j + 1, n - 1)] * m - j * n, simd.splat(0.0)
-        for at in range(j * n, j * n + min(stops[j], n - 7), 8):
-            simd.prefetch(table, upcoming + at)
-            simd.prefetch(x[0], at + AHEAD)
-            simd.prefetch(products, at + AHEAD)
-            total = total + _eight(x, y, index, layout, row, at, products)
-        if stops[j] > n & -8:
-            last = _eight(x, y, index, layout, row, j * n + n - 8, products)
-            total = total + simd.masked(last, -256 >> (n & 7))
-        for s in range(stops[j], m, 8):
-            simd.prefetch(table, upcoming + j * n + s)
+        row, upcoming, total = index[j] * m, index[min(j + 1, n - 1)] * m, simd.splat(0.0)
+        own, s = slots[j], 0
+        while s + LANES <= n and own[np.uint64(s >> 3)] < stop:
+            simd.prefetch(table, upcoming + s)
+            simd.prefetch(x[0], j * n + s + AHEAD)
+            products, cells = _eight(x, y, index, layout, row, j * n + s)
+            _put(products, cells, layout[2], out, own[np.uint64(s >> 3)])
+            total, s = total + products, s + LANES
+        if s < n and own[s >> 3] < stop:  # the last vector ends with the row, less what it repeats
+            products, cells = _eight(x, y, index, layout, row, j * n + n - LANES)
+            products = simd.masked(products, -256 >> (n - s))
+            _put(products, cells, layout[2], out, own[s >> 3])
+            total = total + products
+        for rest in range(s, m, LANES):
+            simd.prefetch(table, upcoming + rest)
         totals[j] = simd.lane_sum(total)
 
 
-@inline
-def _add(histogram: Array, word: int) -> None:
-    histogram[np.uint16(word)] += np.int64(word).view(np.float64)
-
-
 @tight_loop
-def _add_band(products: Array, starts: Array, stops: Array, ahead: int, histogram: Array) -> None:
-    n = len(starts)
-    for j in range(n):
-        s, stop = j * n + starts[j], j * n + stops[j]
-        while s + 8 <= stop:
-            simd.prefetch(products, s + ahead)
-            for t in range(8):
-                _add(histogram, products[np.uint64(s + t)])
-            s += 8
-        simd.prefetch(products, s + ahead)
-        for t in range(stop - s):
-            _add(histogram, products[np.uint64(s + t)])
+def _add_band(products: Array, first: int, stop: int, mask: int, histogram: Array) -> None:
+    for at in range(LANES * first, LANES * stop, LANES):
+        simd.prefetch(products, at + AHEAD)
+        for lane in range(LANES):
+            word = products[np.uint64(at + lane)]
+            histogram[np.uint64(word & mask)] += np.int64(word).view(np.float64)
 
 
 @loop
 def _add_and_scan(
-    products: Any,
-    starts: Array,
-    band: int,
+    products: Array,
+    ends: Array,
+    height: int,
+    layout: Any,
     histogram: Array,
     total: float,
     scan: Any,
     b: int,
     out: Any,
 ) -> None:
-    scales, ahead, seen = len(scan[0][0]), (AHEAD // band + 1) * starts.shape[1], (0, 0)
+    (ring, stride, mask), scales, seen = layout, len(scan[0][0]), (0, 0)
     threshold = threshold_for(scan, total, b, out)
-    for q in range(len(starts) - 1):
-        _add_band(products, starts[q], starts[q + 1], ahead, histogram)
-        rows = (q * band, min((q + 1) * band, scales))
-        seen = scan_rows(histogram, rows, threshold, seen, scan, b, out)
+    for q in range(len(ends)):
+        _add_band(products, ends[q, 0], ends[q, 1], mask, histogram)
+        rows = (q * height, min((q + 1) * height, scales))
+        band = histogram[rows[0] % ring * stride :]
+        seen = scan_rows(band, rows, threshold, seen, scan, b, out)
+    for cell in range(len(histogram)):  # what reached past the last band
+        histogram[cell] = 0
     pick_region(scan, seen, b, out)
 
 
 @contextmanager
-def _borrowed_buffer(n: int, scratch: Any) -> Iterator[tuple[Array, Array]]:
+def _borrowed_buffer(bands: Bands, scratch: Any) -> Iterator[tuple[Array, Array]]:
     """Fresh pages cost as much as a pass, so threads share as many buffers as memory allows."""
     if "turns" not in scratch:
-        size = 8 * n * n
-        room = free_bytes(scratch["starts"]) // 2 if size > NEVER_REFUSED_BYTES else 64 * size
+        size = 8 * LANES * int(bands.ends[-1, 1])
+        room = free_bytes(bands.slots) // 2 if size > NEVER_REFUSED_BYTES else 64 * size
         scratch.setdefault("turns", (Semaphore(max(1, room // size)), []))
     turns, spare = scratch["turns"]
     with turns:
         try:
             buffer = spare.pop()
         except IndexError:
-            buffer = simd.aligned_zeros(n, n).view(np.int64), np.empty(n)
+            buffer = (
+                simd.aligned_zeros(LANES * int(bands.ends[-1, 1])).view(np.int64),
+                np.empty(len(bands.slots)),
+            )
         yield buffer
         spare.append(buffer)
-
-
-def _band_for(stride: int) -> int:
-    """The rows in a band, a power of two."""
-    rows = max(min(LEAST_BAND, CELLS // stride), CACHED_CELLS // stride)
-    return 1 << rows.bit_length() - 1
 
 
 def maxima_in_bands(
@@ -147,22 +169,21 @@ def maxima_in_bands(
     known: tuple[Array, Array] | None = None,
 ) -> None:
     """`known` has each histogram's sum, and a row of its map that no region reaches."""
-    n, scales, stride = index.shape[1], len(smoothing.x.total), stride_of(smoothing)
-    band = _band_for(stride)
-    if "starts" not in scratch:
-        starts = np.empty((-(-scales // band) + 1, n), dtype=np.uint16)
-        _band_starts(x.rank, band, starts)
-        scratch["starts"] = starts
+    n, stride = index.shape[1], stride_of(smoothing)
+    if "bands" not in scratch:
+        scratch["bands"] = Bands.of(x.rank, len(smoothing.x.total), stride)
+    bands, scan, tasks = scratch["bands"], scanner(smoothing), task_spans(n, n * 5e-10)
+    histogram = simd.aligned_zeros(bands.ring * stride)
+    layout = bands.ring, stride, (1 << (len(histogram) - 1).bit_length()) - 1
 
-    def multiply(points: Array, stops: Array, rows: slice) -> None:
-        _multiply(tuple(x), tuple(y), points, layout, buffer, stops, (rows.start, rows.stop))
+    def multiply(points: Array, stop: int, rows: slice) -> None:
+        filing = layout, bands.slots, stop, buffer
+        _multiply(tuple(x), tuple(y), points, *filing, (rows.start, rows.stop))
 
-    layout, scan, tasks = (band, stride), scanner(smoothing), task_spans(n, n * 5e-10)
-    histogram = simd.aligned_zeros(band * stride)
-    with _borrowed_buffer(n, scratch) as buffer:
-        products = buffer[0].ravel()
+    with _borrowed_buffer(bands, scratch) as buffer:
         for b, points in enumerate(index):
-            starts = scratch["starts"][: None if known is None else known[1][b] // band + 2]
-            spread(partial(multiply, points, starts[-1]), tasks)
+            ends = bands.ends[: None if known is None else known[1][b] // bands.height + 1]
+            spread(partial(multiply, points, ends[-1, 1]), tasks)
             total = buffer[1].sum() if known is None else known[0][b]
-            _add_and_scan(products, starts, band, histogram, total, scan, b, tuple(out))
+            filed = buffer[0], ends, bands.height, layout
+            _add_and_scan(*filed, histogram, total, scan, b, tuple(out))
