@@ -18,7 +18,7 @@ def run(options: Namespace) -> None:
     check_destinations([options.plot], [options.file])
     if options.plot:
         prepare_plots(options.plot)
-    chosen = {"null": _null(options), "n_resamples": options.resamples}
+    chosen = {"null": options.null, "n_resamples": options.resamples}
     with running(options) as place:
         file = open_table(options.file)
         table = Metadata.of(file, find_columns(file, named_columns(options, ("x", "y"))))
@@ -39,9 +39,3 @@ def run(options: Namespace) -> None:
         print(json.dumps({**fields, "seed": options.seed, "notes": notes}))
     else:
         print(f"\n{result}", *([f"\nWrote {options.plot}"] if options.plot else []), sep="\n")
-
-
-def _null(options: Namespace) -> str:
-    """MGC always has a map to draw. The other tests have a plot only if they draw resamples."""
-    null: str = options.null
-    return "permutation" if null == "auto" and options.plot and options.test != "mgc" else null

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from gpudep.geometry.dissimilarity import ALL, Dissimilarity
+from gpudep.primitives.shuffle import fixed_order
 from gpudep.runtime.arrays import Array, beside, device_of, namespace, on_cuda, to_numpy
 from gpudep.runtime.threads import spans
 
@@ -25,8 +26,7 @@ def _median(values: Array) -> float:
 
 
 def _chosen(n: int) -> Array:
-    # The legacy generator's stream is frozen, so the pairs never change with NumPy's version.
-    return np.random.RandomState(0).permutation(n)[: 2 * SAMPLED_POINTS]
+    return fixed_order(n)[: 2 * SAMPLED_POINTS]
 
 
 def _tied_median(measure: Dissimilarity) -> float:

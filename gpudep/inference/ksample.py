@@ -13,7 +13,7 @@ from gpudep.inference.graph_correlation import FEWEST_SAMPLES, mgc_result
 from gpudep.inference.graph_methods import Options, graph_test
 from gpudep.inference.pairing import Design, Pair, paired
 from gpudep.inference.results import Result, null_fields
-from gpudep.inputs.conversion import is_pandas
+from gpudep.inputs.containers import familiar, has_index
 from gpudep.inputs.options import check_choice, check_count
 from gpudep.inputs.pooling import pooled
 from gpudep.inputs.samples import aligned, complete_samples
@@ -183,8 +183,9 @@ def _pool(samples: tuple[Any, ...], measure: Measure, design: Design) -> tuple[A
         if sample is None:
             raise TypeError(f"{own} must be an array of observations, not None")
         labels = {f"{name}[{g}]": given[g] for name, given in grouping.items()}
-        if is_pandas(sample):
-            labels = {name: aligned(v, name, sample.index, own) for name, v in labels.items()}
+        if has_index(sample):
+            index = familiar(sample, own).index
+            labels = {name: aligned(v, name, index, own) for name, v in labels.items()}
         discrete = [*labels, *[own] * measure.discrete]
         parts = {own: sample, **labels}
         complete = complete_samples(parts, nan_policy=design.nan_policy, discrete=discrete)[own]

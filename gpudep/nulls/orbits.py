@@ -13,7 +13,7 @@ import numpy as np
 from gpudep.nulls.permutation import Null, monte_carlo, reserve_distribution
 from gpudep.nulls.resampling import Codes
 from gpudep.primitives.orbits import SLOTS, Tiles, action, is_binary, orbit_sums
-from gpudep.primitives.shuffle import GOLDEN, Seed, mix
+from gpudep.primitives.shuffle import GOLDEN, Seed, fixed_order, mix
 from gpudep.runtime.arrays import Array, beside, device_of, joined, namespace
 from gpudep.runtime.threads import spans
 from gpudep.statistics.distance_covariance import DistanceCovariance
@@ -25,11 +25,6 @@ SPARED = 25
 MOST_LOST, FEWEST_VERSIONS = 0.1, 256
 PASS_RESAMPLES = 1 << 14
 BINARY_SECONDS, CYCLE_SECONDS = 1.1e-9, 4e-9  # on one core, for each pair beyond its distances
-
-
-def _scattered(count: int) -> Codes:
-    # The legacy generator's stream is frozen, so orbits never change with NumPy's version.
-    return np.random.RandomState(1).permutation(count)
 
 
 def _places(counts: Codes) -> Codes:
@@ -74,8 +69,8 @@ class Orbits:
         """
         units = np.arange(n) if units is None else units
         members, strata = np.bincount(units), np.zeros(n, np.intp) if strata is None else strata
-        counts, items = np.bincount(strata), _scattered(n)
-        keys = (members.max() - members) * len(counts) + _scattered(len(counts))[strata]
+        counts, items = np.bincount(strata), fixed_order(n, 1)
+        keys = (members.max() - members) * len(counts) + fixed_order(len(counts), 1)[strata]
         items = items[np.argsort(keys[items], kind="stable")]
         sizes = _orbit_sizes(np.unique(keys, return_counts=True)[1])
         free = np.sum(members * (1 - 1 / counts[strata]))
@@ -112,7 +107,7 @@ class Orbits:
     def split(self, bounds: Codes) -> list[tuple[Codes, "Orbits"]]:
         """Blocks of whole tiles that start near `bounds`: their samples, and orbits among them."""
         held = np.bincount(self.leaders, (self.samples >= 0).sum(axis=1))
-        order, block_of = _scattered(len(held)), np.empty(len(held), np.intp)
+        order, block_of = fixed_order(len(held), 1), np.empty(len(held), np.intp)
         block_of[order] = np.searchsorted(bounds, np.cumsum(held[order]) - held[order] / 2)
         tiles = np.argsort(block_of[self.leaders], kind="stable")
         edges = np.unique(block_of[self.leaders][tiles], return_index=True)[1]

@@ -12,7 +12,7 @@ from gpudep.geometry.dissimilarity import ALL, Dissimilarity
 from gpudep.inputs.options import check_count
 from gpudep.nulls.permutation import Null, monte_carlo, permutation_null
 from gpudep.nulls.resampling import Shuffles
-from gpudep.primitives.shuffle import Seed
+from gpudep.primitives.shuffle import Seed, fixed_order
 from gpudep.runtime.arrays import Array, beside, namespace
 from gpudep.runtime.memory import reserve
 from gpudep.runtime.threads import serial_blas
@@ -45,7 +45,7 @@ def check_subsample_options(null: str | None, size: object, grouped: bool) -> in
 
 def _typical(measure: Dissimilarity, size: int) -> Dissimilarity:
     """A subsample with the whole's share of central and of outlying points."""
-    rows = np.random.RandomState(0).permutation(measure.n)[:PROBED_SAMPLES]
+    rows = fixed_order(measure.n)[:PROBED_SAMPLES]
     outlying: Array = sum(measure.block(slice(row, row + 1), ALL)[0, :] for row in map(int, rows))
     return measure.take(spread_subsample(outlying, size))
 

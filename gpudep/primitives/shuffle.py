@@ -8,6 +8,9 @@ lands inside the group (Black and Rogaway, "Ciphers with Arbitrary Finite Domain
 These bits fix every seeded p-value, so they must not change.
 """
 
+import numpy as np
+from numpy.typing import NDArray
+
 from gpudep.primitives.dispatch import primitive
 from gpudep.runtime.arrays import Array, device_of, namespace
 
@@ -17,6 +20,11 @@ SMALL_GROUP = 32
 ROUND_PAIRS = 6
 WORD = 0xFFFFFFFF
 GOLDEN = 0x9E3779B9
+
+
+def fixed_order(n: int, stream: int = 0) -> NDArray[np.intp]:
+    """A scattered order on the host that needs no seed. NumPy's legacy stream is frozen."""
+    return np.random.RandomState(stream).permutation(n)
 
 
 def mix(word: Array) -> Array:

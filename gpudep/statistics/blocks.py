@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from gpudep.primitives.shuffle import fixed_order
+
 Indices = NDArray[np.intp]
 
 # Members of a stratum too small to put this many in every block stay together in runs of this many.
@@ -27,8 +29,7 @@ class Blocks:
         samples) are not scattered, or they would leave nothing to permute within a block.
         """
         count = -(-n // most)
-        # The legacy generator's stream is frozen, so the blocks never change with NumPy's version.
-        order = np.random.RandomState(0).permutation(n)
+        order = fixed_order(n)
         if strata is not None and (small := np.bincount(strata) < RUN * count).any():
             order = order[_runs_together(strata[order], small)]
         sizes = n // count + (np.arange(count) < n % count)
@@ -53,13 +54,6 @@ class Blocks:
     def members(self, block: int) -> Indices:
         return self.order[self.bounds[block] : self.bounds[block + 1]]
 
-    def stacks(self) -> list[Indices]:
-        """The members as one or two (blocks, size) arrays, one for each size."""
-        size, larger = divmod(len(self.order), self.count)
-        cut = self.bounds[larger]
-        parts = self.order[:cut].reshape(-1, size + 1), self.order[cut:].reshape(-1, size)
-        return [part for part in parts if part.size]
-
     def crossed(self, strata: Indices | None) -> Indices:
         """(n,) strata for `Shuffles` that keep each sample in its block and in its own stratum."""
         if strata is None:
@@ -74,5 +68,5 @@ def _runs_together(strata: Indices, small: NDArray[np.bool_]) -> Indices:
     within = position - np.searchsorted(strata[grouped], strata[grouped])
     leaders = position - within % RUN * small[strata[grouped]]
     # A run goes where one of its members was, at random: the first's place would crowd the front.
-    place = np.random.RandomState(1).permutation(len(strata))
+    place = fixed_order(len(strata), 1)
     return grouped[np.argsort(place[leaders], kind="stable")]

@@ -272,7 +272,7 @@ def test_orbits_give_uniform_p_values(design, method, monkeypatch):
 def test_blocks_sum_the_covariances_and_variances_of_their_blocks(columns, device):
     x, y = normal(2, 1200, columns) * 7
     sums = np.zeros(3)
-    for members in Blocks.of(1200, block_estimate.PERMUTED_BLOCK).stacks()[0]:
+    for members in Blocks.of(1200, block_estimate.PERMUTED_BLOCK).order.reshape(3, 400):
         a, b = (centred_matrix(cdist(v[members], v[members]), False) for v in (x, x + y))
         sums += (a * b).sum(), (a * a).sum(), (b * b).sum()
     result = gpudep.dcor(x, x + y, method="blocks", n_resamples=19, device=device)

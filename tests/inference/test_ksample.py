@@ -169,3 +169,15 @@ def test_strata_remove_a_batch_effect():
 def test_bad_input_is_refused_by_name(samples, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         gpudep.ksample(*samples, **options)
+
+
+@pytest.mark.parametrize("library", ["pandas", "xarray"])
+def test_strata_follow_the_names_of_their_observations(library):
+    pytest.importorskip(library)
+    named = pd.Series.to_xarray if library == "xarray" else pd.Series.copy
+    g, strata = np.random.default_rng(0), pd.Series(np.arange(30) // 10)
+    a, b = (pd.Series(5 * strata + g.normal(size=30)) for _ in range(2))
+    expected = gpudep.ksample(a, b, strata=[strata, strata], rng=0)
+    mixed = named(strata.sample(frac=1, random_state=0))
+    found = gpudep.ksample(named(a), named(b), strata=[mixed, mixed], rng=0)
+    np.testing.assert_array_equal(found.null_distribution, expected.null_distribution)

@@ -10,12 +10,14 @@ def test_every_sample_is_in_one_block_of_nearly_equal_size(n, most):
     sizes = np.bincount(blocks.codes)
     assert sorted(blocks.order) == list(range(n))
     assert sizes.max() <= most and np.ptp(sizes) <= 1
-    rows = [row for stack in blocks.stacks() for row in stack]
-    assert all((row == blocks.members(b)).all() for b, row in enumerate(rows))
+    for block, size in enumerate(sizes):
+        members = blocks.members(block)
+        assert (blocks.codes[members] == block).all()
+        assert blocks.places[members].tolist() == list(range(size))
 
 
 def test_each_block_spans_the_range_of_sorted_rows():
-    assert all(np.ptp(row) > 9000 for row in Blocks.of(10_000, 200).stacks()[0])
+    assert all(np.ptp(row) > 9000 for row in Blocks.of(10_000, 200).order.reshape(-1, 200))
 
 
 def test_matched_pairs_stay_together_and_large_strata_change_nothing():
