@@ -138,6 +138,8 @@ def tail_designs():
         "log-normalised, 20 cells": (logged, kind == "?", {}, 1),
         "raw, 6 labels, 3 strata": (raw, kind, {"strata": thirds}, 1),
         "log-normalised, continuous": (logged, score, {}, 4),
+        "raw, continuous, 3 strata": (raw[:, ::8], score, {"strata": thirds}, 8),
+        "raw, 2 columns": (raw[:, ::16], cells[["RD1", "RD2"]].to_numpy(), {}, 16),
         "raw, 30 units": (raw[:, ::8], kind, {"units": donor}, 1),
         "bladderbatch": (probes.iloc[:, ::20], cancer, {}, 1),
         "HSIC, log-normalised, 6 labels": (logged[:, ::4], kind, {"test": "hsic"}, 2),

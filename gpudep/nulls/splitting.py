@@ -13,29 +13,32 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import gammaln
 
+from gpudep.nulls.arrangements import arrangements, log_table_probability
 from gpudep.nulls.permutation import TIE, Permutable
 from gpudep.nulls.resampling import Codes, Shuffles
 from gpudep.primitives.cpu.chain_sums import at
 from gpudep.primitives.cpu.compiler import inline, tight_loop
 from gpudep.runtime import threads
-from gpudep.runtime.arrays import Array, beside, joined, to_numpy
+from gpudep.runtime.arrays import Array, beside, to_numpy
 from gpudep.runtime.caching import cached_property
 from gpudep.runtime.memory import batch_bytes
 
-MEMBERS = 128
-CLIMBING_SHARE = 0.25
-MIXING_STEPS = 3  # on each rung, before members are collected for the next
-COLLECTED = 0.7
-MOST_STEPS = 300  # on each rung
+MEMBERS = 256
+MIXING_STEPS = 2  # on each rung, before members are collected for the next
+MOST_STEPS = 150  # on each rung
 ACCEPTED_SHARE = 0.4
 # An estimate climbs to here and extrapolates the rest, or leaves off early if it is far beyond.
-DEEPEST, FAR_BEYOND = math.log(1e-9), math.log(1e-20)
+DEEPEST, FAR_BEYOND = math.log(1e-8), math.log(1e-14)
 SETTLED = math.log(2e-3)
+FAR_OUT = 30  # standard deviations, from which a quick climb comes first
+MOST_ARRANGEMENTS = 8192  # of y's values among the movers, that are all tried
 REPLICATES = 4
 FEW_MOVERS = 6
 GOLDEN, HALF = np.uint64(0x9E3779B97F4A7C15), np.uint64(32)
+
+
+Rungs = list[tuple[float, float]]  # each one's level, and the log probability of reaching it
 
 
 class Moves(NamedTuple):
@@ -52,18 +55,6 @@ def upper_limit(log_tail: Callable[[float, int], float], floor: float) -> float:
     shares = np.exp(runs - runs.max())
     error = shares.std(ddof=1) / math.sqrt(REPLICATES)
     return float(runs.max() + math.log(2 * shares.mean() + 3 * error))
-
-
-def log_table_probability(x: Codes, y: Codes, strata: Codes | None) -> float:
-    """The log chance that a permutation pairs every value of x with the y that it has now."""
-
-    def factorials(*codes: Codes) -> float:
-        cells = np.zeros(len(x), dtype=np.int64) if strata is None else strata
-        for code in codes:
-            cells = np.unique(cells * len(x) + code, return_inverse=True)[1]
-        return float(gammaln(np.bincount(cells) + 1).sum())
-
-    return factorials(x) + factorials(y) - factorials() - factorials(x, y)
 
 
 @inline
@@ -104,74 +95,108 @@ class Population:
     statistic: Permutable
     shuffles: Shuffles
     strata: Codes | None
-    movers: Codes
+    x: Codes  # of each item's value
+    y: Codes
+    movers: Codes  # all other items have one value of x
     seed: tuple[int, ...]
-    least: float  # a log probability that the p-value cannot be below
+    members: int = MEMBERS
 
     def log_tail(self, depth: float, run: int) -> float:
-        return max(self._climb(run, lambda rungs: rungs[-1][1] < depth)[-1][1], self.least)
+        if self._exact is not None:
+            return self._exact
+        rungs = self._climb(*self._start(run), 0.1, lambda rungs: rungs[-1][1] < depth)
+        return max(rungs[-1][1], self._least)
 
     def estimate(self) -> float:
         """The log p-value."""
+        if self._exact is not None:
+            return self._exact
+        g, index, values = self._start(0)
+        if self._least < FAR_BEYOND and self._target > values.mean() + FAR_OUT * values.std():
+            few = slice(MEMBERS // 4)
+            start = index[few].copy(), values[few]
+            rungs = self._climb(g, *start, 0.25, lambda rungs: rungs[-1][1] < SETTLED)
+            if (log_p := self._extrapolated(rungs)) < FAR_BEYOND:
+                return max(log_p, self._least)
 
-        def far_enough(rungs: list[tuple[float, float]]) -> bool:
-            early = (
-                rungs[-1][1] < SETTLED
-                and self.least < FAR_BEYOND
-                and self._extrapolated(rungs) < FAR_BEYOND
-            )
-            return early or rungs[-1][1] < DEEPEST
+        def far_enough(rungs: Rungs) -> bool:
+            settled = rungs[-1][1] < SETTLED and self._least < FAR_BEYOND
+            return rungs[-1][1] < DEEPEST or (settled and self._extrapolated(rungs) < FAR_BEYOND)
 
-        rungs = self._climb(0, far_enough)
-        stuck = rungs[-1][0] < self.statistic.observed - TIE and not far_enough(rungs)
+        rungs = self._climb(g, index, values, 0.1, far_enough)
+        stuck = rungs[-1][0] < self._target and not far_enough(rungs)
         if stuck and len(self.movers) <= FEW_MOVERS:  # little but the observed table is left
-            return self.least
-        return max(self._extrapolated(rungs), self.least)
+            return self._least
+        return max(self._extrapolated(rungs), self._least)
 
-    def _extrapolated(self, rungs: list[tuple[float, float]]) -> float:
+    @cached_property
+    def _target(self) -> float:
+        return self.statistic.observed - TIE
+
+    @cached_property
+    def _least(self) -> float:
+        return log_table_probability(self.x, self.y, self.strata)
+
+    @cached_property
+    def _strata(self) -> Codes:
+        return np.zeros(len(self.x), dtype=np.intp) if self.strata is None else self.strata
+
+    def _extrapolated(self, rungs: Rungs) -> float:
         """Log tails fall about linearly in a statistic's root at the slowest, as for counts."""
-        (low, at_low), (high, at_high) = rungs[len(rungs) // 3], rungs[-1]
-        target = self.statistic.observed - TIE
-        if high >= target or high <= low or len(rungs) < 3:
+        (low, at_low), (high, at_high) = rungs[max(len(rungs) // 3, 1) % len(rungs)], rungs[-1]
+        if high >= self._target or high <= low or len(rungs) < 3:
             return at_high
         origin = 2 * rungs[1][0] - rungs[2][0]
-        low, high, target = (math.sqrt(max(level - origin, 0)) for level in (low, high, target))
+        low, high, target = (math.sqrt(level - origin) for level in (low, high, self._target))
         return at_high + (at_high - at_low) * (target - high) / (high - low)
 
     @cached_property
-    def _batches(self) -> list[slice]:
-        most = batch_bytes(self.shuffles.bounds) // (self.statistic.resample_bytes + 1)
-        return threads.spans(MEMBERS, most)
+    def _batch_size(self) -> int:
+        return batch_bytes(self.shuffles.bounds) // (self.statistic.resample_bytes + 1)
 
     def _values(self, index: NDArray[np.int32]) -> NDArray[np.float64]:
         def values(part: slice) -> NDArray[np.float64]:
             return to_numpy(self.statistic.permuted(beside(index[part], self.shuffles.bounds)))
 
+        parts = threads.spans(len(index), self._batch_size)
         return (
-            values(slice(None))
-            if len(self._batches) == 1
-            else joined(threads.spread(values, self._batches))
+            values(parts[0]) if len(parts) == 1 else np.concatenate(threads.spread(values, parts))
         )
 
     @cached_property
+    def _exact(self) -> float | None:
+        """The log p-value from every arrangement, if there are few."""
+        if len(self.movers) * math.log(self.y.max() + 1) > math.log(MOST_ARRANGEMENTS):
+            return None
+        each = arrangements(self.movers, self.y, self._strata, MEMBERS)
+        chance = sum(chances[self._values(index) >= self._target].sum() for index, chances in each)
+        return max(math.log(chance), self._least) if chance else self._least
+
+    @cached_property
     def _moves(self) -> Moves:
-        strata = np.zeros(self.shuffles.n, dtype=np.intp) if self.strata is None else self.strata
-        resting = np.ones(len(strata), dtype=bool)
+        resting = np.ones(len(self.x), dtype=bool)
         resting[self.movers] = False
-        own, sizes = strata[self.movers], np.bincount(strata)
+        own, sizes = self._strata[self.movers], np.bincount(self._strata)
         spans = self.movers, (np.cumsum(sizes) - sizes)[own], np.bincount(own)[own], sizes[own]
-        return Moves(np.lexsort((resting, strata)), np.stack(spans, axis=1))
+        return Moves(np.lexsort((resting, self._strata)), np.stack(spans, axis=1))
+
+    def _start(self, run: int) -> tuple[np.random.Generator, Array, Array]:
+        g = np.random.default_rng([*self.seed, run])
+        start = replace(self.shuffles, seed=(int(g.integers(1 << 32)), int(g.integers(1 << 32))))
+        index = np.array(to_numpy(start.batch(slice(0, self.members))))
+        return g, index, self._values(index)
 
     def _climb(
-        self, run: int, far_enough: Callable[[list[tuple[float, float]]], bool]
-    ) -> list[tuple[float, float]]:
-        """The rungs: each one's level, and the log probability of reaching it."""
-        g, everyone = np.random.default_rng([*self.seed, run]), np.ones(MEMBERS, dtype=bool)
-        *words, seed = g.integers(1 << 32, size=3).tolist()
-        start = replace(self.shuffles, seed=(words[0], words[1]))
-        index = np.array(to_numpy(start.batch(slice(0, MEMBERS))))
-        values, target = self._values(index), self.statistic.observed - TIE
-        rungs, size = [(-math.inf, 0.0)], float(len(self.movers))
+        self,
+        g: np.random.Generator,
+        index: Array,
+        values: Array,
+        share: float,
+        far_enough: Callable[[Rungs], bool],
+    ) -> Rungs:
+        """From these members, in rungs that about this share of them reaches."""
+        members, seed, size = len(index), int(g.integers(1 << 32)), float(len(self.movers))
+        rungs, everyone = [(-math.inf, 0.0)], np.ones(members, dtype=bool)
 
         def step() -> None:
             nonlocal size, seed, values
@@ -181,23 +206,23 @@ class Population:
             refused = moved < rungs[-1][0]
             _swap(index, refused, self._moves, seed, size, True)
             values = np.where(refused, values, moved)
-            size *= math.exp(2 * (1 - np.count_nonzero(refused) / MEMBERS - ACCEPTED_SHARE))
-            size = min(max(size, 1.0), 2.0 * len(self.movers))
+            size *= math.exp(2 * (1 - np.count_nonzero(refused) / members - ACCEPTED_SHARE))
+            size = min(max(size, 1.5), 2.0 * len(self.movers))
 
-        while rungs[-1][0] < target and rungs[-1][1] > self.least and not far_enough(rungs):
+        while rungs[-1][0] < self._target and rungs[-1][1] > self._least and not far_enough(rungs):
             for _ in range(MIXING_STEPS * (len(rungs) > 1)):
                 step()
-            level = min(target, np.sort(values)[int((1 - CLIMBING_SHARE) * MEMBERS)] + TIE)
+            level = min(self._target, np.sort(values)[int((1 - share) * members)] + TIE)
             found: list[tuple[NDArray[np.int32], NDArray[np.float64]]] = []
             climbed = 0
-            while climbed < MEMBERS * COLLECTED and len(found) < MOST_STEPS:
+            while climbed < members / 2 and len(found) < MOST_STEPS:
                 step()
                 above = values >= level
                 found.append((index[above], values[above]))
                 climbed += len(found[-1][1])
             if not climbed:
                 break
-            rungs.append((level, rungs[-1][1] + math.log(climbed / (MEMBERS * len(found)))))
-            kept = ((np.arange(MEMBERS) + g.random()) * climbed / MEMBERS).astype(np.intp)
+            rungs.append((level, rungs[-1][1] + math.log(climbed / (members * len(found)))))
+            kept = ((np.arange(members) + g.random()) * climbed / members).astype(np.intp)
             index, values = (np.concatenate(part)[kept] for part in zip(*found, strict=True))
         return rungs

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpudep.nulls.permutation import ENOUGH_EXCEEDANCES, TIE
 from gpudep.nulls.resampling import Codes, Shuffles
-from gpudep.nulls.splitting import Population, log_table_probability, upper_limit
+from gpudep.nulls.splitting import Population, upper_limit
 from gpudep.nulls.tables.tails import TableTails
 from gpudep.primitives.chain_sums import Chains
 from gpudep.primitives.dispatch import body_for
@@ -31,6 +31,7 @@ MOST_EFFECTS = 1 << 23
 CACHED_VALUES = 1 << 16  # in a dense piece, when there are no permutations to share
 CPU_TASK, CUDA_TASK = 0.1, 3.2  # the seconds that one core would take
 CUDA_BATCH_BYTES = 256 << 20  # several threads feed the GPU at once
+UNIT_MEMBERS = 512  # that climb to a tail. They are cheap, and a few large units can trap them
 TRIAL = slice(1 << 41, (1 << 41) + 1)  # a resample that no null draws
 
 
@@ -151,19 +152,13 @@ class Chained:
         """For a design with units."""
         if self.study.units is None:
             return
-        units, strata = np.arange(self.plan.measured.n), self.plan.strata
-        least = log_table_probability(units, self.plan.measured.distinct.codes, strata)
+        units, y = np.arange(self.plan.measured.n), self.plan.measured.distinct.codes
+        design = self._shuffles(units), self.plan.strata, units, y, units
         for rows, block in self._pieces():
             for part, sums in self._sums(chains_of(block)):
                 for feature, row in enumerate(rows[part].tolist()):
-                    statistic, seed = (
-                        OneFeature.of(sums, feature),
-                        (*self.study.seed, int(self.tests[row])),
-                    )
-                    yield (
-                        row,
-                        Population(statistic, self._shuffles(units), strata, units, seed, least),
-                    )
+                    seed = (*self.study.seed, int(self.tests[row]))
+                    yield row, Population(OneFeature.of(sums, feature), *design, seed, UNIT_MEMBERS)
 
     def bound(self, records: Records, floor: float) -> None:
         for row, population in self._populations():
@@ -177,5 +172,8 @@ class Chained:
         for row, population in self._populations():
             records["log_estimate"][row] = population.estimate()
         for rows, tails in self._tables():
-            records["log_estimate"][rows] = tails.estimates()
+            pair_sums, n = np.empty(len(rows)), self.plan.measured.n
+            for part, sums in self._sums(tails.x):
+                pair_sums[part] = sums.observed(n, np.arange(len(sums.norm))) * sums.norm
+            records["log_estimate"][rows] = tails.estimates(pair_sums)
         self._singly(records, "estimate")

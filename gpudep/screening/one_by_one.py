@@ -11,7 +11,7 @@ from gpudep.geometry.dissimilarity import Dissimilarity
 from gpudep.inputs.conversion import Sample, as_sample, distinct_rows
 from gpudep.nulls.permutation import ENOUGH_EXCEEDANCES, TIE, Permutable
 from gpudep.nulls.resampling import Codes, Shuffles, first_members
-from gpudep.nulls.splitting import Population, log_table_probability, upper_limit
+from gpudep.nulls.splitting import Population, upper_limit
 from gpudep.runtime import threads
 from gpudep.runtime.arrays import Array, to_numpy
 from gpudep.runtime.caching import cached_property
@@ -165,8 +165,8 @@ class OneByOne:
             movers = np.flatnonzero(weighty) if side.units is None else np.arange(side.y.n)
             seed = (*self.study.seed, int(self.tests[row]))
             x = distinct_rows(values)[1] if side.units is None else movers
-            least = log_table_probability(x, to_numpy(side.y.distinct.codes), side.strata)
-            yield row, Population(statistic, side.shuffles, side.strata, movers, seed, least)
+            y, design = to_numpy(side.y.distinct.codes), (side.shuffles, side.strata)
+            yield row, Population(statistic, *design, x, y, movers, seed)
 
     def bound(self, records: Records, floor: float) -> None:
         for row, population in self._populations():

@@ -21,7 +21,7 @@ _u_centred_squares = inline(u_centred_squares)
 
 
 def phenotype_of(y: Dissimilarity) -> Phenotype:
-    """With a kernel, a line is in bandwidths."""
+    """Distances are scaled to at most 1. With a kernel, a line is in bandwidths."""
     line, matrix = np.empty(0), np.empty((0, 0))
     if y.metric == "discrete":
         codes = y.distinct.codes
@@ -34,7 +34,7 @@ def phenotype_of(y: Dissimilarity) -> Phenotype:
         line, codes = np.unique(values / unit, return_inverse=True)
     else:
         codes, matrix = y.distinct.codes, np.array(y.distinct.values.block(), order="C")
-        matrix /= matrix.max() or 1.0
+        matrix /= 1.0 if y.kernel else matrix.max() or 1.0
     return Phenotype(codes.astype(np.int32), line, matrix)
 
 

@@ -181,7 +181,7 @@ def factor_of(levels: Levels) -> NDArray[np.float64]:
 
 
 def kernel_sums(x: Chains, y: Axes) -> Iterator[tuple[slice, SharedSums]]:
-    """The features of `x`, as many at a time as fit."""
+    """Sums over pairs i < j for the features of `x`, as many at a time as fit."""
     samples, counts = len(y.codes), np.bincount(y.codes).astype(np.float64)
     centred = (y.factor - y.factor[np.argmax(counts)]).T  # loses no digits if one value dominates
     whole = Moments.of(centred, counts, samples)
@@ -198,19 +198,17 @@ def kernel_sums(x: Chains, y: Axes) -> Iterator[tuple[slice, SharedSums]]:
         own = Moments.of(factor := factor_of(levels), levels.counts[:-1], n)
         sums = theirs.sums + n * y.factor[np.argmax(counts)]  # of G's own rows, each of length 1
         offset = own.total * (2 + (sums @ sums - n) / (n - 1)) / (n - 2) - own.trace
-        stacked, norm = np.append(factor, own.rows), math.sqrt(own.squares * theirs.squares)
-        return stacked, -2 / (n - 2) * sums, norm, own.sums @ own.sums + own.trace, offset
+        stacked, norm = (
+            np.append(factor / math.sqrt(2), own.rows / 2),
+            math.sqrt(own.squares * theirs.squares),
+        )
+        return stacked, -2 / (n - 2) * sums, norm / 2, own.sums @ own.sums + own.trace, offset / 2
 
     for part, (values, pulls, norms, weights, offsets) in within_memory(prepare, len(x.arms) // 2):
         chains, starts = x.of_features(part), np.cumsum([0, *map(len, values)])
         factors = Factors(np.concatenate(values), starts, np.array(pulls))
         steps = np.diff(chains.levels[chains.arms[::2]]) + np.diff(starts) + 16
         seconds = 5e-11 * y.factor.shape[1] * steps + 3e-9 * np.diff(chains.absences)
-        arguments, norm = (chains, factors, y.codes, y.factor), np.array(norms)
-        norm[norm == 0] = np.inf
-        yield (
-            part,
-            SharedSums(
-                factor_sums, arguments, norm, np.array(weights), seconds, np.array(offsets), 64
-            ),
-        )
+        norm, weight, offset = map(np.array, (norms, weights, offsets))
+        arguments, norm[norm == 0] = (chains, factors, y.codes, y.factor), np.inf
+        yield part, SharedSums(factor_sums, arguments, norm, weight, seconds, offset, grain=64)

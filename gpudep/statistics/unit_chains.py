@@ -40,7 +40,7 @@ class Units(NamedTuple):
         """y's norm under each resample, which depends on how many samples take each value."""
         xp, counts = namespace(index), lookup(self.sizes, inverse(index))
         rows, squares = counts @ self.matrix, counts @ (self.matrix * self.matrix)
-        sums = (xp.sum(counts * each, axis=1) for each in (squares, rows * rows, rows))
+        sums = (xp.vecdot(counts, each) for each in (squares, rows * rows, rows))
         squares = u_centred_squares(*sums, xp.sum(self.sizes))
         return xp.where(squares > 0, xp.sqrt(xp.abs(squares)), xp.inf)
 

@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 import gpudep
-from gpudep.nulls.splitting import log_table_probability
+from gpudep.nulls.arrangements import log_table_probability
 from gpudep.nulls.tables import enumeration
 from gpudep.screening.plan import Plan
 
@@ -40,7 +40,9 @@ def test_estimates_are_within_a_factor_of_three(case, route, test, monkeypatch):
     assert abs(math.log(found / exact(*case))) < math.log(3)
 
 
-def test_enumeration_is_exact_for_several_classes_and_strata():
+@pytest.mark.parametrize("chained", [True, False])
+def test_enumeration_is_exact_for_several_classes_and_strata(chained, monkeypatch):
+    monkeypatch.setattr(Plan, "chained", chained)
     y = np.repeat(list("abc"), [60, 30, 10])
     x = np.r_[np.zeros(96), 1, 1, 2, 3.0]  # only all four in the smallest class does as well
     assert gpudep.screen(x, y, rng=0)["pvalue"][0] == pytest.approx(

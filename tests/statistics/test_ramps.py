@@ -21,7 +21,7 @@ PHENOTYPES = {
 
 
 def prepared(kind, design):
-    """Features from very sparse to dense, one with gaps that follow y, and one that follows strata."""
+    """Features from very sparse to dense. One has gaps that follow y, and one follows strata."""
     g = np.random.default_rng(0)
     y = PHENOTYPES[kind](g)
     rank = np.argsort(np.argsort(y + 1e-9 * g.random(N)))

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.sparse.linalg import eigsh
 
 from gpudep.primitives.chain_sums import Chains, Phenotype
-from gpudep.primitives.cpu.compiler import loop
+from gpudep.primitives.cpu.compiler import loop, summing_loop
 from gpudep.runtime.arrays import Array
 
 FEW_LEVELS = 12  # an arm with no more is not binned
@@ -24,6 +24,7 @@ class Classes(NamedTuple):
 
     codes: Array  # (n,) uint16
     distances: Array  # (k, k)
+    affinity: Array  # (k, k): minus those, U-centred over all samples
     counts: Array  # (k,) float64
     sizes: Array  # (r,): the leading eigenvalues of y's centred kernel, largest first
     axes: Array  # (r, k): its eigenfunctions, with unit variance
@@ -73,7 +74,24 @@ def classes_of(y: Phenotype, *, gaussian: bool) -> Classes:
         sizes, axes = np.linalg.eigh(kernel)
     kept = np.argsort(-sizes)[: min(MOST_AXES, np.count_nonzero(sizes > 1e-9 * sizes.max()))]
     axes = np.ascontiguousarray(axes[:, kept].T / roots)
-    return Classes(codes.astype(np.uint16), distances, counts.astype(float), sizes[kept], axes)
+    counts = counts.astype(np.float64)
+    affinity = _affinity(distances, counts)
+    return Classes(codes.astype(np.uint16), distances, affinity, counts, sizes[kept], axes)
+
+
+@summing_loop
+def _affinity(distances: Array, counts: Array) -> Array:
+    k, total, n = len(counts), 0.0, 0.0
+    rows, affinity = np.zeros(k), np.empty((k, k))
+    for c in range(k):
+        for other in range(k):
+            rows[c] += distances[c, other] * counts[other]
+        total, n = total + rows[c] * counts[c], n + counts[c]
+    for c in range(k):
+        for other in range(k):
+            centre = (rows[c] + rows[other] - total / (n - 1)) / (n - 2)
+            affinity[c, other] = centre - distances[c, other]
+    return affinity
 
 
 @loop
@@ -122,11 +140,7 @@ def tabulate(x: Chains, feature: int, width: float, y: Classes, bin_of: Array) -
             for item in range(begin, end):
                 bin_of[x.rows[item]] = used - 1
 
-    counts, kernel, affinity = (
-        np.zeros((used, k)),
-        np.zeros((used, (used + 7) & -8)),
-        np.empty((k, k)),
-    )
+    counts, kernel = np.zeros((used, k)), np.zeros((used, (used + 7) & -8))
     for c in range(k):
         counts[0, c] = sizes[c]
     for sample in x.rows[x.levels[x.arms[2 * feature]] : x.levels[x.arms[2 * feature + 2]]]:
@@ -141,15 +155,7 @@ def tabulate(x: Chains, feature: int, width: float, y: Classes, bin_of: Array) -
                 kernel[l, other] = math.expm1(-((a - b) ** 2) / 2) - apart
             elif (l < sides) == (other < sides):
                 kernel[l, other] = min(a, b)
-    rows, total = np.zeros(k), 0.0
-    n = len(y.codes) - (x.absences[feature + 1] - x.absences[feature])
-    for c in range(k):
-        for other in range(k):
-            rows[c] += y.distances[c, other] * sizes[other]
-        total += rows[c] * sizes[c]
-    for c in range(k):
-        for other in range(k):
-            affinity[c, other] = (rows[c] + rows[other] - total / (n - 1)) / (n - 2)
-            affinity[c, other] -= y.distances[c, other]
+    complete = x.absences[feature + 1] == x.absences[feature]
+    affinity = y.affinity if complete else _affinity(y.distances, sizes)
     observed = pair_sum(counts, kernel, affinity, np.empty((k, used)))
     return Table(counts, kernel, affinity, observed)

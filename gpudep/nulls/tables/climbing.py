@@ -15,6 +15,7 @@ from gpudep.runtime.arrays import Array
 CLIMBING_SHARE = 0.3
 MOST_SWAPS = 4e6  # on each rung
 SWAPS_PER_MOVER = 0.5  # between two looks at a member
+MOST_FIELDS = 128  # classes. With more, a swap is weighed against each mover instead
 MOST_RELABELLED = 48  # movers; more cannot fill one class at any depth that is climbed
 
 
@@ -79,11 +80,14 @@ def _wander(
         from_a, from_b = affinity[a, a] - affinity[a, b], affinity[b, b] - affinity[a, b]
         change = (kernel[l, l] - kernel[l, other]) * from_a
         change += (kernel[other, other] - kernel[l, other]) * from_b
-        for c in range(at(len(affinity))):
+        for c in range(at(len(fields))):
             change += (fields[c, l] - fields[c, other]) * (affinity[b, c] - affinity[a, c])
+        for each in range(0 if len(fields) else len(movers)):
+            c, own = classes[at(movers[each, 0])], seats.bins[at(movers[each, 0])]
+            change += (kernel[l, own] - kernel[other, own]) * (affinity[b, c] - affinity[a, c])
         if (a != b) & (value + change >= level):
             classes[i], classes[j], value = b, a, value + change
-            for each in range(0, stride, simd.LANES):
+            for each in range(0, stride if len(fields) else 0, simd.LANES):
                 shift = simd.load(kernel, other * stride + each) - simd.load(
                     kernel, l * stride + each
                 )
@@ -155,10 +159,10 @@ def climb(table: Table, seats: Seating, size: int, depth: float, seed: int) -> t
     `size` members climb until they reach it, or until the chance is below `depth`.
     """
     (bins, k), n, state = table.counts.shape, len(seats.bins), np.uint64(seed)
-    shape = size, k, table.kernel.shape[1]
+    shape = size, k if k <= MOST_FIELDS else 0, table.kernel.shape[1]
     members = np.empty((size, n), np.uint16), np.empty(shape), np.empty(size)
     climbers = np.empty((size, n), np.uint16), np.empty(shape), np.empty(size)
-    counts, classes, scale = np.empty((bins, k)), seats.classes.copy(), abs(table.observed)
+    counts, classes, scale = np.empty((bins, shape[1])), seats.classes.copy(), abs(table.observed)
     for who in range(size):
         counts[:] = 0
         for mover in range(len(seats.movers)):
@@ -167,10 +171,16 @@ def climb(table: Table, seats: Seating, size: int, depth: float, seed: int) -> t
             ahead = seats.movers[mover, 1] + seats.movers[mover, 3] - i
             j = at(i) + below(scrambled(state), at(ahead))
             classes[i], classes[j] = classes[j], classes[i]
-            counts[seats.bins[i], classes[i]] += 1
+            if shape[1]:
+                counts[seats.bins[i], classes[i]] += 1
         for i in range(n):
             members[0][who, i] = classes[i]
         members[2][who] = pair_sum(counts, table.kernel, table.affinity, members[1][who])
+        for mover in range(0 if shape[1] else len(seats.movers)):
+            i = seats.movers[mover, 0]
+            for j in seats.movers[:mover, 0]:
+                pair = table.kernel[seats.bins[i], seats.bins[j]]
+                members[2][who] += pair * table.affinity[classes[i], classes[j]]
         scale = max(scale, abs(members[2][who]))
 
     tie, level, log_p = 1e-9 * scale, -np.inf, 0.0
@@ -189,7 +199,7 @@ def climb(table: Table, seats: Seating, size: int, depth: float, seed: int) -> t
             who = looks % size
             state, share = _wander(table, seats, members, who, (level, higher), state)
             looks, shares = looks + 1, shares + share
-            if len(seats.movers) <= MOST_RELABELLED and (looks + looks // size) % 2:
+            if shape[1] and len(seats.movers) <= MOST_RELABELLED and (looks + looks // size) % 2:
                 state = _relabel(table, seats, members, who, level, state)
             if members[2][who] >= higher:
                 _copy(members, who, climbers, climbed)

@@ -66,8 +66,9 @@ def exact_log_tail(table: Table, seats: Seating) -> float | None:
     strata, bins = np.divmod(groups, levels)
     ahead = (seats.movers[:, 1] + seats.movers[:, 3] - seats.movers[:, 0]).astype(np.float64)
     pairs = np.tril(table.kernel[bins[:, None], bins], -1)
-    most = np.maximum(pairs * table.affinity.max(), pairs * table.affinity.min()).sum(axis=1)
+    low, high = table.affinity.min(), table.affinity.max()
+    most = np.maximum(pairs * low, pairs * high).sum(axis=1)
     gain = np.append(np.cumsum(most[::-1])[::-1], 0.0)
-    gain += 1e-9 * np.abs(pairs).sum() * np.abs(table.affinity).max()
+    gain += 1e-9 * np.abs(pairs).sum() * max(-low, high)
     chance = _search(table, bins, strata, seats.sizes.copy(), ahead, gain)
     return math.log(chance) if chance > 0 else None

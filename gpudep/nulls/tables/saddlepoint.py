@@ -19,6 +19,7 @@ FREE_DRAWS, POLE_DRAWS, MOST_POLES = 12, 5, 32
 _DIRECTIONS = np.random.RandomState(0).normal(
     size=(FREE_DRAWS + POLE_DRAWS * MOST_POLES, MOST_AXES)
 )
+MOST_SCORES = 64  # of y along one direction
 LEADING = 0.25  # y's axes with at least this share of the largest eigenvalue
 
 
@@ -126,6 +127,21 @@ def _rate(u: Array, members: Array, v: Array, shares: Array, target: float, room
 
 
 @inline
+def _pool(v: Array, shares: Array, means: Array, masses: Array) -> None:
+    """Gather the classes into `len(means)` ranges of their scores, if there are more of them."""
+    low = high = 0.0
+    for score in v:
+        low, high = min(low, score), max(high, score)
+    for c in range(len(means)):
+        means[c] = masses[c] = 0.0
+    for c in range(len(v)):
+        pool = c if len(v) == len(means) else int((v[c] - low) / (high - low) * (len(means) - 0.5))
+        means[pool], masses[pool] = means[pool] + shares[c] * v[c], masses[pool] + shares[c]
+    for c in range(len(means)):
+        means[c] /= max(masses[c], 1e-300)
+
+
+@inline
 def _log_sum(a: float, b: float) -> float:
     return max(a, b) + math.log1p(math.exp(-abs(a - b)))
 
@@ -142,6 +158,7 @@ def _over_directions(
     """
     r, k, n = len(weights), len(shares), _total(members)
     spread, d, v, room = np.empty(r), np.empty(r), np.empty(k), np.empty((3, len(u)))
+    means, masses = np.empty(min(k, MOST_SCORES)), np.empty(min(k, MOST_SCORES))
     needed, volume = 0.0, 1.0
     for axis in range(r):
         spread[axis] = 1 / (1 - 2 * s * weights[axis])
@@ -181,20 +198,24 @@ def _over_directions(
         for c in range(k if pole < 0 else 0):
             fourth += shares[c] * v[c] ** 4 / free
         half = needed / carried / 2
+        _pool(v, shares, means, masses)
         for _ in range(2):
-            rate = max(_rate(u, members, v, shares, math.sqrt(2 * half * n), room), 1.0)
+            rate = max(_rate(u, members, means, masses, math.sqrt(2 * half * n), room), 1.0)
             actual = _log_sum(actual, (r / 2 - 1) * math.log(rate) - rate - math.log(density))
             normal = _log_sum(normal, (r / 2 - 1) * math.log(half) - half - math.log(density))
-            for c in range(k):
-                v[c] = -v[c]
+            for c in range(len(means)):
+                means[c] = -means[c]
     return actual - normal, fourth
 
 
 @loop
-def approximate(table: Table, y: Classes, confounded: float) -> tuple[float, float]:
-    """The log p-value, and the number of samples that in effect share the deciding sums.
+def approximate(
+    table: Table, y: Classes, observed: float, confounded: float
+) -> tuple[float, float, bool]:
+    """The log p-value, how many samples in effect decide it, and whether strata have raised it.
 
-    `confounded` is the pair sum of the table that strata alone would give, or 0.
+    `observed` is the pair sum before binning, which moves it far more than it moves the null.
+    `confounded` is that of the table that strata alone would give, or 0.
     """
     bins, k = table.counts.shape
     members, shares, n = np.zeros(bins), np.zeros(k), 0.0
@@ -207,11 +228,11 @@ def approximate(table: Table, y: Classes, confounded: float) -> tuple[float, flo
         bin_shares[l] = members[l] / n
     first, trace, second = _leading(table.kernel, bin_shares, u)
     # Sums of this kind are squared lengths, so strata account for at most this much.
-    offset, whole = trace * _total(y.sizes), 2 * table.observed / n
+    offset, whole = trace * _total(y.sizes), 2 * observed / n
     root = math.sqrt(max(whole + offset, 0.0)) - math.sqrt(2 * max(confounded, 0.0) / n)
     target, axes = root * abs(root) - offset, len(y.sizes)
     if not (axes and target > first * y.sizes[0] > 0):
-        return 0.0, 0.0
+        return 0.0, 0.0, True
     weights = np.empty(2 * axes)
     for axis in range(axes):
         weights[axis], weights[axes + axis] = first * y.sizes[axis], second * y.sizes[axis]
@@ -224,4 +245,4 @@ def approximate(table: Table, y: Classes, confounded: float) -> tuple[float, flo
     for l in range(bins):
         x_fourth += members[l] * u[l] ** 4 / n
     # The rate lets class sizes vary, which matters for a small class even if the feature is dense.
-    return log_p + factor, n / (max(x_fourth, 20.0) * fourth) if s * (whole - target) < 0.5 else 0.0
+    return log_p + factor, n / (max(x_fourth, 20.0) * fourth), s * (whole - target) >= 0.5

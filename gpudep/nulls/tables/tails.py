@@ -19,6 +19,8 @@ MEMBERS = 128
 ENOUGH_SAMPLES = 10.0  # sharing the deciding sums, for the formula to hold
 DEEPEST = math.log(1e-10)  # that an estimate climbs
 FAR_BEYOND = math.log(1e-13)
+SAFELY_SMALL = math.log(1e-9)  # for the formula where strata make it too large
+MANY_MOVERS = 256
 
 
 @loop
@@ -47,11 +49,12 @@ def _confounded(table: Table, bin_of: Array, y: Classes, order: Array, bounds: A
 def _approximate_all(
     x: Chains, widths: Array, y: Classes, order: Array, bounds: Array, first: int, out: Array
 ) -> None:
+    """Each row of `out` comes with the feature's pair sum, and leaves with `approximate`."""
     bin_of = np.empty(len(order), np.int16)
     for row in range(len(out)):
         table = tabulate(x, first + row, widths[first + row], y, bin_of)
         confounded = _confounded(table, bin_of, y, order, bounds) if len(bounds) > 2 else 0.0
-        out[row, 0], out[row, 1] = approximate(table, y, confounded)
+        out[row, 0], out[row, 1], out[row, 2] = approximate(table, y, out[row, 0], confounded)
 
 
 class TableTails:
@@ -71,8 +74,9 @@ class TableTails:
         seats = seat(bin_of, self.y, *self.strata)
         if (exact := exact_log_tail(table, seats)) is not None:
             return exact, True
-        # Many samples that move freely mix well, and have no rare arrangement to lose.
-        easy = len(seats.movers) > MOST_RELABELLED and len(seats.sizes) == 1
+        # Dense features mix well, and have no rare arrangement to lose. Small strata mix slowly.
+        movers, free = len(seats.movers), len(seats.sizes) == 1
+        easy = movers > MANY_MOVERS or (free and movers > max(MOST_RELABELLED, len(seats.bins) / 2))
         return climb(
             table, seats, MEMBERS // (1 + easy), depth, int(self.seeds[feature]) << 8 | run
         )
@@ -81,15 +85,16 @@ class TableTails:
         """One run of splitting, which stops early below `depth`."""
         return self._climb(feature, depth, run)[0]
 
-    def estimates(self) -> NDArray[np.float64]:
-        found = np.empty((len(self.seeds), 2))
+    def estimates(self, pair_sums: NDArray[np.float64]) -> NDArray[np.float64]:
+        """`pair_sums` are the features' own, before any binning."""
+        found = np.stack([pair_sums] * 3, axis=1)
         threads.spread(
             lambda part: _approximate_all(
                 self.x, self.widths, self.y, *self.strata, part.start, found[part]
             ),
             threads.task_spans(len(found), 2e-5 * len(self.y.counts)),
         )
-        log_p, samples = np.nan_to_num(found).T
+        log_p, samples, raised = np.nan_to_num(found).T
 
         def refine(feature: int) -> None:
             climbed, arrived = self._climb(feature, DEEPEST, 0)
@@ -97,5 +102,6 @@ class TableTails:
 
         # Where a few samples decide, the formula can be off by many orders of magnitude.
         doubtful = (samples < ENOUGH_SAMPLES) & (log_p > FAR_BEYOND * np.where(samples < 1, 2, 1))
+        doubtful |= (raised > 0) & (log_p > SAFELY_SMALL)
         threads.spread(refine, np.flatnonzero(doubtful).tolist())
         return np.asarray(log_p)
