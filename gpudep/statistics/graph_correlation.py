@@ -94,7 +94,10 @@ class GraphCorrelation(ABC):
         return self.local_map.statistic
 
     def permuted(self, index: Array) -> Array:
-        return joined([self.statistics(*a) for a in self._arguments(lookup(self.y_codes, index))])
+        xp = namespace(index)
+        untied = self.y.words.shape[0] == self.y_codes.shape[0]  # the codes then count from 0
+        codes = xp.astype(index, xp.int32, copy=False) if untied else lookup(self.y_codes, index)
+        return joined([self.statistics(*arguments) for arguments in self._arguments(codes)])
 
 
 class OverPairs(GraphCorrelation):

@@ -9,6 +9,7 @@ from scipy.stats import multiscale_graphcorr
 import gpudep
 from gpudep.geometry.measure import Measure
 from gpudep.inputs.conversion import as_sample
+from gpudep.primitives.cpu.sampled_rows import _Screen
 from gpudep.primitives.sampled_rows import sampled_rows, screened_maxima
 from gpudep.runtime.arrays import to_numpy
 from gpudep.statistics.graph_correlation import OverPairs, OverTables, graph_correlation
@@ -104,6 +105,24 @@ def test_sampled_rows_never_miss_a_region(n, change, monkeypatch):
     values = screened_maxima(statistic.x, statistic.y, codes, statistic.smoothing, {})
     assert (whole.cell != statistic.local_map.correlations.size - 1).sum() > 3
     np.testing.assert_allclose(values, whole.statistic, rtol=0, atol=1e-12)
+
+
+def test_sampled_rows_bound_the_map_from_above():
+    """With the threshold just under a sampled cell's correlation, the screen must not pass it."""
+    g = np.random.default_rng(1)
+    for x, y in (g.normal(size=(2, 203)), g.lognormal(size=(2, 203)).round(2)):
+        statistic = OverPairs(*dissimilarities(x, y), None)
+        codes = statistic.y_codes[np.argsort(g.random((20, 203)))]
+        spacing, _ = sampled_rows(statistic.smoothing)
+        maps = statistic.maxima(codes, statistic.y, statistic.smoothing, True).maps
+        peaks = np.maximum(
+            maps[:, spacing - 1 :: spacing].max(axis=(1, 2)), maps[:, -1].max(axis=1)
+        )
+        for index, peak in zip(codes, peaks, strict=True):
+            for floor, crosses in ((peak - 1e-10, True), (peak + 0.01, False)):
+                smoothing = statistic.smoothing._replace(floor=floor)
+                _, reach = _Screen(statistic.x, statistic.y, index, smoothing)(index[None, :])
+                assert bool(reach[0]) == crosses
 
 
 @pytest.mark.parametrize("n", [49, 151, 370])

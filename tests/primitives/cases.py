@@ -76,9 +76,9 @@ def permuted_maxima(g):
 
 
 def screened_maxima(g):
-    """Ten pairings of each sample, the first with a region."""
+    """Enough pairings to be screened, the first with a region."""
     for x, y, index, smoothing, _, scratch in list(permuted_maxima(g))[1:3]:
-        index = np.concatenate([index[:1], g.permuted(np.tile(index[1], (9, 1)), axis=1)])
+        index = np.concatenate([index[:1], g.permuted(np.tile(index[1], (33, 1)), axis=1)])
         yield x, y, np.ascontiguousarray(index), smoothing, scratch
 
 

@@ -76,6 +76,13 @@ def pick_region(scan: Any, seen: Any, b: int, out: Any) -> None:
             largest, out[0][b], out[1][b] = runs[run, AREA], peaks[run], runs[run, CELL]
 
 
+@inline
+def rows_with_runs(scan: Any, seen: Any) -> int:
+    """The number of rows up to the last one that had a cell above the threshold."""
+    _, y_edges, _, _, _, _, runs, _ = scan
+    return runs[seen[1] - 1, CELL] // (len(y_edges) - 1) + 1 if seen[1] else 0
+
+
 @loop
 def scan_rows(
     histogram: Array, rows: Any, threshold: float, seen: Any, scan: Any, b: int, out: Any
@@ -95,7 +102,7 @@ def scan_rows(
             lines[SUMS, l] = 0
     for k in range(rows[0], rows[1]):
         carry, total, weight = zero, simd.splat(x_total[k]), simd.splat(x_weight[k])
-        row, any_above = (k - rows[0]) * stride, 0
+        row, largest = (k - rows[0]) * stride, zero
         for v in range(stride >> 3):
             l = 8 * v
             running = simd.running_sum(simd.load(histogram, row + l))
@@ -106,8 +113,10 @@ def scan_rows(
             covariance = sums - total * simd.load(lines, TOTAL * stride + l)
             local = covariance * (weight * simd.load(lines, WEIGHT * stride + l))
             simd.store(lines, LOCAL * stride + l, local)
-            flags[v] = simd.greater_bits(local, limit)
-            any_above |= flags[v]
+            largest = simd.maximum(local, largest)
+        any_above = simd.greater_bits(largest, limit)
+        for v in range(stride >> 3 if any_above else 0):
+            flags[v] = simd.greater_bits(simd.load(lines, LOCAL * stride + 8 * v), limit)
         if len(maps):
             for l in range(length):
                 maps[b, k, l] = min(lines[LOCAL, l], 1.0)

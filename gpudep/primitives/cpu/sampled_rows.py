@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 
 from gpudep.primitives.cpu import simd, words
-from gpudep.primitives.cpu.compiler import inline, loop, tight_loop
+from gpudep.primitives.cpu.compiler import inline, loop, summing_loop, tight_loop
 from gpudep.primitives.cpu.inner import permuted_inner
 from gpudep.primitives.cpu.permuted_regions import fill_maxima, permuted_maxima
 from gpudep.primitives.cpu.regions import (
-    CELL,
     outputs,
+    rows_with_runs,
     scan_rows,
     scanner,
     stride_of,
@@ -37,6 +37,7 @@ LARGEST = 2.0**31 - 2.0**17  # of a value, so that its rank's bits cannot carry 
 BYTES_PER_PAIR = 24
 MOST_SAMPLES = 1 << 14  # beyond this, int32 has no room for the pairs of one rank
 SECONDS_PER_PAIR = 0.5e-9
+FEWEST = 32  # permutations that repay laying out the words
 
 
 @inline
@@ -71,6 +72,15 @@ def _lay_out_y(y: Any, means: Array, counts: Array, per_step: float, rows: Any, 
             by_rank[rank, 1] += pairs
 
 
+@summing_loop
+def _add_linear(a: Array, b: Array, index: Array, out: Array) -> None:
+    for t in range(len(index)):
+        total = 0.0
+        for i in range(len(a)):
+            total += a[i] * b[np.uint32(index[t, i])]
+        out[t] += total
+
+
 @inline
 def _add(histogram: Array, pending: Array, at: int) -> None:
     for lane in range(COLUMNS):
@@ -80,10 +90,8 @@ def _add(histogram: Array, pending: Array, at: int) -> None:
 
 @tight_loop
 def _add_products(x: Array, y: Array, points: Array, packing: Any, work: Any) -> None:
-    (x_mask, stride, y_mask, scale, shift), (histogram, panel, starts, places, pending) = (
-        packing,
-        work,
-    )
+    x_mask, stride, y_mask, scale, shift = packing
+    histogram, panel, starts, places, pending = work
     n, m, half = len(points), y.shape[1], 0
     for i in range(n):
         places[i] = ROWS * points[i]
@@ -99,10 +107,8 @@ def _add_products(x: Array, y: Array, points: Array, packing: Any, work: Any) ->
                 at = (group * x.shape[1] + c) * ROWS + COLUMNS * t
                 simd.prefetch(y, starts[ROWS + t] + min(c, m))
                 simd.prefetch(x, at + 4 * TILE)
-                a, b = (
-                    words.load(x, at),
-                    words.load_halves(panel, places[j], places[j + np.uint64(1)]),
-                )
+                a = words.load(x, at)
+                b = words.load_halves(panel, places[j], places[j + np.uint64(1)])
                 cells = (a & x_mask) * stride + (b & y_mask)
                 products = words.rough_products(a, b, scale, shift)
                 words.store_pairs(pending, half + COLUMNS * t, cells, products)
@@ -114,26 +120,16 @@ def _add_products(x: Array, y: Array, points: Array, packing: Any, work: Any) ->
 
 
 @loop
-def _last_crossings(
-    x: Array,
-    y: Array,
-    index: Array,
-    packing: Any,
-    work: Any,
-    unit: float,
-    totals: Array,
-    scan: Any,
-    out: Any,
-    found: Array,
-) -> None:
+def _last_crossings(short: Any, work: Any, batch: Any, scan: Any, out: Any) -> None:
+    """For each permutation, how many sampled rows there are up to the last that may cross."""
+    (x, y, packing, unit), (index, totals, found) = short, batch
     histogram, bounds = work[0], np.empty(len(work[0]))
     for b in range(len(index)):
         _add_products(x, y, index[b], packing, work)
         for cell in range(len(bounds)):
             bounds[cell], histogram[cell] = histogram[cell] * unit, 0
         threshold, rows = threshold_for(scan, totals[b], b, out), (0, len(scan[0][0]))
-        _, runs = scan_rows(bounds, rows, threshold, (0, 0), scan, b, out)
-        found[b] = scan[6][runs - 1, CELL] // (len(scan[1]) - 1) + 1 if runs else 0
+        found[b] = rows_with_runs(scan, scan_rows(bounds, rows, threshold, (0, 0), scan, b, out))
 
 
 def _int32(*shape: int) -> Array:
@@ -150,10 +146,11 @@ class _Screen:
         y_step, mass, pairs = self._prepare_y(y, codes, stride)
         # A word is off by half its rank's range, and float32 by 2⁻²² of the largest product.
         error = 2.0**30 * (2**x_bits + 2**y.bits + 8) + 2.0**41
+        # No cell passes int32, even if all pairs of one rank in y meet x's largest value in it.
         scale = np.float32((LARGEST - 3 * pairs.max()) / (2.0**31 * mass + error * pairs).max())
         shift = np.float32(error * scale + 1.001)
-        self.packing = (1 << x_bits) - 1, stride, (1 << y.bits) - 1, scale, shift
-        self.unit = x_step * y_step / float(scale)
+        packing = (1 << x_bits) - 1, stride, (1 << y.bits) - 1, scale, shift
+        self.short = self.x, self.y, packing, x_step * y_step / float(scale)
 
     def _prepare_x(self, x: Neighbours, bits: int) -> float:
         n = len(x.order)
@@ -193,8 +190,9 @@ class _Screen:
 
     def _totals(self, index: Array) -> Array:
         """The sum over i ≠ j of (D[i, j] + u[j]) (E[i, j] + v[i]), where D and E are symmetric."""
-        linear = np.einsum("bi,i->b", self.y_means.take(index), self.x_sums - self.x_means)
-        linear += np.einsum("bi,i->b", self.y_sums.take(index), self.x_means)
+        linear = np.zeros(len(index))
+        _add_linear(self.x_sums - self.x_means, self.y_means, index, linear)
+        _add_linear(self.x_means, self.y_sums, index, linear)
         return permuted_inner(self.x_symmetric, self.y_symmetric, index) + linear
 
     def __call__(self, index: Array) -> tuple[Array, Array]:
@@ -210,18 +208,8 @@ class _Screen:
                 simd.aligned_zeros(2 * TILE).view(np.int64),
             )
             out = tuple(outputs(batch.stop - batch.start, self.sampled, False))
-            _last_crossings(
-                self.x,
-                self.y,
-                index[batch],
-                self.packing,
-                work,
-                self.unit,
-                totals[batch],
-                scanner(self.sampled),
-                out,
-                found[batch],
-            )
+            given = index[batch], totals[batch], found[batch]
+            _last_crossings(self.short, work, given, scanner(self.sampled), out)
 
         spread(screen, task_spans(len(index), SECONDS_PER_PAIR * index.shape[1] ** 2))
         return totals, np.where(found, (found + 1) * self.spacing - 1, 0)
@@ -237,22 +225,19 @@ def screened_maxima(
     def make() -> _Screen | None:
         size = BYTES_PER_PAIR * n * n
         fits = size <= NEVER_REFUSED_BYTES or size <= free_bytes(index) // 2
-        return _Screen(x, y, index[0], smoothing) if fits and n <= MOST_SAMPLES else None
+        return _Screen(x, y, index[0], smoothing) if fits and n < MOST_SAMPLES else None
+
+    def whole(batch: slice) -> Array:
+        return permuted_maxima(x, y, index[batch], smoothing, False, scratch).statistic
 
     index, n = np.ascontiguousarray(index), index.shape[1]
-    screen, seconds = tried(make, index, scratch), 2.5 * SECONDS_PER_PAIR * n * n
-    if screen is None:
-
-        def whole(batch: slice) -> Array:
-            return permuted_maxima(x, y, index[batch], smoothing, False, scratch).statistic
-
+    seconds, wanted = 2.5 * SECONDS_PER_PAIR * n * n, len(index) >= FEWEST or "screen" in scratch
+    if not wanted or (screen := tried(make, index, scratch)) is None:
         return np.concatenate(spread(whole, task_spans(len(index), seconds)))
     totals, reaches = screen(index)
     last = (Scales(*(part[-1:] for part in scales)) for scales in smoothing[:2])
-    values, rest = (
-        local_correlations(totals[:, None, None], *last)[:, 0, 0],
-        np.flatnonzero(reaches),
-    )
+    values = local_correlations(totals[:, None, None], *last)[:, 0, 0]
+    rest = np.flatnonzero(reaches)
 
     def settle(batch: slice) -> None:
         chosen, out = rest[batch], outputs(batch.stop - batch.start, smoothing, False)
