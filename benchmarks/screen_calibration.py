@@ -23,6 +23,7 @@ from gpudep.nulls.resampling import Shuffles
 from gpudep.primitives.shuffle import shuffled_positions
 from gpudep.runtime import threads
 from gpudep.runtime.devices import Place
+from gpudep.screening.by_unit import ByUnit
 from gpudep.screening.chained import Chained
 from gpudep.screening.one_by_one import OneByOne
 from gpudep.screening.plan import Plan
@@ -149,6 +150,10 @@ def tail_designs():
     }
 
 
+def fast_route(plan):
+    return Chained if plan.study.units is None else ByUnit
+
+
 def comparisons(plan, genes):
     """Functions from resamples to whether each reaches the statistic, for the genes in turn."""
     if not plan.chained:
@@ -157,7 +162,9 @@ def comparisons(plan, genes):
             s = singly._prepare(row, values, 9999)[0]
             yield lambda index, s=s: s.permuted(index)[None] >= s.observed - TIE
         return
-    for _, s in Chained(plan, genes, Place())._sums(chains_of(plan.study.features.take(genes))):
+    for _, s in fast_route(plan)(plan, genes, Place()).sums(
+        chains_of(plan.study.features.take(genes))
+    ):
         chosen = np.arange(len(s.norm))
         least = s.least(s.observed(plan.measured.n, chosen) - TIE)
         yield partial(s.reaches, chosen=chosen, least=least)
@@ -198,7 +205,7 @@ def tails(permutations=10_000_000, *names):
         if names and not name.startswith(names):
             continue
         plan, genes, truth = brute_force(x, y, options, permutations // fewer)
-        for route, kind in [("fast", Chained)] * plan.chained + [("general", OneByOne)]:
+        for route, kind in [("fast", fast_route(plan))] * plan.chained + [("general", OneByOne)]:
             records = new_records(len(genes))
             kind(plan, genes, Place()).estimate(records)
             factor = np.exp(np.abs(records["log_estimate"] - np.log(truth)))

@@ -39,6 +39,7 @@ class Phenotype(NamedTuple):
     codes: Array  # (n,) int32
     line: Array  # (k,) float64 ascending, or empty
     matrix: Array  # (k, k) float64 distances, or empty
+    points: Array  # (k, 8 r) whose squared distances are `matrix`, or empty. They only save time
 
 
 class Ramps(NamedTuple):

@@ -5,10 +5,11 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpudep.nulls.permutation import ENOUGH_EXCEEDANCES, TIE
 from gpudep.nulls.resampling import Codes, Shuffles
-from gpudep.nulls.splitting import Population, upper_limit
+from gpudep.nulls.splitting import upper_limit
 from gpudep.nulls.tables.tails import TableTails
 from gpudep.primitives.chain_sums import Chains
 from gpudep.primitives.dispatch import body_for
@@ -17,35 +18,30 @@ from gpudep.runtime import threads
 from gpudep.runtime.arrays import Array
 from gpudep.runtime.devices import Place
 from gpudep.runtime.memory import batch_bytes
-from gpudep.screening.one_by_one import OneByOne
 from gpudep.screening.plan import Plan
 from gpudep.screening.records import Records, Status, count
 from gpudep.screening.study import FEWEST_SAMPLES
 from gpudep.statistics.chains import chains_of, directions_of, distance_sums
 from gpudep.statistics.kernel_chains import kernel_sums, levels_of
-from gpudep.statistics.ramps import RampedSums
 from gpudep.statistics.shared_sums import SharedSums
-from gpudep.statistics.unit_chains import OneFeature, summed_by_unit
 
 MOST_EFFECTS = 1 << 23
 CACHED_VALUES = 1 << 16  # in a dense piece, when there are no permutations to share
 CPU_TASK, CUDA_TASK = 0.1, 3.2  # the seconds that one core would take
 CUDA_BATCH_BYTES = 256 << 20  # several threads feed the GPU at once
-UNIT_MEMBERS = 512  # that climb to a tail. They are cheap, and a few large units can trap them
 TRIAL = slice(1 << 41, (1 << 41) + 1)  # a resample that no null draws
 
 
-def _stored(block: Any, marks: Any) -> Codes:
-    """How many of each column's stored values `marks` picks out."""
+def _incomplete(block: Any) -> NDArray[np.bool_]:
     if not hasattr(block, "indptr"):
-        return np.asarray(np.count_nonzero(marks(block), axis=0))
-    return np.diff(np.searchsorted(np.flatnonzero(marks(block.data)), block.indptr))
+        return np.asarray(~np.isfinite(block).all(axis=0))
+    return np.diff(np.searchsorted(np.flatnonzero(~np.isfinite(block.data)), block.indptr)) > 0
 
 
 class Chained:
     def __init__(self, plan: Plan, tests: Codes, place: Place) -> None:
         self.plan, self.study, self.tests, self.place = plan, plan.study, tests, place
-        self.incomplete = np.zeros(len(tests), dtype=bool)
+        self.incomplete = np.zeros(len(tests), dtype=bool)  # those left for the general route
 
     def _pieces(self, *, small: bool = False) -> Iterator[tuple[Codes, Any]]:
         """The block's columns in pieces that `chains_of` takes, less any left as `incomplete`."""
@@ -53,7 +49,7 @@ class Chained:
         unbroken = tests[-1] - tests[0] < len(tests)
         block = features.block(tests[0], tests[-1] + 1) if unbroken else features.take(tests)
         if complete:
-            self.incomplete = _stored(block, lambda values: ~np.isfinite(values)) > 0
+            self.incomplete = _incomplete(block)
         rows, most = np.flatnonzero(~self.incomplete), len(tests)
         if features.sparse:
             heavy = 2 * np.diff(block.indptr)[rows] >= features.n_samples
@@ -70,20 +66,10 @@ class Chained:
             else:
                 yield rows[part], block if most >= len(tests) else block[:, part]
 
-    def _singly(self, records: Records, step: str, *limit: float) -> None:
-        """Take the step for the features that `_pieces` left out."""
-        if self.incomplete.any():
-            own = records[self.incomplete]
-            getattr(OneByOne(self.plan, self.tests[self.incomplete], self.place), step)(own, *limit)
-            records[self.incomplete] = own
-
-    def _sums(self, x: Chains) -> Iterator[tuple[slice, SharedSums]]:
-        plan, kernel = self.plan, self.study.test == "hsic"
-        if self.study.units is not None:
-            return summed_by_unit(x, self.study.units, plan.units, kernel)
-        if kernel and plan.axes is not None:
-            return kernel_sums(x, plan.axes)
-        return iter([(slice(None), distance_sums(x, plan.compared))])
+    def sums(self, x: Chains) -> Iterator[tuple[slice, SharedSums]]:
+        if self.study.test == "hsic" and self.plan.axes is not None:
+            return kernel_sums(x, self.plan.axes)
+        return iter([(slice(None), distance_sums(x, self.plan.compared))])
 
     def _shuffles(self, like: Array) -> Shuffles:
         return Shuffles.of(self.plan.measured.n, self.study.seed, like, self.plan.strata)
@@ -93,7 +79,7 @@ class Chained:
             piece, x = records[rows], chains_of(block)
             if unseen := bool((piece["status"] == Status.UNSEEN).any()):
                 self._describe(piece, block, x)
-            for part, sums in self._sums(x):
+            for part, sums in self.sums(x):
                 own = piece[part]
                 if unseen:
                     tested = np.flatnonzero(own["open"])
@@ -101,7 +87,6 @@ class Chained:
                 if stop:
                     self._permute(own, sums, stop)
             records[rows] = piece
-        self._singly(records, "permute", stop)
 
     def _describe(self, records: Records, block: Any, x: Chains) -> None:
         absent = np.diff(x.absences)
@@ -115,14 +100,13 @@ class Chained:
         )
         records["open"] = records["status"] == Status.TESTED
         if self.study.has_direction:
-            records["direction"] = directions_of(x, self.plan.y)
+            records["direction"] = directions_of(x, self.plan.signed)
 
     def _permute(self, records: Records, sums: SharedSums, stop: int) -> None:
         least = sums.least(records["statistic"] - TIE)  # -infinity if the statistic is always 0
         shuffles = self._shuffles(self.place.put(least))
-        plain = self.study.test == "dcor" and self.study.units is None
-        if plain and body_for(shuffles.bounds) == "cpu" and self.plan.knots is not None:
-            sums = RampedSums.of(sums, self.plan.knots, shuffles.batch(TRIAL))
+        if body_for(shuffles.bounds) == "cpu" and self.plan.rough is not None:
+            sums = self.plan.rough.limited(sums, shuffles.batch(TRIAL))
         sums, room = sums.placed(self.place.put), batch_bytes(shuffles.bounds)
         room = min(room // 8, CUDA_BATCH_BYTES) if self.place.is_cuda else room // 4
         task = CUDA_TASK if self.place.is_cuda else CPU_TASK
@@ -140,40 +124,21 @@ class Chained:
             count(records, chosen, np.concatenate(reaches, axis=1), ENOUGH_EXCEEDANCES)
 
     def _tables(self) -> Iterator[tuple[Codes, TableTails]]:
-        """For a design without units."""
-        for rows, block in self._pieces() if self.study.units is None else ():
+        for rows, block in self._pieces():
             x, widths = chains_of(block), np.zeros(len(rows))
             if self.study.test == "hsic":
                 widths[:] = [levels_of(x, f, block.shape[0]).bandwidth for f in range(len(rows))]
             seeds = mix(mix(self.tests[rows] ^ self.study.seed[0]) ^ self.study.seed[1])
             yield rows, TableTails(x, widths, self.plan.classes, self.study.strata, seeds)
 
-    def _populations(self) -> Iterator[tuple[int, Population]]:
-        """For a design with units."""
-        if self.study.units is None:
-            return
-        units, y = np.arange(self.plan.measured.n), self.plan.measured.distinct.codes
-        design = self._shuffles(units), self.plan.strata, units, y, units
-        for rows, block in self._pieces():
-            for part, sums in self._sums(chains_of(block)):
-                for feature, row in enumerate(rows[part].tolist()):
-                    seed = (*self.study.seed, int(self.tests[row]))
-                    yield row, Population(OneFeature.of(sums, feature), *design, seed, UNIT_MEMBERS)
-
     def bound(self, records: Records, floor: float) -> None:
-        for row, population in self._populations():
-            records["log_bound"][row] = upper_limit(population.log_tail, floor)
         for rows, tails in self._tables():
             for feature, row in enumerate(rows):
                 records["log_bound"][row] = upper_limit(partial(tails.log_tail, feature), floor)
-        self._singly(records, "bound", floor)
 
     def estimate(self, records: Records) -> None:
-        for row, population in self._populations():
-            records["log_estimate"][row] = population.estimate()
         for rows, tails in self._tables():
             pair_sums, n = np.empty(len(rows)), self.plan.measured.n
-            for part, sums in self._sums(tails.x):
+            for part, sums in self.sums(tails.x):
                 pair_sums[part] = sums.observed(n, np.arange(len(sums.norm))) * sums.norm
             records["log_estimate"][rows] = tails.estimates(pair_sums)
-        self._singly(records, "estimate")

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpudep.geometry.dissimilarity import Dissimilarity
-from gpudep.inputs.conversion import Sample, as_sample, distinct_rows
+from gpudep.inputs.conversion import as_sample, distinct_rows
 from gpudep.nulls.permutation import ENOUGH_EXCEEDANCES, TIE, Permutable
 from gpudep.nulls.resampling import Codes, Shuffles, first_members
 from gpudep.nulls.splitting import Population, upper_limit
@@ -20,6 +20,7 @@ from gpudep.runtime.memory import batch_bytes
 from gpudep.screening.plan import Plan
 from gpudep.screening.records import Records, Status, count
 from gpudep.screening.study import FEWEST_SAMPLES, subset
+from gpudep.statistics.chains import chains_of, directions_of
 from gpudep.statistics.distance_covariance import DistanceCovariance
 from gpudep.statistics.graph_correlation import GraphCorrelation, graph_correlation
 
@@ -40,19 +41,9 @@ def dense(block: Any) -> NDArray[np.float64]:
     return np.asarray(block.toarray() if hasattr(block, "indptr") else block, dtype=np.float64)
 
 
-def _direction(x: NDArray[np.float64], y: Sample) -> int:
-    x = x - x.mean()
-    x /= np.abs(x).max()
-    if y.labels:
-        codes = y.values[:, 0].astype(np.intp)
-        sizes = np.bincount(codes)
-        return int(np.argmax(np.where(sizes, np.bincount(codes, x) / sizes.clip(1), -np.inf)))
-    return int(np.sign(x @ (y.values[:, 0] - y.values[:, 0].mean())))
-
-
 class OneByOne:
     def __init__(self, plan: Plan, tests: Codes, place: Place) -> None:
-        self.study, self.tests, self.place = plan.study, tests, place
+        self.plan, self.study, self.tests, self.place = plan, plan.study, tests, place
         self._names = plan.study.names
         self._drawn: dict[tuple[int, int], Array] = {}
 
@@ -114,8 +105,7 @@ class OneByOne:
 
     def _check(self, record: Records, values: NDArray[np.float64]) -> bool:
         """Describe the values, and say whether they can be tested."""
-        y, present = self.study.y, np.isfinite(values).all(axis=1)
-        values = values[present]
+        column, values = values, values[np.isfinite(values).all(axis=1)]
         record["n"], record["nonzero"] = len(values), np.count_nonzero(values.any(axis=1))
         if not values.shape[1]:
             record["status"], record["n"] = Status.NO_FEATURES, 0
@@ -126,7 +116,7 @@ class OneByOne:
         else:
             record["status"] = Status.TESTED
             if self.study.has_direction:
-                record["direction"] = _direction(values[:, 0], replace(y, values=y.values[present]))
+                record["direction"] = directions_of(chains_of(column), self.plan.signed)
         return bool(record["status"][0] == Status.TESTED)
 
     def _shuffled(self, side: Side, resamples: slice) -> Array:

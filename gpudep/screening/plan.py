@@ -1,6 +1,6 @@
 """Which route a screen takes, and what that needs of y. Each process works it out once."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -15,11 +15,14 @@ from gpudep.runtime.caching import cached_property
 from gpudep.screening.study import Study, subset
 from gpudep.statistics.chains import phenotype_of
 from gpudep.statistics.kernel_chains import Axes, axes_of
+from gpudep.statistics.limited_sums import LeadingAxes
 from gpudep.statistics.ramps import Knots, knots_of
 from gpudep.statistics.unit_chains import MOST_UNITS, Units
 
 NORMS = ("euclidean", "cityblock", "chebyshev")  # which agree on one column
 MOST_FOR_A_MATRIX = 4096  # labels, or samples if y's distances have to be stored
+FEWEST_FOR_AXES = 256  # distinct values of y. With fewer, all pairs are cheap
+NEGATIVE_TYPE = ("euclidean", "sqeuclidean", "cityblock")  # squared distances between some points
 FAR = 1e5  # times the usual distance from the median
 
 
@@ -46,7 +49,7 @@ class Plan:
             return False
         line = columns == 1 and y in NORMS
         if study.units is not None:
-            storable, line = study.units.max() < MOST_UNITS, False
+            storable, line = 0 < study.units.max() < MOST_UNITS, False
         elif study.y.labels:
             storable = study.y.values.max() < MOST_FOR_A_MATRIX
         else:  # the other metrics depend on which samples a feature has
@@ -81,10 +84,13 @@ class Plan:
 
     @cached_property
     def y(self) -> Phenotype:
-        """y on the samples. With units it gives only directions."""
-        if self.study.units is None:
-            return phenotype_of(self.measured)
-        return phenotype_of(replace(Measure().of(self.study.y), kernel="gaussian"))
+        return phenotype_of(self.measured)
+
+    @cached_property
+    def signed(self) -> Phenotype:
+        """y as it gives a feature's direction."""
+        as_dcor = self.chained and self.study.test == "dcor" and self.study.units is None
+        return self.y if as_dcor else phenotype_of(Measure().of(self.study.y), clip=False)
 
     @cached_property
     def compared(self) -> Phenotype:
@@ -92,7 +98,12 @@ class Plan:
         return self.y._replace(line=self.y.line[:0]) if len(self.y.line) == 2 else self.y
 
     @cached_property
-    def knots(self) -> Knots | None:
+    def rough(self) -> Knots | LeadingAxes | None:
+        """A cheaper y, for Dcor without units."""
+        if self.study.test != "dcor" or self.study.units is not None:
+            return None
+        if len(self.y.matrix) > FEWEST_FOR_AXES and self.measured.metric in NEGATIVE_TYPE:
+            return LeadingAxes.of(self.y, self.classes.sizes, self.classes.axes, self.strata)
         return knots_of(self.y, self.strata) if len(self.y.line) > 2 else None
 
     @cached_property

@@ -16,6 +16,7 @@ from gpudep.runtime import threads
 from gpudep.runtime.devices import Execution
 from gpudep.runtime.extras import require
 from gpudep.runtime.progress import progress_bar
+from gpudep.screening.by_unit import ByUnit
 from gpudep.screening.chained import Chained
 from gpudep.screening.checkpoint import Checkpoint
 from gpudep.screening.one_by_one import OneByOne
@@ -35,6 +36,16 @@ def _on_host(plan: Plan, step: Step) -> bool:
     return plan.chained and not (step.kind == "permute" and step.limit)
 
 
+def _take(step: Step, tests: Tests, records: Records) -> Records:
+    if step.kind == "permute":
+        tests.permute(records, int(step.limit))
+    elif step.kind == "bound":
+        tests.bound(records, step.limit)
+    else:
+        tests.estimate(records)
+    return records
+
+
 def run_block(
     plan: Plan, execution: Execution, step: Step, tests: Codes, records: Records
 ) -> Records:
@@ -44,13 +55,13 @@ def run_block(
         execution = replace(execution, device="cpu")
     # On a cluster, "auto" takes any GPU.
     with execution.running((), math.inf) as place, threads.serial_blas():
-        prepared: Tests = (Chained if plan.chained else OneByOne)(plan, tests, place)
-        if step.kind == "permute":
-            prepared.permute(records, int(step.limit))
-        elif step.kind == "bound":
-            prepared.bound(records, step.limit)
-        else:
-            prepared.estimate(records)
+        singly = np.ones(len(tests), dtype=bool)
+        if plan.chained:
+            together = (Chained if plan.study.units is None else ByUnit)(plan, tests, place)
+            _take(step, together, records)
+            singly = together.incomplete
+        if singly.any():
+            records[singly] = _take(step, OneByOne(plan, tests[singly], place), records[singly])
     return records
 
 
@@ -59,7 +70,8 @@ def _blocks(plan: Plan, step: Step, tests: Codes, workers: int) -> list[Codes]:
     width = BLOCK_BYTES / max(features.bytes_per_feature, 1)
     if not features.sparse:
         width = min(width, MOST_VALUES / features.n_samples)
-    if not plan.chained:
+    # Tests that take milliseconds each go in small blocks, to share the work and to be saved.
+    if not plan.chained or (step.kind != "permute" and plan.study.units is not None):
         width = min(width, MOST_ONE_BY_ONE, len(tests) / (4 * workers))
     count = int(np.ceil(len(tests) / max(width, 1)))
     # Each block draws the round's permutations anew, so few tests are not worth dividing.

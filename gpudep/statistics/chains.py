@@ -20,7 +20,7 @@ LARGEST_COUNT = 4095  # features of integers up to this are sorted by counting
 _u_centred_squares = inline(u_centred_squares)
 
 
-def phenotype_of(y: Dissimilarity) -> Phenotype:
+def phenotype_of(y: Dissimilarity, *, clip: bool = True) -> Phenotype:
     """Distances are scaled to at most 1. With a kernel, a line is in bandwidths."""
     line, matrix = np.empty(0), np.empty((0, 0))
     if y.metric == "discrete":
@@ -28,14 +28,15 @@ def phenotype_of(y: Dissimilarity) -> Phenotype:
     elif y.metric == "cityblock" and y.points.shape[1] == 1:
         ordered = np.sort(y.points[:, 0])
         values, unit = y.points[:, 0] - ordered[y.n // 2], y.bandwidth
-        if y.kernel is None:  # U-centring is blind to how far out the last point lies. Sums are not
+        # U-centring is blind to how far out the last point lies, and sums are not.
+        if clip and y.kernel is None:
             values = values.clip(*(ordered[[1, -2]] - ordered[y.n // 2]))
             unit = np.abs(values).max() or 1.0
         line, codes = np.unique(values / unit, return_inverse=True)
     else:
         codes, matrix = y.distinct.codes, np.array(y.distinct.values.block(), order="C")
         matrix /= 1.0 if y.kernel else matrix.max() or 1.0
-    return Phenotype(codes.astype(np.int32), line, matrix)
+    return Phenotype(codes.astype(np.int32), line, matrix, np.empty((0, 0)))
 
 
 @loop

@@ -32,7 +32,7 @@ class Units(NamedTuple):
     @classmethod
     def of(cls, y: Dissimilarity, units: Array) -> "Units":
         matrix = np.array(y.block(), order="C")
-        np.fill_diagonal(matrix, 0.0)
+        matrix -= (matrix.diagonal()[:, None] + matrix.diagonal()) / 2  # unseen by U-centring
         sizes = np.bincount(units).astype(np.float64)
         return cls(sizes, matrix / (np.abs(matrix).max() or 1.0), *np.triu_indices(y.n, 1))
 
@@ -106,6 +106,7 @@ def summed_by_unit(
 ) -> Iterator[tuple[slice, SharedSums]]:
     """The features of `x`, as many at a time as fit."""
     n, pairs = len(units), np.outer(y.sizes, y.sizes)
+    varies = np.isfinite(y.norms(np.arange(len(y.sizes))[None, :])[0])  # or every p-value is 1
 
     def prepare(feature: int) -> tuple[Any, ...]:
         summed, squares = (_kernel_sums if kernel else _distance_sums)(
@@ -113,7 +114,7 @@ def summed_by_unit(
         )
         rows = np.outer(summed.sum(axis=1), y.sizes) / (n - 2)
         centred = rows + rows.T - summed - pairs * (summed.sum() / ((n - 1) * (n - 2)))
-        return 2 * centred[y.first, y.second], np.sqrt(squares) or np.inf
+        return 2 * centred[y.first, y.second], varies * np.sqrt(squares) or np.inf
 
     for part, (summed, norms) in within_memory(prepare, len(x.arms) // 2):
         norm, seconds = np.array(norms), np.full(len(norms), 1e-10 * len(y.first))

@@ -56,6 +56,14 @@ def test_far_samples_in_a_y_of_several_columns_hide_no_hit(data, far, device, mo
 
 
 @pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("test", ["dcor", "hsic"])
+@pytest.mark.parametrize("units", [np.zeros(50), np.sqrt(np.arange(50)).astype(int)])
+def test_units_with_no_variance_in_y_give_pvalues_of_one(xy, units, test):
+    table = gpudep.screen(xy[0], units == 0, units=units, test=test, rng=0)
+    assert table.loc[0, ["statistic", "pvalue"]].tolist() == [0, 1]
+
+
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("test", ["dcor", "hsic", "mgc"])
 def test_a_feature_measured_in_one_unit_has_pvalue_1(xy, test):
     units = np.arange(50) // 10

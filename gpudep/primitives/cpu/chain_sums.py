@@ -219,6 +219,20 @@ def _matrix_distances(codes: Array, ends: Array, matrix: Array, out: Array) -> N
 
 
 @loop
+def _point_distances(codes: Array, ends: Array, points: Array, out: Array) -> None:
+    """Squared distances among m points add up to m Σ|p|² - |Σ p|²."""
+    width = points.shape[1]
+    for axis in range(0, width, simd.LANES):
+        sums, squares, item = simd.splat(0.0), simd.splat(0.0), 0
+        for level, end in enumerate(ends):
+            for i in range(item, end):
+                point = simd.load(points, width * codes[at(i)] + axis)
+                sums, squares = sums + point, squares + point * point
+            more = simd.lane_sum(simd.splat(float(end)) * squares - sums * sums)
+            out[level], item = more + (out[level] if axis else 0.0), end
+
+
+@loop
 def _scanned_distances(codes: Array, ends: Array, steps: Array, counts: Array, out: Array) -> None:
     """For few levels: each step along the line lies between (those below) x (those above) pairs."""
     item = 0
@@ -287,7 +301,9 @@ def _singly(
                     codes[at(i - begin)], running = code, running + effects[own, at(code)]
                 m = ends[at(level - first)] = levels[at(level + 1)] - begin
                 total += _gap(heights, level, last) * (m - 1) * running
-            if len(y.matrix):
+            if len(y.points):
+                _point_distances(codes[:size], ends[:depth], y.points, distances)
+            elif len(y.matrix):
                 _matrix_distances(codes[:size], ends[:depth], y.matrix, distances)
             elif not len(y.line):
                 _label_distances(codes[:size], ends[:depth], zeros, distances)
