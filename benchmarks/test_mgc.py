@@ -74,6 +74,21 @@ def test_statistic(row):
     )
 
 
+def test_grid_permutations(row):
+    x, y = sample(7000, 5)
+    work = "MGC, 999 permutations of the grid, n = 7,000, 5-D"
+    gpudep.mgc(x[:100], y[:100], method="grid")
+    row(work, best_seconds(lambda: gpudep.mgc(x, y, null="permutation", rng=0)))
+
+
+@pytest.mark.parametrize(("n", "count"), [(100_000, 2000), (100_000, 30_000)])
+def test_many_units(row, n, count):
+    (x, y), units = sample(n, 5), np.random.default_rng(0).integers(count, size=n)
+    gpudep.mgc(x[:100], y[:100], units=np.arange(100), method="blocks")
+    seconds = best_seconds(lambda: gpudep.mgc(x, y[units], units=units, rng=0))
+    row(f"MGC test, n = {n:,}, 5-D, {count:,} units, blocks", seconds)
+
+
 def test_small_sample(row):
     x, y = sample(30, 1)
     peers = {"SciPy": lambda: scipy_mgc(x, y, 999)}

@@ -57,9 +57,13 @@ class GraphCorrelation(ABC):
 
     def __init__(self, n: int, y: Dissimilarity, units: Array | None) -> None:
         self.n, self.units, self.y_codes = n, units, y.distinct.codes
-        ranked = Ranked.of(y.distinct.values)
-        self.y_scales, self.y = ranked.reversed(y.distinct.counts, n if units is None else y.n)
-        self._ranked_units = None if units is None else ranked
+        ranked, xp = Ranked.of(y.distinct.values), namespace(self.y_codes)
+        self.y_scales, self.y = ranked.reversed(y.distinct.counts * (n // y.n), n // y.n * y.n)
+        uneven = False
+        if units is not None:
+            sizes = sum_by_bin(units, xp.ones_like(units, dtype=xp.float64), y.n)
+            uneven = bool(xp.any(sizes != n / y.n))
+        self._ranked_units = ranked if uneven else None
 
     @abstractmethod
     def maxima(self, codes: Array, y: Reverse, smoothing: Smoothing, keep_maps: bool) -> Maxima:
@@ -73,12 +77,13 @@ class GraphCorrelation(ABC):
         return smoothing_for(self.x_scales, self.y_scales, self.n)
 
     def _arguments(self, codes: Array) -> list[tuple[Array, Reverse, Smoothing]]:
-        """Units differ in size, so each of their resamples centres y anew. Its ranks stay."""
+        """Where units differ in size, each resample centres y anew. Its ranks stay."""
+        xp, resamples = namespace(codes), []
+        codes = codes if self.units is None else xp.take(codes, self.units, axis=1)
         if self._ranked_units is None:
             return [(codes, self.y, self.smoothing)]
-        xp, resamples = namespace(codes), []
         for b in range(codes.shape[0]):
-            row = xp.take(codes[b : b + 1, :], self.units, axis=1)
+            row = codes[b : b + 1, :]
             counts = sum_by_bin(row, xp.ones_like(row, dtype=xp.float64), self.y.words.shape[0])
             scales, y = self._ranked_units.reversed(counts, self.n)
             resamples.append((row, y, self.smoothing._replace(y=scales)))
@@ -108,8 +113,9 @@ class OverPairs(GraphCorrelation):
         self.x_scales, self.x = centred_neighbours(x)
         self.scratch: dict[str, Any] = {}
         self.resample_seconds = SECONDS_PER_PAIR * x.n**2
-        self.resample_bytes = (units is not None) * 8 * self.y.words.size
-        self.shares_work = units is None and is_large(self.smoothing)
+        uneven = self._ranked_units is not None
+        self.resample_bytes = uneven * 8 * self.y.words.size + (units is not None) * 8 * x.n
+        self.shares_work = not uneven and is_large(self.smoothing)
 
     def maxima(self, codes: Array, y: Reverse, smoothing: Smoothing, keep_maps: bool) -> Maxima:
         return permuted_maxima(self.x, y, codes, smoothing, keep_maps, self.scratch)

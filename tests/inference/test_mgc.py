@@ -140,10 +140,12 @@ def test_few_distinct_values_need_no_matrix_of_pairs():
 
 
 @pytest.mark.parametrize("decimals", [0, 6])
-def test_a_resample_of_units_is_scipys_statistic_of_the_reassigned_data(decimals):
+@pytest.mark.parametrize("even", [False, True])
+def test_a_resample_of_units_is_scipys_statistic_of_the_reassigned_data(decimals, even):
     g = np.random.default_rng(0)
     units = g.choice(6, size=120, p=[0.05, 0.05, 0.1, 0.2, 0.25, 0.35]).astype("i4")
-    x, y = (units + g.normal(size=120)).round(decimals), np.array([0.0, 1, 1, 4, 9, 25])
+    units = np.arange(120, dtype="i4") % 6 if even else units
+    x, y = ((units + g.normal(size=120)) * 10**decimals).round(), np.array([0.0, 1, 1, 4, 9, 25])
     index = np.argsort(g.random((10, 6))).astype("i4")
     drawn = graph_correlation(*dissimilarities(x, y), units).permuted(index)
     np.testing.assert_allclose(
