@@ -4,6 +4,8 @@ import warnings
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import numpy as np
+
 from gpudep.geometry.dissimilarity import Dissimilarity
 from gpudep.inference import block_estimate
 from gpudep.inference.block_estimate import BlockEstimate, MatchedBlocks, even_bounds, scattered
@@ -15,8 +17,15 @@ from gpudep.nulls.chi_square import (
     chi_square_bound,
     matched_chi_square,
 )
-from gpudep.nulls.orbits import BINARY_SECONDS, Orbits, orbit_null
-from gpudep.nulls.permutation import ENOUGH_EXCEEDANCES, NO_NULL, Null, permutation_null
+from gpudep.nulls.orbits import BINARY_SECONDS, PASS_RESAMPLES, Orbits, orbit_null
+from gpudep.nulls.permutation import (
+    ENOUGH_EXCEEDANCES,
+    NO_NULL,
+    Null,
+    permutation_null,
+    reserve_distribution,
+)
+from gpudep.nulls.resampling import Codes, others_within
 from gpudep.nulls.subsample import check_subsample_options, dcor_subsample_null
 from gpudep.runtime.arrays import to_numpy
 from gpudep.statistics.blocks import Indices
@@ -37,6 +46,8 @@ CHEAPLY_PERMUTED = 3000
 CHEAPLY_PERMUTED_BLOCKS = 10_000
 # With fewer samples away from the commonest value, the null can be too lumpy for a smooth fit.
 FEWEST_OTHERS = 1000
+# Each stays in place in one shift of 64, so with fewer, orbits cannot give a small p-value.
+FEWEST_SHIFTED = 3
 
 
 @dataclass(frozen=True)
@@ -122,9 +133,21 @@ class Work:
             units = None if pair.units is None else to_numpy(pair.units)
             orbits = Orbits.of(pair.y.n, pair.strata, units)
             seconds = orbits.seconds(pair_seconds(pair.x) + pair_seconds(pair.y))
-            if seconds < most and orbits.keeps_power:
+            if seconds < most and orbits.keeps_power and self._evidence_moves(units):
                 return orbits, seconds
         return None, float("inf")
+
+    def _evidence_moves(self, units: Codes | None) -> bool:
+        """Whether orbits keep their power among the strata in which both x and y vary."""
+        n = self.pair.y.n
+        strata = np.zeros(n, np.intp) if self.pair.strata is None else self.pair.strata
+        sides = [self.x, self.y] if isinstance(self.y, Values) else [Values.of(self.y, True)]
+        others = others_within(strata, *(side.codes for side in sides))
+        if others.sum() < FEWEST_SHIFTED:
+            return False
+        if (varied := others[strata] > 0).all():
+            return True
+        return Orbits.of(n, np.where(varied, strata, len(others) + np.arange(n)), units).keeps_power
 
 
 def correlation_test(pair: Pair, request: Request) -> Outcome:
@@ -164,13 +187,8 @@ def _with_best_null(work: Work, method: str, n_resamples: int) -> Outcome:
 
     orbits, seconds = work.orbits()
     if orbits:
-        if pair.units is not None:
-            pair = replace(pair, y=pair.y.take(pair.units), units=None)
-        if (bounds := work.blocks(method, seconds / SLOWEST_PASS)) is not None:
-            return Outcome(*block_estimate.over_orbits(pair, bias, bounds, orbits, n_resamples))
-        statistic = statistic or DistanceCovariance(work.x, pair.y, bias=bias)
-        changes = orbits.changes(statistic, pair.shuffles.seed, n_resamples)
-        return Outcome(statistic, orbit_null(statistic.observed, changes))
+        bounds = work.blocks(method, seconds / SLOWEST_PASS)
+        return _with_orbits(work, orbits, bounds, statistic, n_resamples)
 
     if (bounds := work.blocks(method, work.each / SLOWEST_RESAMPLE, permuted=True)) is not None:
         # Each round of resamples centres the blocks again, which can cost more than stopping saves.
@@ -180,6 +198,38 @@ def _with_best_null(work: Work, method: str, n_resamples: int) -> Outcome:
     statistic = work.exact(n_resamples)
     drawn = permutation_null(statistic, pair.shuffles, n_resamples, stop_early=work.dear)
     return Outcome(statistic, drawn)
+
+
+def _with_orbits(
+    work: Work,
+    orbits: Orbits,
+    bounds: Indices | None,
+    statistic: DistanceCovariance | None,
+    n_resamples: int,
+) -> Outcome:
+    """Very many resamples are drawn only if one pass leaves the p-value too small to measure.
+
+    That keeps the level: below that size only the whole run can reject, and above it only if the
+    one pass would.
+    """
+    pair, bias = work.pair, work.bias
+    reserve_distribution(n_resamples, pair.x.points)
+    if pair.units is not None:
+        pair = replace(pair, y=pair.y.take(pair.units), units=None)
+
+    def drawn(count: int) -> Outcome:
+        nonlocal statistic
+        if bounds is not None:
+            return Outcome(*block_estimate.over_orbits(pair, bias, bounds, orbits, count))
+        statistic = statistic or DistanceCovariance(work.x, pair.y, bias=bias)
+        changes = orbits.changes(statistic, pair.shuffles.seed, count)
+        return Outcome(statistic, orbit_null(statistic.observed, changes))
+
+    if n_resamples > 2 * PASS_RESAMPLES:
+        first = drawn(PASS_RESAMPLES)
+        if first.null.pvalue > ENOUGH_EXCEEDANCES / PASS_RESAMPLES:
+            return first
+    return drawn(n_resamples)
 
 
 def _in_fixed_blocks(pair: Pair, request: Request) -> Outcome:

@@ -147,6 +147,7 @@ def _fastest_valid(statistic: GridCorrelation, pair: Pair, options: Options) -> 
     # A few versions cannot say how rarely a few dominant samples meet.
     affordable = _as_if_narrow(pair.y) <= PERMUTES_ALL_PAIRS
     worth_permuting = affordable and (pair.strata is None or not any(sizes))
+    worth_permuting |= affordable and versions.few_can_move(pair.x, pair.y, pair.strata)
     if worth_permuting or count <= versions.recombined_versions(pair.n) ** 2:
         return _permuted(statistic, pair, options)
     return versions.recombined_null(statistic, pair.shuffles, pair.strata, count)
@@ -174,7 +175,8 @@ def _of_units(pair: Pair, options: Options, method: str) -> Outcome:
         return _on_blocks(pair, options)
     blocks = blocks_for(pair.n) if method == "blocks" else None
     statistic = UnitCorrelation(pair.x, pair.y, pair.units, options.grid or Grid(), blocks)
-    cheap = statistic.resample_seconds < SECONDS_PER_PAIR * PERMUTES_FULLY**2
+    few = has_few_units(pair.n, pair.y.n)
+    cheap = few and statistic.resample_seconds < SECONDS_PER_PAIR * PERMUTES_FULLY**2
     with serial_blas():
         return Outcome(
             method, statistic.local_map, _permuted(statistic, pair, options, cheap=cheap)

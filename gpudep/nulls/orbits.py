@@ -109,6 +109,7 @@ class Orbits:
         held = np.bincount(self.leaders, (self.samples >= 0).sum(axis=1))
         order, block_of = fixed_order(len(held), 1), np.empty(len(held), np.intp)
         block_of[order] = np.searchsorted(bounds, np.cumsum(held[order]) - held[order] / 2)
+        block_of[held < SLOTS // 2] = block_of[held.argmax()]  # too few to be left alone
         tiles = np.argsort(block_of[self.leaders], kind="stable")
         edges = np.unique(block_of[self.leaders][tiles], return_index=True)[1]
 

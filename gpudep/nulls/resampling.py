@@ -63,6 +63,20 @@ def first_members(groups: Codes) -> Codes:
     return np.unique(groups, return_index=True)[1]
 
 
+def others_within(strata: Codes, *variables: Array | None) -> Codes:
+    """For each stratum, how many samples lack its commonest value, in the variable with fewest.
+
+    A variable is its samples' codes, or None if they all differ. The pairing plays no part.
+    """
+    sizes = np.bincount(strata)
+    commonest = np.minimum(sizes, 1)
+    for codes in (to_numpy(codes) for codes in variables if codes is not None):
+        width = int(codes.max()) + 1
+        cells, counts = np.unique(strata * width + codes, return_counts=True)
+        np.maximum.at(commonest, cells // width, counts)
+    return sizes - commonest
+
+
 def _varies_within(values: NDArray[Any], groups: Codes) -> NDArray[np.bool_]:
     """For each sample, whether its row differs from that of the first sample in its group."""
     differs = values != values[first_members(groups)[groups]]

@@ -5,8 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from gpudep.geometry.dissimilarity import Dissimilarity
 from gpudep.nulls.permutation import Null, Permutable, permutation_null
-from gpudep.nulls.resampling import Codes, Shuffles
+from gpudep.nulls.resampling import Codes, Shuffles, others_within
 from gpudep.runtime.arrays import Array
 from gpudep.runtime.threads import serial_blas
 from gpudep.statistics.blocks import Blocks
@@ -18,6 +19,7 @@ ALL_VERSIONS = 80  # over all blocks: with fewer, the null's spread is too uncer
 # Recombining visits every pair versions² times, so the versions fall as n grows.
 VERSIONS, SAMPLE_VERSIONS = (4, 16), 160_000
 FIRST_RESAMPLES, PLAINLY_LARGE = 99, 0.3
+FEWEST_MOVING = 50  # samples. Fewer may lie in one or two blocks, whose versions are soon used up
 
 
 def versions_for(blocks: int, n_resamples: int) -> int:
@@ -46,6 +48,13 @@ def picked_null(
 
 def recombined_versions(n: int) -> int:
     return min(max(round(SAMPLE_VERSIONS / n), VERSIONS[0]), VERSIONS[1])
+
+
+def few_can_move(x: Dissimilarity, y: Dissimilarity, strata: Codes | None) -> bool:
+    """Whether x or y is constant in nearly every stratum, so that a few hold all the evidence."""
+    if strata is None:
+        return False
+    return bool(others_within(strata, x.distinct.codes, y.distinct.codes).sum() < FEWEST_MOVING)
 
 
 def recombined_null(

@@ -213,6 +213,38 @@ def test_where_orbits_do_not_pay_auto_permutes_until_the_outcome_is_plain(design
     assert result.pvalue == 20 / result.n_resamples > 0.02
 
 
+@pytest.mark.parametrize("design", ["y", "x", "labels", "units", "one rare unit"])
+def test_evidence_that_orbits_could_hardly_move_is_permuted_plainly(design, monkeypatch):
+    """The variable in `design` varies in one stratum of 32 alone."""
+    monkeypatch.setattr(correlation_rule, "CHEAP_RESAMPLE", 0)
+    monkeypatch.setattr(correlation_rule, "WORTH_ORBITS", 1e6)
+    items, free = np.arange(640), normal(640, 2)
+    strata = items // 32
+    tied = free[np.where(strata == 0, items, 32 * strata)]
+    x, y, options = free, tied, {"strata": strata}
+    if design == "x":
+        x, y = tied, free
+    elif design == "labels":
+        y = (tied[:, 0] > 0).astype(str)
+    elif design == "units":
+        x, y, options = np.r_[x, x], np.r_[y, y], {"strata": [*strata] * 2, "units": [*items] * 2}
+    elif design == "one rare unit":
+        y, options = np.tile(items == 0, 2), {"units": [*items] * 2}
+        x = np.r_[x, x] + 9 * y[:, None]
+    result = gpudep.dcor(x, y, rng=0, **options)
+    assert result.null == "permutation" and result.pvalue < 0.008
+
+
+@pytest.mark.parametrize("method", ["exact", "blocks"])
+def test_orbits_draw_very_many_resamples_only_for_a_small_p_value(method, monkeypatch):
+    monkeypatch.setattr(correlation_rule, "CHEAPLY_PERMUTED_BLOCKS", 0)
+    x, y, options = designed("strata", 3200, np.random.default_rng(0))
+    run = partial(gpudep.dcor, method=method, rng=0, **options)
+    plain, strong = run(x, y, n_resamples=10**6), run(x, x + y, n_resamples=39_999)
+    assert (plain.null, plain.n_resamples) == ("orbit-permutation", 16_384)
+    assert (strong.null, strong.pvalue) == ("orbit-permutation", 1 / 40_000)
+
+
 @pytest.mark.parametrize("design", ["plain", *DESIGNS])
 def test_auto_turns_to_blocks_when_all_pairs_are_too_slow(design, monkeypatch):
     x, y, options = designed(design, 4000, np.random.default_rng(0))

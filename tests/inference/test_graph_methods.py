@@ -55,6 +55,13 @@ def test_auto_permutes_when_a_few_samples_dominate(small_limits, n, null):
     assert caught[0].filename == __file__
 
 
+def test_auto_permutes_when_one_small_stratum_holds_the_evidence(small_limits):
+    x, strata = np.random.default_rng(0).normal(size=408), np.arange(408) // 8
+    y = np.where(strata == 0, x, x[8 * strata])
+    result = gpudep.mgc(x, y, strata=strata, n_resamples=299, rng=0)
+    assert (result.method, result.null) == ("grid", "permutation")
+
+
 def test_few_distinct_values_are_exact_at_any_size():
     x, y = np.random.default_rng(0).poisson(2, size=(2, 200_000))
     result = gpudep.mgc(x, y, n_resamples=9, rng=0)

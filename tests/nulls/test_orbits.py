@@ -97,3 +97,9 @@ def test_ties_survive_rounding_beside_an_outlier():
         orbit_null(statistic.observed, Orbits.of(600, strata).changes(statistic, SEED, 99)).pvalue
         == 1
     )
+
+
+def test_no_block_is_too_small_for_a_statistic():
+    orbits = Orbits.of(131)  # two whole tiles, one of two samples and one of one
+    blocks = [members for members, _ in orbits.split(np.arange(132))]
+    assert sorted(np.concatenate(blocks)) == list(range(131)) and min(map(len, blocks)) >= 4
