@@ -45,9 +45,9 @@ def pair_count(blocks: Blocks) -> int:
     return int(sizes @ (sizes - 1))
 
 
-def effective_samples(blocks: Blocks) -> int:
+def effective_samples(pairs: int) -> int:
     """The size of one sample that has as many pairs."""
-    return math.isqrt(pair_count(blocks)) + 1
+    return math.isqrt(pairs) + 1
 
 
 def padded(sums: Array, shape: tuple[int, ...]) -> Array:
@@ -134,7 +134,7 @@ class BlockCorrelation:
 
         parts = spread(block, range(self.count), "blocks")
         scales = [pooled_scales([part[i] for part in parts], ranks[i])[0] for i in range(2)]
-        self.smoothing = smoothing_for(scales[0], scales[1], effective_samples(blocks))
+        self.smoothing = smoothing_for(scales[0], scales[1], effective_samples(pair_count(blocks)))
         self.shape = scales[0].total.shape[0], scales[1].total.shape[0]
         histograms = histograms[..., : self.shape[0], : self.shape[1]]
         maxima = smoothed_maxima(xp.sum(histograms[:, :1, ...], axis=0), self.smoothing, True)

@@ -7,7 +7,6 @@ region that they raise at the smallest scales would hide any dependence.
 """
 
 import functools
-import math
 import operator
 from dataclasses import replace
 from typing import NamedTuple
@@ -35,6 +34,7 @@ from gpudep.statistics.block_correlation import (
     BlockScales,
     Sizes,
     blocks_for,
+    effective_samples,
     pair_count,
     picked_sums,
     pooled_scales,
@@ -169,7 +169,7 @@ class UnitBlockCorrelation:
             picks = spread(pick, range(self.count))
         x_scales, _ = pooled_scales([block for part in picks for block in part.x], ranks[0])
         y_scales, _ = pooled_scales([block for part in picks for block in part.y], ranks[1])
-        effective = math.isqrt(sum(part.pairs for part in picks)) + 1
+        effective = effective_samples(sum(part.pairs for part in picks))
         self.smoothing = smoothing_for(x_scales, y_scales, effective)
         rows, columns = x_scales.total.shape[0], y_scales.total.shape[0]
         self._covariances = joined([part.covariances[:, :rows, :columns] for part in picks])

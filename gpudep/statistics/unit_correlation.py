@@ -91,7 +91,8 @@ class UnitCorrelation:
         else:
             self.x = binned(x, grid, "x")
             x_scales = own_sums(self.x, "local variances").scales(self.x)
-        self.x_scales, self.effective = x_scales, effective_samples(blocks) if blocks else x.n
+        self.x_scales = x_scales
+        self.effective = effective_samples(pair_count(blocks)) if blocks else x.n
         self.resample_bytes = 0
         self.given = self._reassigned(units)
         self.local_map = LocalMap.of(self._maxima(units, True), self.given.smoothing)
