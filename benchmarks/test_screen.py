@@ -1,6 +1,6 @@
 """Screens and pairwise matrices, beside dcor. Each large row runs in a new process.
 
-    pytest benchmarks/test_screen.py -k "not large"      # about 4 minutes
+    pytest benchmarks/test_screen.py -k "not large"      # about 5 minutes
     pytest benchmarks/test_screen.py -k "large and labels"
     pytest benchmarks/test_screen.py -k "large and numbers"
 
@@ -35,30 +35,45 @@ def measured(setup, call, folder):
     return seconds, round(megabytes), int(found.read_text())
 
 
+PHENOTYPES = {
+    "6 labels": "cells['Annotation']",
+    "a continuous y": "cells['RD1']",
+    "a y of 2 columns": "cells[['RD1', 'RD2']]",
+    "6 labels in 3 strata": "cells['Annotation'], strata=thirds",
+    "a continuous y in 3 strata": "cells['RD1'], strata=thirds",
+    "6 labels of 30 units": "cells['Annotation'], units=donors",
+}
+
+
 @pytest.mark.parametrize(
-    ("values", "y", "test", "target"),
+    ("values", "against", "test", "target"),
     [
-        ("raw", "Annotation", "dcor", "2 s, 1 GB"),
-        ("log-normalised", "Annotation", "dcor", "2 s, 1 GB"),
-        ("raw", "RD1", "dcor", ""),
-        ("raw", "Annotation", "mgc", "120 s"),
+        ("raw", "6 labels", "dcor", "2 s, 1 GB"),
+        ("log-normalised", "6 labels", "dcor", "2 s, 1 GB"),
+        *(("raw", against, "dcor", "") for against in list(PHENOTYPES)[1:]),
+        ("log-normalised", "a continuous y", "dcor", ""),
+        ("raw", "6 labels", "hsic", ""),
+        ("raw", "a continuous y", "hsic", ""),
+        ("log-normalised", "6 labels", "hsic", ""),
+        ("raw", "6 labels", "mgc", "120 s"),
     ],
 )
-def test_pbmc4k(row, tmp_path, values, y, test, target):
+def test_pbmc4k(row, tmp_path, values, against, test, target):
     if not PBMC.is_dir():
         pytest.skip("the shared data sets are not beside this checkout")
+    arguments = f"{PHENOTYPES[against]}, test={test!r}, rng=0"
     setup = f"""
 genes = gpudep.io.read_features({str(PBMC)!r})
-y = pd.read_csv({str(PBMC / "cell_metadata.csv")!r}, index_col=0).loc[genes.sample_ids, {y!r}]
+cells = pd.read_csv({str(PBMC / "cell_metadata.csv")!r}, index_col=0).loc[genes.sample_ids]
+thirds = pd.qcut(cells["RD2"], 3, labels=False)
+donors = cells["Annotation"] + (np.arange(len(cells)) % 5).astype(str)
 x = genes.block(0, genes.n_features)
 if {values != "raw"}:
     x = x.astype(float)
     x.data = np.log1p(1e4 * x.data / np.bincount(x.indices, x.data)[x.indices])
+gpudep.screen(x[:, ::100], {arguments})
 """
-    seconds, megabytes, hits = measured(
-        setup, f"gpudep.screen(x, y, test={test!r}, rng=0)", tmp_path
-    )
-    against = "6 labels" if y == "Annotation" else "a continuous y"
+    seconds, megabytes, hits = measured(setup, f"gpudep.screen(x, {arguments})", tmp_path)
     work = f"screen, {test}, pbmc4k {values}, 33,694 genes against {against}"
     row(work, seconds, target=target, megabytes=megabytes, hits=hits)
 

@@ -35,7 +35,8 @@ TRIAL = slice(1 << 41, (1 << 41) + 1)  # a resample that no null draws
 def _incomplete(block: Any) -> NDArray[np.bool_]:
     if not hasattr(block, "indptr"):
         return np.asarray(~np.isfinite(block).all(axis=0))
-    return np.diff(np.searchsorted(np.flatnonzero(~np.isfinite(block.data)), block.indptr)) > 0
+    gaps = np.flatnonzero(~np.isfinite(block.data))
+    return np.asarray(np.diff(np.searchsorted(gaps, block.indptr)) > 0)
 
 
 class Chained:

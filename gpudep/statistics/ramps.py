@@ -1,4 +1,4 @@
-"""Rough chain sums for a numeric y, which keep one coordinate between each two knots on its line."""
+"""Rough chain sums for a numeric y, which keep one coordinate between each two knots."""
 
 from typing import NamedTuple
 

@@ -9,6 +9,7 @@ from scipy import stats
 import gpudep
 from gpudep.nulls.arrangements import log_table_probability
 from gpudep.nulls.tables import enumeration
+from gpudep.nulls.tables.tails import TableTails
 from gpudep.screening.plan import Plan
 
 
@@ -70,3 +71,19 @@ def test_classes_that_a_feature_separates_rank_above_those_that_overlap():
     heights = gpudep.screen(x, y.astype(str), rng=0)["neg_log10_p"]
     assert heights.is_monotonic_increasing
     assert 35 < heights[2] < 80  # a perfect split has 6 of about 1e69 arrangements
+
+
+@pytest.mark.parametrize("shift", [0.1, 0.13])
+def test_strata_that_go_with_both_variables_need_no_splitting(shift, monkeypatch):
+    """Within strata, the overlap of 0/1 vectors is a sum of hypergeometric counts."""
+    g, strata = np.random.default_rng(0), np.arange(1500) % 3
+    y = g.random(1500) < 0.2 + 0.25 * strata
+    x = g.random(1500) < 0.1 + 0.15 * strata + shift * y
+    chances = [1.0]
+    for own in strata == np.arange(3)[:, None]:
+        overlaps = stats.hypergeom.pmf(np.arange(501), 500, x[own].sum(), y[own].sum())
+        chances = np.convolve(chances, overlaps)
+    monkeypatch.delattr(TableTails, "_climb")
+    found = gpudep.screen(x.astype(float), y, strata=strata, fdr=0.2, rng=0)["pvalue"][0]
+    assert found < 1e-3
+    assert 1 / 1.5 < found / chances[np.sum(x & y) :].sum() < 1.5

@@ -28,6 +28,7 @@ class Classes(NamedTuple):
     counts: Array  # (k,) float64
     sizes: Array  # (r,): the leading eigenvalues of y's centred kernel, largest first
     axes: Array  # (r, k): its eigenfunctions, with unit variance
+    binned: bool  # whether a class can hold several values
 
 
 class Table(NamedTuple):
@@ -76,7 +77,15 @@ def classes_of(y: Phenotype, *, gaussian: bool) -> Classes:
     axes = np.ascontiguousarray(axes[:, kept].T / roots)
     counts = counts.astype(np.float64)
     affinity = _affinity(distances, counts)
-    return Classes(codes.astype(np.uint16), distances, affinity, counts, sizes[kept], axes)
+    return Classes(
+        codes.astype(np.uint16),
+        distances,
+        affinity,
+        counts,
+        sizes[kept],
+        axes,
+        len(counts) < len(y.line),
+    )
 
 
 @summing_loop

@@ -20,6 +20,7 @@ _DIRECTIONS = np.random.RandomState(0).normal(
     size=(FREE_DRAWS + POLE_DRAWS * MOST_POLES, MOST_AXES)
 )
 MOST_SCORES = 64  # of y along one direction
+DRAWS = _DIRECTIONS.reshape(-1, 2 * MOST_AXES)
 LEADING = 0.25  # y's axes with at least this share of the largest eigenvalue
 
 
@@ -61,16 +62,19 @@ def _leading(kernel: Array, shares: Array, u: Array) -> tuple[float, float, floa
 
 
 @loop
-def _chi_squares(weights: Array, target: float) -> tuple[float, float]:
-    """The log chance that Σ w (χ² - 1) reaches a positive target, and its saddlepoint."""
-    top = max(weights[0], weights[len(weights) // 2])  # each half descends
+def chi_squares(weights: Array, shifts: Array, target: float) -> tuple[float, float]:
+    """The log chance that Σ w (z² - 1) + 2 √shift z reaches a target over 0, and its saddlepoint."""
+    top = 0.0
+    for w in weights:
+        top = max(top, w)
     s = (1 - top / (target + top)) / (2 * top)  # Newton's steps fall from here to the root
-    for _ in range(50):
+    for _ in range(80):
         value = slope = curve = 0.0
-        for w in weights:
+        for j, w in enumerate(weights):
             free = 1 - 2 * s * w
-            value, slope = value - math.log(free) / 2 - s * w, slope + w / free - w
-            curve += 2 * (w / free) ** 2
+            value += 2 * s * s * shifts[j] / free - math.log(free) / 2 - s * w
+            slope += 2 * s * (1 + free) * shifts[j] / free**2 + w / free - w
+            curve += 4 * shifts[j] / free**3 + 2 * (w / free) ** 2
         if slope - target < 1e-6 * target:
             break
         s -= (slope - target) / curve
@@ -236,7 +240,7 @@ def approximate(
     weights = np.empty(2 * axes)
     for axis in range(axes):
         weights[axis], weights[axes + axis] = first * y.sizes[axis], second * y.sizes[axis]
-    log_p, s = _chi_squares(weights, target)
+    log_p, s = chi_squares(weights, np.zeros(len(weights)), target)
 
     while y.sizes[axes - 1] < LEADING * y.sizes[0]:
         axes -= 1

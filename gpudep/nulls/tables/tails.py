@@ -7,9 +7,10 @@ from numpy.typing import NDArray
 
 from gpudep.nulls.resampling import Codes, Shuffles
 from gpudep.nulls.tables.binning import Classes, Table, pair_sum, tabulate
-from gpudep.nulls.tables.climbing import MOST_RELABELLED, climb, seat
+from gpudep.nulls.tables.climbing import MOST_RELABELLED, Seating, climb, seat
 from gpudep.nulls.tables.enumeration import exact_log_tail
 from gpudep.nulls.tables.saddlepoint import approximate
+from gpudep.nulls.tables.stratified import stratified_log_tail
 from gpudep.primitives.chain_sums import Chains
 from gpudep.primitives.cpu.compiler import loop
 from gpudep.runtime import threads
@@ -21,6 +22,7 @@ DEEPEST = math.log(1e-10)  # that an estimate climbs
 FAR_BEYOND = math.log(1e-13)
 SAFELY_SMALL = math.log(1e-9)  # for the formula where strata make it too large
 MANY_MOVERS = 256
+FEWEST_UNBINNED = 5  # movers, for a binned y's tables to be spread finely around the actual sum
 
 
 @loop
@@ -68,10 +70,14 @@ class TableTails:
         order = np.arange(shuffles.n, dtype=np.int32) if strata is None else shuffles.order
         self.strata = order, shuffles.bounds
 
-    def _climb(self, feature: int, depth: float, run: int) -> tuple[float, bool]:
+    def _seated(self, feature: int) -> tuple[Table, Seating]:
         bin_of = np.empty(len(self.y.codes), np.int16)
         table = tabulate(self.x, feature, self.widths[feature], self.y, bin_of)
-        seats = seat(bin_of, self.y, *self.strata)
+        return table, seat(bin_of, self.y, *self.strata)
+
+    def _climb(
+        self, feature: int, table: Table, seats: Seating, depth: float, run: int
+    ) -> tuple[float, bool]:
         if (exact := exact_log_tail(table, seats)) is not None:
             return exact, True
         # Dense features mix well, and have no rare arrangement to lose. Small strata mix slowly.
@@ -83,7 +89,7 @@ class TableTails:
 
     def log_tail(self, feature: int, depth: float, run: int) -> float:
         """One run of splitting, which stops early below `depth`."""
-        return self._climb(feature, depth, run)[0]
+        return self._climb(feature, *self._seated(feature), depth, run)[0]
 
     def estimates(self, pair_sums: NDArray[np.float64]) -> NDArray[np.float64]:
         """`pair_sums` are the features' own, before any binning."""
@@ -96,12 +102,22 @@ class TableTails:
         )
         log_p, samples, raised = np.nan_to_num(found).T
 
-        def refine(feature: int) -> None:
-            climbed, arrived = self._climb(feature, DEEPEST, 0)
-            log_p[feature] = climbed if arrived else min(climbed, log_p[feature])
-
         # Where a few samples decide, the formula can be off by many orders of magnitude.
         doubtful = (samples < ENOUGH_SAMPLES) & (log_p > FAR_BEYOND * np.where(samples < 1, 2, 1))
         doubtful |= (raised > 0) & (log_p > SAFELY_SMALL)
-        threads.spread(refine, np.flatnonzero(doubtful).tolist())
+        movers = np.diff(self.x.levels[self.x.arms[::2]])
+        shifted = (raised > 0) & (movers > MOST_RELABELLED) & (len(self.strata[1]) > 2)
+
+        def refine(feature: int) -> None:
+            table, seats = self._seated(feature)
+            if self.y.binned and movers[feature] >= FEWEST_UNBINNED:
+                table = table._replace(observed=float(pair_sums[feature]))
+            formula = stratified_log_tail(table, seats, self.y) if shifted[feature] else None
+            if formula is not None:
+                log_p[feature] = formula
+            elif doubtful[feature]:
+                climbed, arrived = self._climb(feature, table, seats, DEEPEST, 0)
+                log_p[feature] = climbed if arrived else min(climbed, log_p[feature])
+
+        threads.spread(refine, np.flatnonzero(doubtful | shifted).tolist())
         return np.asarray(log_p)
