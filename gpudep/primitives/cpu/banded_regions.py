@@ -25,7 +25,7 @@ from gpudep.runtime.memory import NEVER_REFUSED_BYTES, free_bytes
 from gpudep.runtime.threads import spread, task_spans
 
 CACHED_CELLS = 1 << 12  # a band has more than eight rows only within these
-AHEAD = 256  # words by which prefetching leads
+AHEAD = 768  # words by which prefetching leads
 TINY = 1e-290  # keeps a product of 0 from borrowing from its sign when its low bits are set
 
 
@@ -77,7 +77,6 @@ def _eight(x: Any, y: Any, index: Array, layout: Any, row: int, at: int) -> Any:
 def _put(products: Any, cells: Any, mask: int, out: Array, slot: int) -> None:
     """Store the nearest floats that have their cells in the low bits."""
     nearest = (words.bits_of(products + simd.splat(TINY)) - cells + (mask >> 1)) & ~mask
-    simd.prefetch(out, LANES * (slot + 1))
     words.store(out, LANES * slot, nearest + cells)
 
 
@@ -93,6 +92,8 @@ def _multiply(
         while s + LANES <= n and own[np.uint64(s >> 3)] < stop:
             simd.prefetch(table, upcoming + s)
             simd.prefetch(x[0], j * n + s + AHEAD)
+            simd.prefetch(x[1], j * n + s + AHEAD)
+            simd.prefetch(x[2], j * n + s + AHEAD)
             products, cells = _eight(x, y, index, layout, row, j * n + s)
             _put(products, cells, layout[2], out, own[np.uint64(s >> 3)])
             total, s = total + products, s + LANES

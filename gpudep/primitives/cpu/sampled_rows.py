@@ -37,6 +37,7 @@ LARGEST = 2.0**31 - 2.0**17  # of a value, so that its rank's bits cannot carry 
 BYTES_PER_PAIR = 24
 MOST_SAMPLES = 1 << 14  # beyond this, int32 has no room for the pairs of one rank
 SECONDS_PER_PAIR = 0.5e-9
+CACHED_SAMPLES = 1200  # whose words stay in the last cache, where prefetching only slows them
 FEWEST = 32  # permutations that repay laying out the words
 
 
@@ -105,8 +106,9 @@ def _add_products(x: Array, y: Array, points: Array, packing: Any, work: Any) ->
             for t in range(ROWS):
                 j = np.uint64(c + 2 * t)
                 at = (group * x.shape[1] + c) * ROWS + COLUMNS * t
-                simd.prefetch(y, starts[ROWS + t] + min(c, m))
-                simd.prefetch(x, at + 4 * TILE)
+                if n > CACHED_SAMPLES:
+                    simd.prefetch(y, starts[ROWS + t] + min(c, m))
+                    simd.prefetch(x, at + 4 * TILE)
                 a = words.load(x, at)
                 b = words.load_halves(panel, places[j], places[j + np.uint64(1)])
                 cells = (a & x_mask) * stride + (b & y_mask)
