@@ -29,6 +29,7 @@ from gpudep.statistics.local_correlations import Ranked, centred_neighbours, smo
 from gpudep.statistics.rank_tables import RankTables, table_seconds
 
 SECONDS_PER_PAIR = 1.2e-9
+SCREENED = 0.6  # of that time, where sampled rows settle most permutations
 
 
 @dataclass(frozen=True)
@@ -112,10 +113,10 @@ class OverPairs(GraphCorrelation):
         super().__init__(x.n, y, units)
         self.x_scales, self.x = centred_neighbours(x)
         self.scratch: dict[str, Any] = {}
-        self.resample_seconds = SECONDS_PER_PAIR * x.n**2
         uneven = self._ranked_units is not None
         self.resample_bytes = uneven * 8 * self.y.words.size + (units is not None) * 8 * x.n
         self.shares_work = not uneven and is_large(self.smoothing)
+        self.resample_seconds = SECONDS_PER_PAIR * x.n**2 * (SCREENED if self.shares_work else 1)
 
     def maxima(self, codes: Array, y: Reverse, smoothing: Smoothing, keep_maps: bool) -> Maxima:
         return permuted_maxima(self.x, y, codes, smoothing, keep_maps, self.scratch)

@@ -8,7 +8,7 @@ numbers for each sample and scale.
 from gpudep.geometry.dissimilarity import ALL, Dissimilarity
 from gpudep.primitives.binned import pair_histograms
 from gpudep.primitives.regions import smoothed_maxima
-from gpudep.runtime.arrays import Array, lookup
+from gpudep.runtime.arrays import Array, lookup, on_cuda
 from gpudep.runtime.caching import cached_property
 from gpudep.runtime.memory import batch_bytes, free_bytes, reserve
 from gpudep.runtime.threads import spans
@@ -21,6 +21,7 @@ SECONDS_PER_PAIR = 15e-9  # for the statistic
 STORED_SECONDS_PER_PAIR, STREAMED_SECONDS_PER_PAIR = 0.6e-9, 2.2e-9  # for a permutation
 CACHE_BYTES, SPARE_BYTES = 288 << 20, 3 << 29
 BYTES_PER_SAMPLE_AND_SCALE = 56
+STRIPE_ROWS = 128  # enough to repay reading a batch of permutations for each stripe
 
 
 def spare_bytes(like: Array) -> int:
@@ -72,7 +73,9 @@ class Pairings:
             a = zero_diagonal(self.x.words(rows, ALL, False)[0], rows.start)
             return pair_histograms(a, self.b, index, shape, rows.start)
 
-        return summed(stripe, spans(self.x.n, self.x.stripe_height // 8 * 8 or 1))
+        height = self.x.stripe_height
+        height = height if on_cuda(index) else max(height // 8 * 8, STRIPE_ROWS)
+        return summed(stripe, spans(self.x.n, height))
 
 
 class GridCorrelation:
