@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from gpudep.geometry.dissimilarity import Dissimilarity
@@ -11,7 +12,12 @@ from gpudep.nulls import subsample, versions
 from gpudep.nulls.permutation import NO_NULL, Null, permutation_null
 from gpudep.runtime.threads import serial_blas
 from gpudep.statistics import grid_correlation
-from gpudep.statistics.block_correlation import BlockCorrelation, blocks_for
+from gpudep.statistics.block_correlation import (
+    LARGEST_SIZES,
+    USUAL_SIZES,
+    BlockCorrelation,
+    blocks_for,
+)
 from gpudep.statistics.graph_correlation import SECONDS_PER_PAIR, LocalMap, graph_correlation
 from gpudep.statistics.grid_correlation import GridCorrelation
 from gpudep.statistics.rank_tables import table_seconds
@@ -156,7 +162,8 @@ def _fastest_valid(statistic: GridCorrelation, pair: Pair, options: Options) -> 
 def _on_blocks(pair: Pair, options: Options) -> Outcome:
     """The blocks are of y's points, which may be units."""
     grid, draws, of_units = options.grid or Grid(), options.n_resamples, pair.units is not None
-    blocks = (groups_for if of_units else blocks_for)(pair.y.n, pair.strata)
+    sizes = LARGEST_SIZES if options.method == "auto" and pair.n > VISITS_ALL_PAIRS else USUAL_SIZES
+    blocks = (groups_for if of_units else partial(blocks_for, sizes=sizes))(pair.y.n, pair.strata)
     each = versions.versions_for(blocks.count, draws) if options.null else 1
     within = versions.permuted_versions(blocks, each, pair.shuffles, pair.strata)
     statistic = (

@@ -33,6 +33,7 @@ class Sizes(NamedTuple):
 
 
 USUAL_SIZES = Sizes(2 * 10**9, 2000, 8000)
+LARGEST_SIZES = USUAL_SIZES._replace(most=20_000)  # for where all pairs have just become too slow
 
 
 def blocks_for(n: int, strata: Indices | None = None, sizes: Sizes = USUAL_SIZES) -> Blocks:

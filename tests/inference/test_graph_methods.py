@@ -10,6 +10,7 @@ import gpudep
 from gpudep.inference import graph_methods
 from gpudep.nulls import subsample, versions
 from gpudep.runtime import memory
+from gpudep.statistics.block_correlation import Sizes
 
 
 @pytest.fixture
@@ -60,6 +61,13 @@ def test_auto_permutes_when_one_small_stratum_holds_the_evidence(small_limits):
     y = np.where(strata == 0, x, x[8 * strata])
     result = gpudep.mgc(x, y, strata=strata, n_resamples=299, rng=0)
     assert (result.method, result.null) == ("grid", "permutation")
+
+
+def test_blocks_that_take_over_keep_their_pairs_as_n_grows(small_limits, monkeypatch):
+    monkeypatch.setattr(graph_methods, "USUAL_SIZES", Sizes(600_000, 50, 100))
+    monkeypatch.setattr(graph_methods, "LARGEST_SIZES", Sizes(600_000, 50, 1000))
+    for n, method, size in ((2000, "auto", 286), (6000, "auto", 100), (2000, "blocks", 100)):
+        assert gpudep.mgc(*parabola(n), method=method, null=None).scales[0][-1] == size
 
 
 def test_few_distinct_values_are_exact_at_any_size():
