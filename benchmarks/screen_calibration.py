@@ -24,13 +24,14 @@ from gpudep.primitives.shuffle import shuffled_positions
 from gpudep.runtime import threads
 from gpudep.runtime.devices import Place
 from gpudep.screening.by_unit import ByUnit
-from gpudep.screening.chained import Chained
+from gpudep.screening.chained import TRIAL, Chained
 from gpudep.screening.one_by_one import OneByOne
 from gpudep.screening.plan import Plan
 from gpudep.screening.records import new_records
 from gpudep.screening.rounds import MOST_RESAMPLES
 from gpudep.screening.study import study_of
 from gpudep.statistics.chains import chains_of
+from gpudep.statistics.limited_sums import LeadingAxes
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
 FEWEST_REACHED = 12  # permutations, which leaves the reference a standard error of 29%
@@ -140,7 +141,7 @@ def tail_designs():
         "raw, 6 labels, 3 strata": (raw, kind, {"strata": thirds}, 1),
         "log-normalised, continuous": (logged, score, {}, 4),
         "raw, continuous, 3 strata": (raw[:, ::8], score, {"strata": thirds}, 8),
-        "raw, 2 columns": (raw[:, ::16], cells[["RD1", "RD2"]].to_numpy(), {}, 16),
+        "raw, 2 columns": (raw[:, ::16], cells[["RD1", "RD2"]].to_numpy(), {}, 8),
         "raw, 30 units": (raw[:, ::8], kind, {"units": donor}, 1),
         "bladderbatch": (probes.iloc[:, ::20], cancer, {}, 1),
         "HSIC, log-normalised, 6 labels": (logged[:, ::4], kind, {"test": "hsic"}, 2),
@@ -167,6 +168,10 @@ def comparisons(plan, genes):
     ):
         chosen = np.arange(len(s.norm))
         least = s.least(s.observed(plan.measured.n, chosen) - TIE)
+        if isinstance(
+            plan.rough, LeadingAxes
+        ):  # the same counts, which all pairs would take hours to give
+            s = plan.rough.limited(s, Shuffles.of(plan.measured.n, (0, 0), genes).batch(TRIAL))
         yield partial(s.reaches, chosen=chosen, least=least)
 
 

@@ -25,7 +25,7 @@ def _median(values: Array) -> float:
     return (float(lower) + float(values[size // 2])) / 2
 
 
-def _chosen(n: int) -> Array:
+def sampled_points(n: int) -> Array:
     return fixed_order(n)[: 2 * SAMPLED_POINTS]
 
 
@@ -40,7 +40,7 @@ def _tied_median(measure: Dissimilarity) -> float:
         counts = to_numpy(distinct.counts)
         pairs = (np.outer(counts, counts) - np.diag(counts)) / 2
     else:
-        sides = np.split(to_numpy(distinct.codes)[_chosen(measure.n)], 2)
+        sides = np.split(to_numpy(distinct.codes)[sampled_points(measure.n)], 2)
         pairs = np.outer(*(np.bincount(side, minlength=size) for side in sides))
     distances = to_numpy(distinct.values.distances()).reshape(-1)
     order = np.argsort(distances)
@@ -64,7 +64,7 @@ def _pair_distances(measure: Dissimilarity) -> Array:
             upper = index[: rows.stop, None] < index[rows]
             pairs[first:last] = measure.distances(slice(rows.stop), rows)[upper]
         return pairs
-    sides = (beside(side, measure.points) for side in np.split(_chosen(n), 2))
+    sides = (beside(side, measure.points) for side in np.split(sampled_points(n), 2))
     return xp.reshape(replace(measure, kernel=None).between(*sides), (-1,))
 
 

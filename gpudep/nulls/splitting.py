@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from gpudep.nulls.arrangements import arrangements, log_table_probability
 from gpudep.nulls.permutation import TIE, Permutable
 from gpudep.nulls.resampling import Codes, Shuffles
-from gpudep.primitives.cpu.chain_sums import at
+from gpudep.primitives.cpu.chain_lanes import at
 from gpudep.primitives.cpu.compiler import inline, tight_loop
 from gpudep.runtime import threads
 from gpudep.runtime.arrays import Array, beside, to_numpy

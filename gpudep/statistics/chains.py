@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from gpudep.geometry.dissimilarity import Dissimilarity
 from gpudep.primitives.chain_sums import Chains, Phenotype, chain_sums
-from gpudep.primitives.cpu.chain_sums import at
+from gpudep.primitives.cpu.chain_lanes import at
 from gpudep.primitives.cpu.compiler import inline, loop
 from gpudep.runtime.arrays import Array
 from gpudep.statistics.shared_sums import SharedSums, u_centred_squares

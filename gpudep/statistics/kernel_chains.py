@@ -110,7 +110,7 @@ def _median_distance(values: Array, left: Array, right: Array, selves: float) ->
 def _sides(n: int) -> NDArray[np.uint8]:
     """1 or 2 for the samples whose pairs give a large sample's bandwidth, and 0 for the rest."""
     sides = np.zeros(n, dtype=np.uint8)
-    sides[bandwidth._chosen(n).reshape(2, -1)] = [[1], [2]]
+    sides[bandwidth.sampled_points(n).reshape(2, -1)] = [[1], [2]]
     return sides
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from gpudep.nulls.splitting import GOLDEN, HALF, below, scrambled
 from gpudep.nulls.tables.binning import Classes, Table, pair_sum
 from gpudep.primitives.cpu import simd
-from gpudep.primitives.cpu.chain_sums import at
+from gpudep.primitives.cpu.chain_lanes import at
 from gpudep.primitives.cpu.compiler import loop, tight_loop
 from gpudep.runtime.arrays import Array
 

@@ -63,7 +63,7 @@ def _leading(kernel: Array, shares: Array, u: Array) -> tuple[float, float, floa
 
 @loop
 def chi_squares(weights: Array, shifts: Array, target: float) -> tuple[float, float]:
-    """The log chance that Σ w (z² - 1) + 2 √shift z reaches a target over 0, and its saddlepoint."""
+    """The log chance that Σ w (z² - 1) + 2 √shift z reaches a target, and its saddlepoint."""
     top = 0.0
     for w in weights:
         top = max(top, w)

@@ -83,9 +83,8 @@ class TableTails:
         # Dense features mix well, and have no rare arrangement to lose. Small strata mix slowly.
         movers, free = len(seats.movers), len(seats.sizes) == 1
         easy = movers > MANY_MOVERS or (free and movers > max(MOST_RELABELLED, len(seats.bins) / 2))
-        return climb(
-            table, seats, MEMBERS // (1 + easy), depth, int(self.seeds[feature]) << 8 | run
-        )
+        seed = int(self.seeds[feature]) << 8 | run
+        return climb(table, seats, MEMBERS // (1 + easy), depth, seed)
 
     def log_tail(self, feature: int, depth: float, run: int) -> float:
         """One run of splitting, which stops early below `depth`."""
