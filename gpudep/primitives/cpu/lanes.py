@@ -10,7 +10,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, models, register_model
 
-from gpudep.primitives.cpu.simd import _address, _call
+from gpudep.primitives.cpu.simd import _address, _broadcast, _call
 
 LANES = 64
 _BYTES, _DOUBLES = ir.VectorType(ir.IntType(8), LANES), ir.VectorType(ir.DoubleType(), LANES)
@@ -29,14 +29,9 @@ _tallies, _sums = _vector_type("Tallies", _BYTES), _vector_type("Sums", _DOUBLES
 _climbs = _vector_type("Climbs", _WORDS)
 
 
-def _spread(builder: Any, value: Any, kind: Any) -> Any:
-    first = builder.insert_element(kind(None), value, ir.IntType(32)(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
-
-
 def _matches(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     labels = builder.load(_address(context, builder, signature, args, _BYTES), align=1)
-    return builder.icmp_unsigned("==", labels, _spread(builder, args[2], _BYTES))
+    return builder.icmp_unsigned("==", labels, _broadcast(builder, args[2], LANES))
 
 
 def _constant(kind: Any, stored: Any) -> Any:
@@ -58,7 +53,7 @@ def _counting(kind: Any, emit: Callable[[Any, Any, Any], Any]) -> Any:
 def _climbed(context: Any, table: Any, offset: Any, foot: Any, top: Any, climbs: Any) -> Any:
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         words = builder.load(_address(context, builder, signature, args, _WORDS), align=2)
-        foot, top = (_spread(builder, arg, _WORDS) for arg in args[2:4])
+        foot, top = (_broadcast(builder, arg, LANES) for arg in args[2:4])
         above = _call(builder, f"llvm.usub.sat.v{LANES}i16", _WORDS, [words, foot])
         return builder.add(args[4], _call(builder, f"llvm.umin.v{LANES}i16", _WORDS, [above, top]))
 
@@ -74,7 +69,7 @@ def _with_tallies(context: Any, counts: Any, tallies: Any) -> Any:
 
 def _with_quadratic(context: Any, total: Any, counts: Any, square: Any, linear: Any) -> Any:
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        square, linear = (_spread(builder, arg, _DOUBLES) for arg in args[2:])
+        square, linear = (_broadcast(builder, arg, LANES) for arg in args[2:])
         slope = builder.fadd(builder.fmul(args[1], square, flags=_FUSED), linear, flags=_FUSED)
         return builder.fadd(args[0], builder.fmul(args[1], slope, flags=_FUSED), flags=_FUSED)
 

@@ -37,8 +37,12 @@ vector = _VectorType()
 register_model(_VectorType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _DOUBLES))
 
 
+def _data(context: Any, builder: Any, signature: Any, args: Any, position: int) -> Any:
+    return context.make_array(signature.args[position])(context, builder, args[position]).data
+
+
 def _address(context: Any, builder: Any, signature: Any, args: Any, pointee: Any = _DOUBLES) -> Any:
-    data = context.make_array(signature.args[0])(context, builder, args[0]).data
+    data = _data(context, builder, signature, args, 0)
     return builder.bitcast(builder.gep(data, [args[1]]), pointee.as_pointer())
 
 
@@ -48,7 +52,12 @@ def _call(builder: Any, name: str, result: Any, args: Any) -> Any:
 
 
 def _shuffle(builder: Any, first: Any, second: Any, lanes: list[int]) -> Any:
-    return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(_INT32, LANES), lanes))
+    return builder.shuffle_vector(first, second, ir.VectorType(_INT32, len(lanes))(lanes))
+
+
+def _broadcast(builder: Any, value: Any, count: int) -> Any:
+    first = builder.insert_element(ir.VectorType(value.type, count)(None), value, _INT32(0))
+    return _shuffle(builder, first, first, [0] * count)
 
 
 def _lanewise(count: int, emit: Callable[..., Any], result: Any = vector) -> Any:
@@ -81,8 +90,7 @@ def _gather(context: Any, array: Any, offset: Any, index: Any, position: Any) ->
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         values, places = (
-            builder.gep(context.make_array(signature.args[k])(context, builder, args[k]).data, [at])
-            for k, at in ((0, args[1]), (2, args[3]))
+            builder.gep(_data(context, builder, signature, args, k), [args[k + 1]]) for k in (0, 2)
         )
         lanes = _DOUBLES(None)
         for lane in map(_INT32, range(LANES)):
@@ -95,8 +103,7 @@ def _gather(context: Any, array: Any, offset: Any, index: Any, position: Any) ->
 
 def _splat(context: Any, value: Any) -> Any:
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        first = builder.insert_element(_DOUBLES(None), args[0], _INT32(0))
-        return _shuffle(builder, first, first, [0] * LANES)
+        return _broadcast(builder, args[0], LANES)
 
     return vector(types.float64), codegen
 

@@ -13,7 +13,16 @@ from numba import types
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin, models, register_model
 
-from gpudep.primitives.cpu.simd import _DOUBLES, _INT32, LANES, _address, vector
+from gpudep.primitives.cpu.simd import (
+    _DOUBLES,
+    _INT32,
+    LANES,
+    _address,
+    _broadcast,
+    _data,
+    _shuffle,
+    vector,
+)
 
 _INT64 = ir.IntType(64)
 
@@ -30,19 +39,6 @@ class _Words(types.Type):  # type: ignore[misc]
 
 register_model(_Words)(lambda manager, kind: models.PrimitiveModel(manager, kind, kind.stored))
 _long, _short = _Words(64), _Words(32)
-
-
-def _data(context: Any, builder: Any, signature: Any, args: Any, position: int) -> Any:
-    return context.make_array(signature.args[position])(context, builder, args[position]).data
-
-
-def _shuffle(builder: Any, a: Any, b: Any, lanes: list[int]) -> Any:
-    return builder.shuffle_vector(a, b, ir.VectorType(_INT32, len(lanes))(lanes))
-
-
-def _splat(builder: Any, value: Any, count: int) -> Any:
-    first = builder.insert_element(ir.VectorType(value.type, count)(None), value, _INT32(0))
-    return _shuffle(builder, first, first, [0] * count)
 
 
 def _zipped(builder: Any, a: Any, b: Any) -> list[Any]:
@@ -138,7 +134,7 @@ def _rough_products(context: Any, a: Any, b: Any, scale: Any, shift: Any) -> Any
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         floats = ir.VectorType(ir.FloatType(), 2 * LANES)
         product = builder.fmul(*(builder.sitofp(value, floats) for value in args[:2]))
-        scale, shift = (_splat(builder, value, floats.count) for value in args[2:])
+        scale, shift = (_broadcast(builder, value, floats.count) for value in args[2:])
         scaled = builder.fmul(product, scale, flags=("contract",))
         return builder.fptosi(builder.fadd(scaled, shift, flags=("contract",)), _short.stored)
 
@@ -188,7 +184,7 @@ def _define(operation: Any, emit: Callable[[Any, Any, Any], Any]) -> None:
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         left, right = args
         if right.type != left.type:
-            right = _splat(builder, builder.trunc(right, left.type.element), left.type.count)
+            right = _broadcast(builder, builder.trunc(right, left.type.element), left.type.count)
         return emit(builder, left, right)
 
     infer_global(operation)(Template)
