@@ -9,7 +9,7 @@ from gpudep.geometry.metrics import SCIPY_METRICS, mostly_distinct, row_keys
 from gpudep.primitives.distances import NORMS
 from gpudep.primitives.tiles import LABEL
 from gpudep.runtime.arrays import Array, device_of, namespace, on_cuda, without_diagonal
-from gpudep.runtime.memory import NEVER_REFUSED_BYTES, free_bytes, reserve
+from gpudep.runtime.memory import can_spare, reserve
 from gpudep.runtime.threads import serial_blas, spans, spread
 
 FEWEST_COLUMNS, FEWEST_FOR_RANKS = 1000, 400
@@ -37,12 +37,11 @@ def stored_for_ranks(d: Dissimilarity) -> Dissimilarity:
 
     On a CPU the differences run about as fast as a matrix product, so ranks need no repair.
     """
-    (n, p), size = d.points.shape, 8 * d.n**2
+    n, p = d.points.shape
     work = p if d.metric in NORMS else SCIPY_COLUMNS * p * (d.metric in SCIPY_METRICS)
     if on_cuda(d.points) or work < FEWEST_FOR_RANKS or n > max(MOST_SAMPLES, MOST_GROWTH * p):
         return d
-    fits = size <= NEVER_REFUSED_BYTES or size <= free_bytes(d.points) // 8
-    return _stored(d, d.distances) if fits else d
+    return _stored(d, d.distances) if can_spare(8 * n * n, d.points, 8) else d
 
 
 def _stored(d: Dissimilarity, tile_of: Callable[[slice, slice], Array]) -> Dissimilarity:

@@ -4,6 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from gpudep.runtime.arrays import Array, on_cuda
+from gpudep.runtime.threads import side_by_side
 
 HOST_BATCH_BYTES = 32 << 20  # per worker; larger batches only leave the cache
 CUDA_BATCH_BYTES = 4 << 30
@@ -30,6 +31,12 @@ def _cuda_bytes() -> int:
 def free_bytes(like: Array) -> int:
     """What can still be allocated where `like` lives."""
     return _cuda_bytes() if on_cuda(like) else _host_bytes()
+
+
+def can_spare(size: int, like: Array, parts: int) -> bool:
+    """Whether an optional `size` fits in one of `parts` of free memory, should every task ask."""
+    size *= side_by_side.get()
+    return size <= NEVER_REFUSED_BYTES or size <= free_bytes(like) // parts
 
 
 def batch_bytes(like: Array) -> int:

@@ -18,6 +18,7 @@ SHORTEST_TASK_SECONDS = 3e-4
 LONGEST_TASK_SECONDS = 0.1
 
 workers: ContextVar[int] = ContextVar("workers", default=1)
+side_by_side: ContextVar[int] = ContextVar("side_by_side", default=1)  # tasks, counting this one
 _failures: ContextVar[list[BaseException] | None] = ContextVar("failures", default=None)
 
 
@@ -70,6 +71,7 @@ def spread(
 
     def work() -> None:
         workers.set(1)
+        side_by_side.set(count)
         _failures.set(failures)
         try:
             drain()

@@ -13,9 +13,9 @@ from gpudep.primitives.binned import pair_histograms, unpacked
 from gpudep.primitives.regions import Maxima, Scales, Smoothing, smoothed_maxima
 from gpudep.runtime.arrays import Array, beside, device_of, joined, namespace, sum_by_bin, to_numpy
 from gpudep.runtime.caching import cached_property
-from gpudep.runtime.memory import reserve
+from gpudep.runtime.memory import can_spare, reserve
 from gpudep.runtime.progress import progress_bar
-from gpudep.runtime.threads import spans, spread
+from gpudep.runtime.threads import spans, spread, workers
 from gpudep.statistics.block_correlation import (
     BlockScales,
     effective_samples,
@@ -163,8 +163,11 @@ class UnitCorrelation:
 
     @cached_property
     def _x_matrix(self) -> Array | None:
-        needed = 8 * (self.n**2 + 3 * self.y.values.n**2)
-        return self.x.matrix(False) if needed <= spare_bytes(self.units) else None
+        """Each worker then needs a matrix of y too, where the units differ in size."""
+        x_bytes, y_bytes = 8 * self.n**2, 8 * self.y.values.n**2
+        small = x_bytes + 3 * y_bytes <= spare_bytes(self.units)
+        fits = small and can_spare(x_bytes + (1 + workers.get()) * y_bytes, self.units, 2)
+        return self.x.matrix(False) if fits else None
 
     @cached_property
     def _first_members(self) -> Array:

@@ -28,7 +28,7 @@ from gpudep.primitives.neighbours import Neighbours, Reverse
 from gpudep.primitives.regions import Scales, Smoothing, local_correlations
 from gpudep.primitives.sampled_rows import sampled_rows, tried
 from gpudep.runtime.arrays import Array
-from gpudep.runtime.memory import NEVER_REFUSED_BYTES, free_bytes
+from gpudep.runtime.memory import can_spare
 from gpudep.runtime.threads import spread, task_spans
 
 ROWS, COLUMNS = 8, 16  # of a tile
@@ -225,9 +225,8 @@ def screened_maxima(
     scratch: dict[str, Any],
 ) -> Array:
     def make() -> _Screen | None:
-        size = BYTES_PER_PAIR * n * n
-        fits = size <= NEVER_REFUSED_BYTES or size <= free_bytes(index) // 2
-        return _Screen(x, y, index[0], smoothing) if fits and n < MOST_SAMPLES else None
+        fits = n < MOST_SAMPLES and can_spare(BYTES_PER_PAIR * n * n, index, 2)
+        return _Screen(x, y, index[0], smoothing) if fits else None
 
     def whole(batch: slice) -> Array:
         return permuted_maxima(x, y, index[batch], smoothing, False, scratch).statistic
