@@ -21,11 +21,7 @@ from gpudep.runtime.devices import Execution
 from gpudep.runtime.progress import progress_bar
 from gpudep.statistics.distance_covariance import DistanceCovariance
 from gpudep.statistics.graph_correlation import graph_correlation
-from gpudep.statistics.grid_correlation import (
-    SECONDS_PER_PAIR,
-    STREAMED_SECONDS_PER_PAIR,
-    GridCorrelation,
-)
+from gpudep.statistics.grid_correlation import GridCorrelation, usual_seconds
 from gpudep.statistics.scale_grid import Grid
 
 NAMES = {"dcor": "Dcor", "hsic": "HSIC", "mgc": "MGC"}
@@ -141,7 +137,7 @@ def lagged(
         on_grid = method == "grid" or (method == "auto" and test == "mgc" and pair.n > IS_EXACT)
         lags, scattered = _lags(pair, max_lag)
         if on_grid and method == "auto":
-            _check_length(pair.n, len(lags), resamples)
+            _check_length(pair.y, len(lags), resamples)
         fit = BlockFit.of(pair.x, pair.y, scattered) if null else None
         series = BlockShuffles.cutting(pair.shuffles, fit.blocks, resamples) if fit else None
         xp, dependence, maxima = namespace(pair.x.points), np.empty(len(lags)), None
@@ -197,14 +193,14 @@ def _lags(pair: Pair, max_lag: int) -> tuple[NDArray[np.int64], float]:
     return np.arange(-max_lag, max_lag + 1), max(float(np.max(1 - (pairs + ahead) / pair.n)), 0)
 
 
-def _check_length(n: int, lags: int, resamples: int) -> None:
+def _check_length(y: Dissimilarity, lags: int, resamples: int) -> None:
     """A series has no fast null for MGC, so every resample of every lag visits all pairs."""
-    hours = lags * n * n * (SECONDS_PER_PAIR + resamples * STREAMED_SECONDS_PER_PAIR) / 3600
+    hours = lags * usual_seconds(y, resamples) / 3600
     if hours > MOST_HOURS:
         raise ValueError(
-            f"MGC at {lags:,} lags of {n:,} times would take about {hours:,.0f} hours on one core. "
-            'Use test="dcor", a smaller max_lag, fewer resamples or a coarser time step, or pass '
-            'method="grid" to run it anyway'
+            f"MGC at {lags:,} lags of {y.n:,} times would take about {hours:,.0f} hours on one "
+            'core. Use test="dcor", a smaller max_lag, fewer resamples or a coarser time step, or '
+            'pass method="grid" to run it anyway'
         )
 
 

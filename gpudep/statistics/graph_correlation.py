@@ -183,7 +183,7 @@ def graph_correlation(
     """Exact MGC, ready to permute, by the cheaper route."""
     tables = prefers_tables(x, y)
     rows, columns = x.distinct.values.n if tables else x.n, y.distinct.values.n
-    way_out = 'Pass method="grid", whose memory is linear in n.'
+    way_out = 'Pass method="grid", whose memory is linear in n, or in a screen test="dcor".'
     if max(rows, columns) > MOST_POINTS:
         raise ValueError(f"MGC at every scale takes at most {MOST_POINTS:,} samples. {way_out}")
     per_pair = 48 if body_for(x.points) == "cpu" else 90

@@ -13,7 +13,13 @@ from gpudep.runtime.caching import cached_property
 from gpudep.runtime.memory import batch_bytes, free_bytes, reserve
 from gpudep.runtime.threads import spans
 from gpudep.statistics.graph_correlation import LocalMap
-from gpudep.statistics.grid_sums import all_sums, cross_sums, has_few_values, summed
+from gpudep.statistics.grid_sums import (
+    MOST_TABLE_VALUES,
+    all_sums,
+    cross_sums,
+    has_few_values,
+    summed,
+)
 from gpudep.statistics.local_correlations import smoothing_for
 from gpudep.statistics.scale_grid import Binned, Grid, zero_diagonal
 
@@ -27,6 +33,13 @@ STRIPE_ROWS = 128  # enough to repay reading a batch of permutations for each st
 def spare_bytes(like: Array) -> int:
     """What one statistic may spend on a matrix that makes its permutations faster."""
     return min(SPARE_BYTES, free_bytes(like) // 4)
+
+
+def usual_seconds(y: Dissimilarity, permutations: int) -> float:
+    """A rough cost of a test on one core, where memory is plentiful."""
+    stored = 8 * y.n**2 <= SPARE_BYTES or y.distinct.values.n <= MOST_TABLE_VALUES
+    each = STORED_SECONDS_PER_PAIR if stored else STREAMED_SECONDS_PER_PAIR
+    return y.n**2 * (SECONDS_PER_PAIR + permutations * each)
 
 
 def binned(measure: Dissimilarity, grid: Grid, name: str) -> Binned:

@@ -128,3 +128,16 @@ def test_a_very_long_series_is_refused_for_mgc(method, message):
     x, y = np.random.default_rng(0).normal(size=(2, 100_000))
     with pytest.raises(ValueError, match=message):
         gpudep.lagged(x, y, max_lag=5, test="mgc", method=method)
+
+
+@pytest.mark.parametrize(("n", "max_lag", "labels"), [(14_000, 50, False), (50_000, 5, True)])
+def test_a_series_whose_matrix_is_kept_is_not_refused(n, max_lag, labels, monkeypatch):
+    """Each takes under five hours, and would take over ten if y's pairs were streamed."""
+
+    def started(*_):
+        raise InterruptedError
+
+    monkeypatch.setattr("gpudep.inference.lags.BlockFit.of", started)
+    x, y = np.random.default_rng(0).normal(size=(2, n))
+    with pytest.raises(InterruptedError):
+        gpudep.lagged(x, y > 0 if labels else y, max_lag=max_lag, test="mgc")

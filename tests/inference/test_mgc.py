@@ -213,3 +213,9 @@ def test_a_variable_against_itself_is_1_at_the_global_scale(xy, backend):
 def test_the_chi_square_null_is_refused_with_the_alternative(xy):
     with pytest.raises(ValueError, match="subsample"):
         gpudep.mgc(*xy, null="chi2")
+
+
+def test_a_screen_of_too_many_samples_is_given_advice_that_it_can_take():
+    x = np.random.default_rng(0).normal(size=(66_000, 2))
+    with pytest.raises(ValueError, match=r'65,535 samples.*in a screen test="dcor"'):
+        gpudep.screen(x[:, :1], x[:, 1], test="mgc")
