@@ -26,7 +26,7 @@ def _transpose(matrix: Array, first: int, starts: Array, out: Array, at: int) ->
         return
     for place in range(TILE):
         column, row = place >> 3, place & 7
-        out[at + place] = matrix[0, starts[row] + first + column] if column < width else 0
+        out[at + place] = matrix.flat[starts[row] + first + column] if column < width else 0
 
 
 @tight_loop
