@@ -13,8 +13,8 @@ from numba import types
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin, models, register_model
 
+from gpudep.primitives.cpu import lowering
 from gpudep.primitives.cpu.simd import (
-    _DOUBLES,
     _INT32,
     LANES,
     _address,
@@ -142,21 +142,15 @@ def _rough_products(context: Any, a: Any, b: Any, scale: Any, shift: Any) -> Any
 
 
 def _pick(context: Any, table: Any, lanes: Any) -> Any:
-    """The lanes of a float64 vector that `lanes` names."""
-
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        picked = _DOUBLES(None)
-        for lane in map(_INT32, range(LANES)):  # LLVM finds the one instruction, if there is one
-            entry = builder.extract_element(args[0], builder.extract_element(args[1], lane))
-            picked = builder.insert_element(picked, entry, lane)
-        return picked
+        return lowering.pick(context, builder, *args)
 
     return vector(vector, _long), codegen
 
 
-def _conversion(given: Any, result: Any, emit: Callable[[Any, Any], Any]) -> Any:
+def _conversion(given: Any, result: Any, emit: Callable[[Any, Any, Any], Any]) -> Any:
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return emit(builder, args[0])
+        return emit(context, builder, args[0])
 
     return intrinsic(lambda context, value: (result(given), codegen))
 
@@ -169,9 +163,9 @@ gather: Any = intrinsic(_gather)
 transpose: Any = intrinsic(_transpose)
 rough_products: Any = intrinsic(_rough_products)
 pick: Any = intrinsic(_pick)
-from_floats = _conversion(vector, _long, lambda builder, a: builder.fptosi(a, _long.stored))
-to_floats = _conversion(_long, vector, lambda builder, a: builder.sitofp(a, _DOUBLES))
-bits_of = _conversion(vector, _long, lambda builder, a: builder.bitcast(a, _long.stored))
+from_floats = _conversion(vector, _long, lowering.from_floats)
+to_floats = _conversion(_long, vector, lowering.to_floats)
+bits_of = _conversion(vector, _long, lambda _, builder, a: builder.bitcast(a, _long.stored))
 
 
 def _define(operation: Any, emit: Callable[[Any, Any, Any], Any]) -> None:
