@@ -119,6 +119,7 @@ def _group(
             products = pair_histograms(a, b, index, shape)[0, ...] * centres.size
             expected = totals * version.mean_between_units(b, unit_mates)
             sums[number, ...] += (products - expected) * block.centres.size
+        del a  # before the next block's is made
     used = pair_count(blocks)
     variances = xp.stack([version.scales.sums[1, :] for version in versions])
     return _Group(sums, variances * (used / (x.n * (x.n - 1))), parts, [versions[0].scales], used)
@@ -147,7 +148,7 @@ class UnitBlockCorrelation:
         largest = min(size, int(np.diff(samples.bounds).max()))
         ranks = grid.ranks(x, largest), grid.ranks(y, int(groups.bounds[1]))
         cells = self.count * self.versions * (len(ranks[0]) + 1) * (len(ranks[1]) + 1)
-        each = 8 * largest**2 + 100 * int(groups.bounds[1]) ** 2
+        each = 9 * largest**2 + 100 * int(groups.bounds[1]) ** 2
         needed = 16.0 * cells + min(workers.get(), self.count) * each
         reserve(needed, units, f"MGC on {y.n:,} units", "Pass fewer scales, or fewer workers.")
         places = beside(groups.places.astype(np.int32), units)

@@ -1,6 +1,10 @@
+import tracemalloc
+
 import numpy as np
 
 import gpudep
+from gpudep.statistics import unit_blocks
+from gpudep.statistics.block_correlation import Sizes
 
 
 def clustered(seed, count, n, effect=0.0):
@@ -39,3 +43,19 @@ def test_constant_data_give_a_p_value_of_one():
     for pair in ((0 * x, y), (x, 0 * y)):
         result = gpudep.mgc(*pair, units=units, method="blocks", n_resamples=9)
         assert (result.statistic, result.pvalue) == (0, 1)
+
+
+def test_a_unit_of_several_blocks_stays_within_the_memory_reserved(monkeypatch):
+    reserved = []
+    monkeypatch.setattr(unit_blocks, "reserve", lambda needed, *_: reserved.append(needed))
+    monkeypatch.setattr(unit_blocks, "SAMPLE_SIZES", Sizes(0, 2000, 2000))
+    g, units = np.random.default_rng(0), np.r_[np.arange(1100), np.zeros(3700, dtype=int)]
+    x, y = g.normal(size=4800), g.normal(size=1100)[units]
+    settings = {"units": units, "method": "blocks", "null": None, "workers": 1, "device": "cpu"}
+    gpudep.mgc(x, y, **settings)  # compiling takes memory too
+    tracemalloc.start()
+    try:
+        gpudep.mgc(x, y, **settings)
+        assert tracemalloc.get_traced_memory()[1] <= reserved[-1]
+    finally:
+        tracemalloc.stop()
