@@ -31,6 +31,7 @@ IS_EXACT = 4_000
 PERMUTES_ALL_PAIRS = 10_000
 PERMUTES_ON_REQUEST = 40_000  # all pairs 999 times, which takes an hour on one core
 VISITS_ALL_PAIRS = 120_000
+TINY_UNIT = 4  # samples, below which blocks of units lose much power
 NARROW_COLUMNS = 100  # in a variable, beyond which distances cost more than all the rest
 
 
@@ -119,7 +120,8 @@ def _method(pair: Pair, options: Options) -> str:
         return "exact"
     slow = _as_if_narrow(pair.x, pair.y) > VISITS_ALL_PAIRS
     if pair.units is not None:
-        slow |= bool(options.null) and pair.n > IS_EXACT and not has_few_units(pair.n, pair.y.n)
+        most = PERMUTES_ALL_PAIRS if pair.n < TINY_UNIT * pair.y.n else IS_EXACT
+        slow |= bool(options.null) and pair.n > most and not has_few_units(pair.n, pair.y.n)
     elif options.null == "permutation":
         slow |= _as_if_narrow(pair.y) * math.sqrt(options.n_resamples / 999) > PERMUTES_ON_REQUEST
     return "blocks" if slow else "grid"

@@ -86,6 +86,14 @@ def test_donors_are_the_evidence_however_many_cells_they_have(small_limits, n, m
     assert result.pvalue == pytest.approx(2 / 70, abs=0.015)  # of the ways to split 8 in halves
 
 
+@pytest.mark.parametrize(
+    ("n", "size", "method"), [(600, 2, "grid"), (600, 6, "blocks"), (1200, 2, "blocks")]
+)
+def test_many_units_keep_all_pairs_for_longer_if_they_are_tiny(small_limits, n, size, method):
+    units, (x, y) = np.arange(n) // size, parabola(n)
+    assert gpudep.mgc(x, y[units], units=units, n_resamples=9, rng=0).method == method
+
+
 def test_blocks_keep_to_strata():
     g = np.random.default_rng(0)
     batch = np.arange(600) % 3

@@ -16,7 +16,7 @@ def clustered(seed, count, n, effect=0.0):
 
 
 def test_many_units_get_blocks_and_keep_their_power(device):
-    x, y, units = clustered(0, 1500, 4001, 0.4)
+    x, y, units = clustered(0, 1000, 4001, 0.4)
     result = gpudep.mgc(x, y, units=units, n_resamples=99, rng=0, device=device)
     assert (result.method, result.pvalue) == ("blocks", 0.01)
 
