@@ -78,6 +78,8 @@ def rounds(test, x, y, used, run, options, g):
     """After each round: every draw's chances of rejection, and the factor on their variance."""
     n, count = len(x), options.draws // ROUNDS
     shifts = options.device is None and used.method == ("grid" if test == "mgc" else "exact")
+    if x.shape[1] == 1 and test != "mgc":  # sorting or ties make plain permutations cheaper
+        shifts &= test == "hsic" and len(np.unique(x)) > n // 10
 
     def under(null, count):
         settings = {**named(null, options), "method": used.method, "n_resamples": int(count)}

@@ -27,12 +27,12 @@ def diagonals(matrix, band):
 
 
 def shifted_sums(a, b):
-    """(n,) the sums of a[i, j] * b[i + s, j + s]."""
-    spectrum = sum(
-        np.vecdot(fft.rfft(diagonals(a, band)), fft.rfft(diagonals(b, band)), axis=0)
-        for band in spans(len(a), BAND)
-    )
-    return fft.irfft(spectrum, len(a))
+    """(n,) the sums of a[i, j] * b[i + s, j + s], for symmetric matrices."""
+    n, spectrum = len(a), 0
+    for band in spans(n // 2 + 1, BAND):
+        copies = 2 - (2 * np.arange(band.start, band.stop) % n == 0)  # diagonals d and n - d
+        spectrum += copies @ (fft.rfft(diagonals(a, band)).conj() * fft.rfft(diagonals(b, band)))
+    return fft.irfft(spectrum, n)
 
 
 def shifted_histograms(a, b, shape):

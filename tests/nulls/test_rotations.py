@@ -8,8 +8,9 @@ from benchmarks.rotations import rotator
 
 
 @pytest.mark.parametrize("test", ["mgc", "dcor", "hsic"])
-def test_each_shift_gives_the_statistic_of_that_pairing(test):
-    g, n = np.random.default_rng(0), 131
+@pytest.mark.parametrize("n", [131, 132])
+def test_each_shift_gives_the_statistic_of_that_pairing(test, n):
+    g = np.random.default_rng(0)
     x, y = g.lognormal(size=(2, n, 2))
     p, q = g.permutation(n), g.permutation(n)
     method = "grid" if test == "mgc" else "exact"
