@@ -80,6 +80,13 @@ def _partners(index: Array, x: Chains, feature: int, levels: Array) -> Array:
     return partners
 
 
+def _by_sample(by_level: Array, levels: Array) -> Array:
+    """Each level's entry on the last axis, once for each of its samples."""
+    xp = namespace(levels)  # CuPy 14.0 cannot `repeat` by an array of counts
+    items = xp.arange(int(levels[0]), int(levels[-1]), device=device_of(levels))
+    return xp.take(by_level, xp.searchsorted(levels, items, side="right") - 1, axis=-1)
+
+
 def _arms(index: Array, x: Chains, feature: int) -> Iterator[tuple[slice, Array, Array]]:
     """For each arm and a few resamples at a time: those, min(w_i, w_j), and the partners."""
     xp = namespace(index)
@@ -88,7 +95,7 @@ def _arms(index: Array, x: Chains, feature: int) -> Iterator[tuple[slice, Array,
         if first == last:
             continue
         levels = x.levels[first : last + 1]
-        w = xp.repeat(x.heights[first:last], levels[1:] - levels[:-1])
+        w = _by_sample(x.heights[first:last], levels)
         for part in spans(index.shape[0], (1 << 22) // w.shape[0] ** 2):
             yield part, xp.minimum(w[:, None], w), _partners(index[part, :], x, feature, levels)
 
@@ -154,8 +161,7 @@ def factor_sums(
         own = factors.values[int(factors.starts[feature]) : int(factors.starts[feature + 1])]
         if not own.shape[0]:
             continue
-        own = xp.reshape(own, (-1, levels.shape[0] - 1))
-        own = xp.repeat(own, levels[1:] - levels[:-1], axis=1)
+        own = _by_sample(xp.reshape(own, (-1, levels.shape[0] - 1)), levels)
         for part in spans(index.shape[0], (1 << 22) // (own.shape[1] * axes.shape[1])):
             taken = lookup(codes, _partners(index[part, :], x, feature, levels))
             rows = xp.take(axes, xp.reshape(taken, (-1,)), axis=0)

@@ -24,7 +24,9 @@ class ByUnit(Chained):
         design = self._shuffles(units), self.plan.strata, units, y, units
         for rows, block in self._pieces():
             for part, sums in self.sums(chains_of(block)):
-                for feature, row in enumerate(rows[part].tolist()):
+                self.left[rows[part]] = np.isnan(sums.norm)
+                for feature in np.flatnonzero(~np.isnan(sums.norm)).tolist():
+                    row = int(rows[part][feature])
                     seed = (*self.study.seed, int(self.tests[row]))
                     yield row, Population(OneFeature.of(sums, feature), *design, seed, MEMBERS)
 

@@ -19,7 +19,7 @@ from gpudep.runtime.arrays import Array
 from gpudep.runtime.devices import Place
 from gpudep.runtime.memory import batch_bytes
 from gpudep.screening.plan import Plan
-from gpudep.screening.records import Records, Status, count
+from gpudep.screening.records import Records, Status, count, were_tested
 from gpudep.screening.study import FEWEST_SAMPLES
 from gpudep.statistics.chains import chains_of, directions_of, distance_sums
 from gpudep.statistics.kernel_chains import kernel_sums, levels_of
@@ -42,16 +42,16 @@ def _incomplete(block: Any) -> NDArray[np.bool_]:
 class Chained:
     def __init__(self, plan: Plan, tests: Codes, place: Place) -> None:
         self.plan, self.study, self.tests, self.place = plan, plan.study, tests, place
-        self.incomplete = np.zeros(len(tests), dtype=bool)  # those left for the general route
+        self.left = np.zeros(len(tests), dtype=bool)  # for the general route
 
     def _pieces(self, *, small: bool = False) -> Iterator[tuple[Codes, Any]]:
-        """The block's columns in pieces that `chains_of` takes, less any left as `incomplete`."""
+        """The block's columns in pieces that `chains_of` takes, less any that are `left`."""
         features, tests, complete = self.study.features, self.tests, self.plan.complete_only
         unbroken = tests[-1] - tests[0] < len(tests)
         block = features.block(tests[0], tests[-1] + 1) if unbroken else features.take(tests)
         if complete:
-            self.incomplete = _incomplete(block)
-        rows, most = np.flatnonzero(~self.incomplete), len(tests)
+            self.left |= _incomplete(block)
+        rows, most = np.flatnonzero(~self.left), len(tests)
         if features.sparse:
             heavy = 2 * np.diff(block.indptr)[rows] >= features.n_samples
             if heavy.any():
@@ -81,13 +81,15 @@ class Chained:
             if unseen := bool((piece["status"] == Status.UNSEEN).any()):
                 self._describe(piece, block, x)
             for part, sums in self.sums(x):
-                own = piece[part]
+                own, lost = piece[part], np.isnan(sums.norm)
+                self.left[rows[part]] = lost & were_tested(own)
+                own["open"] &= ~lost
                 if unseen:
                     tested = np.flatnonzero(own["open"])
                     own["statistic"][tested] = sums.observed(self.plan.measured.n, tested)
                 if stop:
                     self._permute(own, sums, stop)
-            records[rows] = piece
+            records[rows[~self.left[rows]]] = piece[~self.left[rows]]
 
     def _describe(self, records: Records, block: Any, x: Chains) -> None:
         absent = np.diff(x.absences)
@@ -124,22 +126,32 @@ class Chained:
             )
             count(records, chosen, np.concatenate(reaches, axis=1), ENOUGH_EXCEEDANCES)
 
-    def _tables(self) -> Iterator[tuple[Codes, TableTails]]:
+    def _tables(self) -> Iterator[tuple[Codes, TableTails, NDArray[np.float64]]]:
+        """Rows, their tables, and their observed sums over pairs."""
         for rows, block in self._pieces():
-            x, widths = chains_of(block), np.zeros(len(rows))
+            x, pair_sums, n = chains_of(block), np.empty(len(rows)), self.plan.measured.n
+            for part, sums in self.sums(x):
+                self.left[rows[part]] = np.isnan(sums.norm)
+                pair_sums[part] = sums.observed(n, np.arange(len(sums.norm))) * sums.norm
+            if not (kept := ~self.left[rows]).any():
+                continue
+            if not kept.all():
+                rows, x, pair_sums = rows[kept], chains_of(block[:, kept]), pair_sums[kept]
+            widths = np.zeros(len(rows))
             if self.study.test == "hsic":
                 widths[:] = [levels_of(x, f, block.shape[0]).bandwidth for f in range(len(rows))]
             seeds = mix(mix(self.tests[rows] ^ self.study.seed[0]) ^ self.study.seed[1])
-            yield rows, TableTails(x, widths, self.plan.classes, self.study.strata, seeds)
+            yield (
+                rows,
+                TableTails(x, widths, self.plan.classes, self.study.strata, seeds),
+                pair_sums,
+            )
 
     def bound(self, records: Records, floor: float) -> None:
-        for rows, tails in self._tables():
+        for rows, tails, _ in self._tables():
             for feature, row in enumerate(rows):
                 records["log_bound"][row] = upper_limit(partial(tails.log_tail, feature), floor)
 
     def estimate(self, records: Records) -> None:
-        for rows, tails in self._tables():
-            pair_sums, n = np.empty(len(rows)), self.plan.measured.n
-            for part, sums in self.sums(tails.x):
-                pair_sums[part] = sums.observed(n, np.arange(len(sums.norm))) * sums.norm
+        for rows, tails, pair_sums in self._tables():
             records["log_estimate"][rows] = tails.estimates(pair_sums)

@@ -2,13 +2,12 @@
 
 import os
 from dataclasses import replace
-from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gpudep.geometry.measure import Metric
-from gpudep.inputs.options import check_choice
+from gpudep.inputs.options import check_choice, check_share
 from gpudep.nulls.resampling import (
     RandomSource,
     Shuffles,
@@ -103,10 +102,8 @@ def screen(
     """
     require("pandas", "screen")
     check_choice("null", null, ("auto", "permutation", None))
-    level: object = fdr
-    if not (isinstance(level, Real) and 0 < float(level) < 1):
-        raise ValueError(f"fdr must be a number between 0 and 1, such as 0.05, not {fdr!r}")
-    execution, rate = Execution(device, workers, progress), float(fdr) if null else None
+    fdr = check_share("fdr", fdr)
+    execution, rate = Execution(device, workers, progress), fdr if null else None
     variables = {"y": y, "strata": strata, "units": units}
     study = study_of(
         features, variables, test=test, metric=metric, groups=groups, layer=layer, use_raw=use_raw

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from gpudep.geometry.dissimilarity import Dissimilarity
 from gpudep.inputs.conversion import as_sample, distinct_rows
+from gpudep.inputs.samples import samples_at
 from gpudep.nulls.permutation import ENOUGH_EXCEEDANCES, TIE, Permutable
 from gpudep.nulls.resampling import Codes, Shuffles, first_members
 from gpudep.nulls.splitting import Population, upper_limit
@@ -19,7 +20,7 @@ from gpudep.runtime.devices import Place
 from gpudep.runtime.memory import batch_bytes
 from gpudep.screening.plan import Plan
 from gpudep.screening.records import Records, Status, count
-from gpudep.screening.study import FEWEST_SAMPLES, subset
+from gpudep.screening.study import FEWEST_SAMPLES
 from gpudep.statistics.chains import chains_of, directions_of
 from gpudep.statistics.distance_covariance import DistanceCovariance
 from gpudep.statistics.graph_correlation import GraphCorrelation, graph_correlation
@@ -61,12 +62,12 @@ class OneByOne:
 
     def _side(self, present: NDArray[np.bool_]) -> Side:
         study = self.study
-        y, units = subset(study.y, present), None
+        y, units = samples_at(study.y, np.flatnonzero(present), False), None
         strata = None if study.strata is None else study.strata[present]
         if study.units is not None:
             codes = distinct_rows(study.units[present, None].astype(np.float64))[1]
             first, units = first_members(codes), self.place.put(codes.astype(np.int32))
-            y, strata = subset(y, first), None if strata is None else strata[first]
+            y, strata = samples_at(y, first, False), None if strata is None else strata[first]
         measured = study.measures[1].of(replace(y, values=self.place.put(y.values)))
         return Side(
             measured, units, strata, Shuffles.of(measured.n, study.seed, measured.points, strata)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from gpudep.geometry.dissimilarity import Dissimilarity
 from gpudep.geometry.measure import Measure
 from gpudep.inputs.conversion import as_sample
-from gpudep.inputs.features import Features
+from gpudep.inputs.features import Features, as_features
 from gpudep.inputs.options import check_count
 from gpudep.inputs.samples import aligned
 from gpudep.runtime import threads
@@ -19,7 +19,7 @@ from gpudep.runtime.extras import require
 from gpudep.runtime.memory import reserve
 from gpudep.runtime.progress import progress_bar
 from gpudep.screening.one_by_one import dense
-from gpudep.screening.study import FEWEST_SAMPLES, host_features, measures_for
+from gpudep.screening.study import FEWEST_SAMPLES, measures_for
 from gpudep.statistics import many_pairs
 from gpudep.statistics.distance_covariance import DistanceCovariance
 from gpudep.statistics.graph_correlation import graph_correlation
@@ -74,10 +74,11 @@ def pairwise(
     pd = require("pandas", "screen")
     measure, execution = measures_for(test, "euclidean")[0], Execution(device, workers, progress)
     top_k = None if top_k is None else check_count("top_k", top_k)
-    left = right = host_features(features, layer, use_raw)
+    left = right = as_features(features, layer=layer, use_raw=use_raw)
     if others is not None:
-        choice = (layer, use_raw) if hasattr(others, "obsm") else (None, False)
-        right = _on_the_same_samples(host_features(others, *choice), left, pd)
+        if not hasattr(others, "obsm"):
+            layer, use_raw = None, False
+        right = _on_the_same_samples(as_features(others, layer=layer, use_raw=use_raw), left, pd)
     shape, n = (left.n_features, right.n_features), left.n_samples
     if n < FEWEST_SAMPLES[test]:
         raise ValueError(f"this test needs at least {FEWEST_SAMPLES[test]} samples, not {n}")

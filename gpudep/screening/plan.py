@@ -7,12 +7,13 @@ import numpy as np
 from gpudep.geometry.dissimilarity import Dissimilarity
 from gpudep.geometry.measure import Measure
 from gpudep.geometry.metrics import ALIASES
+from gpudep.inputs.samples import samples_at
 from gpudep.nulls.resampling import Codes, first_members, shuffled_strata
 from gpudep.nulls.tables.binning import Classes, classes_of
 from gpudep.primitives.chain_sums import Phenotype
 from gpudep.runtime.arrays import Array
 from gpudep.runtime.caching import cached_property
-from gpudep.screening.study import Study, subset
+from gpudep.screening.study import Study
 from gpudep.statistics.chains import phenotype_of
 from gpudep.statistics.kernel_chains import Axes, axes_of
 from gpudep.statistics.limited_sums import LeadingAxes
@@ -57,6 +58,8 @@ class Plan:
             storable = line or (whole and n <= MOST_FOR_A_MATRIX)
         if not storable:
             return False
+        if study.units is not None and not self.units.firm():
+            return False
         if study.test == "hsic":
             plain = study.y.labels or line or y == "euclidean"
             return study.units is not None or (plain and self.axes is not None)
@@ -75,7 +78,9 @@ class Plan:
     def measured(self) -> Dissimilarity:
         """y on the items that are shuffled: samples, or units."""
         y, units = self.study.y, self.study.units
-        return self.study.measures[1].of(y if units is None else subset(y, first_members(units)))
+        return self.study.measures[1].of(
+            y if units is None else samples_at(y, first_members(units), False)
+        )
 
     @cached_property
     def strata(self) -> Codes | None:

@@ -59,7 +59,7 @@ def run_block(
         if plan.chained:
             together = (Chained if plan.study.units is None else ByUnit)(plan, tests, place)
             _take(step, together, records)
-            singly = together.incomplete
+            singly = together.left
         if singly.any():
             records[singly] = _take(step, OneByOne(plan, tests[singly], place), records[singly])
     return records

@@ -9,10 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpudep.geometry.measure import Measure, measures
-from gpudep.inputs.conversion import Sample, as_sample, distinct_rows, is_pandas
-from gpudep.inputs.features import Features, InMemory, as_features
+from gpudep.inputs.containers import familiar, has_index
+from gpudep.inputs.conversion import Sample, as_sample, distinct_rows
+from gpudep.inputs.features import Features, as_features
 from gpudep.inputs.options import check_choice
-from gpudep.inputs.samples import aligned
+from gpudep.inputs.samples import aligned, samples_at
 from gpudep.inputs.wording import listing, not_found
 from gpudep.nulls.resampling import Codes, label_codes, shuffled_strata
 from gpudep.primitives.shuffle import Seed
@@ -71,14 +72,6 @@ def measures_for(test: str, metric: Any) -> tuple[Measure, ...]:
     if any(measure.precomputed for measure in both):
         raise ValueError('a screen takes values, so metric cannot be "precomputed"')
     return both
-
-
-def host_features(data: Any, layer: str | None, use_raw: bool) -> Features:
-    """`data` as features on the host, where they are sorted and described."""
-    features = as_features(data, layer=layer, use_raw=use_raw)
-    if isinstance(features, InMemory) and on_cuda(features.matrix):
-        return InMemory(features.matrix.get(), features.names, features.sample_ids)
-    return features
 
 
 def _named(data: Any, value: Any, name: str) -> Any:
@@ -154,19 +147,19 @@ def study_of(
 ) -> Study:
     """`variables` holds y, strata and units. Samples that lack one of them are dropped."""
     both = measures_for(test, metric)
-    features = host_features(data, layer, use_raw)
+    features = as_features(data, layer=layer, use_raw=use_raw)
     if variables["y"] is None:
         raise TypeError("y must be an array of samples, not None")
     given = {k: _named(data, v, k) for k, v in variables.items() if v is not None}
 
     pd = require("pandas", "screen")
-    leader = next((name for name in given if is_pandas(given[name])), None)
+    leader = next((name for name in given if has_index(given[name])), None)
     samples = {}
     for name, value in given.items():
         if features.sample_ids is not None:
             value = aligned(value, name, pd.Index(features.sample_ids), "features")
         elif leader is not None:
-            value = aligned(value, name, given[leader].index, leader)
+            value = aligned(value, name, familiar(given[leader], leader).index, leader)
         sample = _sample(value, name, discrete=name != "y" or both[1].discrete)
         if sample.values.shape[0] != features.n_samples:
             raise ValueError(
@@ -186,17 +179,12 @@ def study_of(
         first = distinct_rows(y.values[complete])[0]
         present = np.unique(y.values[np.isfinite(y.values)])
         label_names = names[np.searchsorted(present, y.values[complete][first, 0])]
-    kept = {name: subset(sample, complete) for name, sample in samples.items()}
+    kept = {
+        name: samples_at(sample, np.flatnonzero(complete), False)
+        for name, sample in samples.items()
+    }
     strata, units = label_codes(kept.get("strata")), label_codes(kept.get("units"))
     shuffled_strata(kept["y"], strata, units)  # refuses a design that cannot be permuted
     members = None if groups is None else _members(groups, features)
     features = features.select_samples(complete)
     return Study(features, kept["y"], test, both, strata, units, members, label_names)
-
-
-def subset(sample: Sample, rows: NDArray[Any]) -> Sample:
-    """Some rows of a sample on the host. Labels are numbered afresh."""
-    values = sample.values[rows]
-    if sample.labels:
-        values = distinct_rows(values)[1].astype(np.float64)[:, None]
-    return replace(sample, values=values)

@@ -154,7 +154,7 @@ def _centre(y: Phenotype, counts: Array, n: int, effects: Array) -> float:
         )
     for c in range(k):
         effects[c] = (effects[c] - total / (2 * (n - 1))) / (n - 2)
-    return _u_centred_squares(squares, row_squares, total, n)
+    return float(_u_centred_squares(squares, row_squares, total, n))
 
 
 @loop
@@ -220,7 +220,9 @@ def _margins(
                 squares += inner * inner * (m * (m - 1) - before * (before - 1))
                 row_squares, total = row_squares + (m - before) * row**2, total + (m - before) * row
         norm = np.sqrt(_u_centred_squares(squares, row_squares, total, n) * y_squares) / 2
-        norms[feature], weights[feature] = norm if norm > 0 and n > 3 else np.inf, total / 2
+        if n < 4 or total == 0 or not (y_squares or len(y.matrix) or len(y.line) > 2):
+            norm = np.inf  # no two samples are on one arm, or counts of labels cancel exactly
+        norms[feature], weights[feature] = norm if norm > 0 else np.nan, total / 2
 
 
 def distance_sums(x: Chains, y: Phenotype) -> SharedSums:

@@ -18,7 +18,7 @@ from gpudep.geometry.dissimilarity import Dissimilarity
 from gpudep.primitives.chain_sums import Chains, Factors, factor_sums
 from gpudep.primitives.cpu.compiler import loop, summing_loop
 from gpudep.runtime.arrays import Array
-from gpudep.statistics.shared_sums import SharedSums, u_centred_squares, within_memory
+from gpudep.statistics.shared_sums import CANCELLED, SharedSums, u_centred_squares, within_memory
 
 MOST_AXES = 128  # of y's kernel. With more, pairs of samples are cheaper
 UNEXPLAINED = 1e-14  # of a kernel's diagonal
@@ -67,7 +67,8 @@ def axes_of(y: Dissimilarity) -> Axes | None:
     if y.metric == "discrete":
         factor = np.eye(min(values.n, MOST_AXES + 1))
     else:
-        factor = _factor(np.ascontiguousarray(values.points.T) / y.bandwidth, MOST_AXES + 1)
+        points = (values.points - np.median(values.points, axis=0)) / y.bandwidth
+        factor = _factor(np.ascontiguousarray(points.T), MOST_AXES + 1)
     padded = np.pad(factor, ((0, -len(factor) % 8), (0, 0)))
     return Axes(y.distinct.codes, padded.T.copy()) if len(factor) <= MOST_AXES else None
 
@@ -159,7 +160,7 @@ class Moments(NamedTuple):
     rows: Array  # of the kernel without its diagonal, for each column
     total: float
     trace: float
-    squares: float  # after U-centring
+    squares: float  # after U-centring. NaN if too few digits are left
 
     @classmethod
     def of(cls, factor: Array, counts: Array, n: int) -> "Moments":
@@ -168,9 +169,15 @@ class Moments(NamedTuple):
             factor @ counts,
             factor * counts @ factor.T,
         )
-        rows, squares = sums @ factor - own, np.vdot(products, products) - counts @ (own * own)
+        rows, squares = sums @ factor - own, np.vdot(products, products)
         total = counts @ rows
-        centred = u_centred_squares(squares, counts @ (rows * rows), total, n)
+        centred = u_centred_squares(
+            squares - counts @ (own * own), counts @ (rows * rows), total, n
+        )
+        if counts.sum() < 2:  # no pair of samples
+            centred = 0.0
+        elif centred <= CANCELLED * squares:
+            centred = math.nan
         return cls(sums, rows, total, counts @ own, centred)
 
 

@@ -53,7 +53,8 @@ def stratified(
     """What strata add to every remainder, as one resample shows, and the margin around that."""
     everyone = np.arange(len(stray))
     found = (sums.function(trial, *sums.arguments, everyone) - rough(trial, everyone))[:, 0].clip(0)
-    return found, mean + 1.7 * np.sqrt(found * stray)  # a squared length varies with its root
+    # Two squared lengths differ by twice the length times the difference of two strays.
+    return found, mean + np.sqrt(8 * found * stray)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,7 +74,8 @@ class LimitedSums(SharedSums):
             self.high[chosen, None],
         )
         slack = self.blur * np.sqrt((high - low) * (np.abs(rough) + 32 * high))
-        slack += ROUNDING * self.weight[chosen, None]
+        # A rough sum also pairs each arm's outermost sample with itself, at a height of up to 1.
+        slack += ROUNDING * (self.weight[chosen, None] + 2)
         return rough + low - slack, rough + high + slack
 
     def reaches(self, index: Array, chosen: Array, least: Array) -> NDArray[np.bool_]:

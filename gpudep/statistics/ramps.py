@@ -1,6 +1,6 @@
 """Rough chain sums for a numeric y, which keep one coordinate between each two knots."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +20,7 @@ class Knots(NamedTuple):
     means: NDArray[np.float64]  # for each number of samples, a limit to the remainder's mean
     strays: NDArray[np.float64]  # and to how far beyond that it can be
     crowding: NDArray[np.float32] | None  # (n, ramps): a sample's stratum's variance, over y's
+    blur: float
 
     def limited(self, sums: SharedSums, trial: Array) -> LimitedSums:
         x, n = sums.arguments[0], trial.shape[1]
@@ -33,8 +34,8 @@ class Knots(NamedTuple):
             (0, mean) if self.crowding is None else stratified(sums, rough, trial, mean, stray)
         )
         low, high = (found - swing).clip(0), found + swing + stray
-        fields = vars(sums) | {"seconds": sums.seconds / 16, "grain": 64}
-        return LimitedSums(**fields, rough=rough, low=low, high=high, blur=4 / RAMP_STEPS)
+        fields: dict[str, Any] = vars(sums) | {"seconds": sums.seconds / 16, "grain": 64}
+        return LimitedSums(**fields, rough=rough, low=low, high=high, blur=self.blur)
 
 
 def knots_of(y: Phenotype, strata: Array | None) -> Knots:
@@ -45,20 +46,24 @@ def knots_of(y: Phenotype, strata: Array | None) -> Knots:
     along, marks = np.append(0, np.cumsum(shares)), np.linspace(0, 1, RAMPS + 1)
     nearest = np.rint(np.interp(marks, along, np.arange(len(along)))).astype(np.intp)
     knots = y.line if len(y.line) <= RAMPS + 1 else y.line[np.unique(nearest)]
-    widths, places = np.diff(knots), np.interp(y.line, knots, np.arange(len(knots)))[y.codes]
+    widths = np.diff(knots)
+    places = np.asarray(np.interp(y.line, knots, np.arange(len(knots))))[y.codes]
     ramp = np.minimum(places.astype(np.intp), len(widths) - 1)
     squares = widths[ramp] * (places - ramp) * (1 + ramp - places)  # of the short vectors' lengths
 
     sizes, variance = np.arange(n // 2 + 1)[:, None], np.bincount(ramp, squares) / n
     longest = np.zeros(len(widths))
     np.maximum.at(longest, ramp, np.sqrt(squares))
-    margins = strays(sizes, variance, longest, np.bincount(ramp), variance @ variance)
+    margins = strays(sizes, variance, longest, np.bincount(ramp), float(variance @ variance))
     crowding = None
     if strata is not None:
         cells = sparse.coo_array((squares, (strata, ramp))).toarray() / (variance.max() or 1.0)
         crowding = (cells / np.bincount(strata)[:, None].clip(1)).astype(np.float32)[strata]
     ramps = Ramps(np.rint(places * RAMP_STEPS).astype(np.int32), widths)
-    return Knots(ramps, sizes[:, 0] * variance.sum(), margins, crowding)
+    # Beside a knot a short vector is shortest, and rounding its position matters most.
+    errors = np.bincount(ramp, widths[ramp] * (places - ramps.positions / RAMP_STEPS) ** 2) / n
+    blur = max(4 / RAMP_STEPS, 2 * np.sqrt(errors.max() / (variance.max() or 1.0)))
+    return Knots(ramps, sizes[:, 0] * variance.sum(), margins, crowding, blur)
 
 
 def _crowding(x: Chains, by_sample: NDArray[np.float32]) -> NDArray[np.float64]:

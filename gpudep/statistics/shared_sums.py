@@ -9,13 +9,16 @@ from numpy.typing import NDArray
 
 from gpudep.runtime.arrays import Array, beside, to_numpy
 
-CANCELLED = 1e-14  # a variance below this share of its largest term is rounding
+CANCELLED = 1e-8  # a variance below this share of its largest term has lost too many digits
 ROUNDING = 1e-13  # of a sum, as a share of its weight
 MOST_BYTES = 48 << 20  # of features prepared together
 
 
 def u_centred_squares(squares: Any, row_squares: Any, total: Any, n: Any) -> Any:
-    """The sum of a matrix's squares after U-centring, from sums that leave out its diagonal."""
+    """The sum of a matrix's squares after U-centring, from sums that leave out its diagonal.
+
+    It is 0 where they cancel.
+    """
     centred = squares - 2 * row_squares / (n - 2) + total * total / ((n - 1.0) * (n - 2))
     return centred * (centred > CANCELLED * squares)
 
@@ -39,7 +42,7 @@ class SharedSums:
 
     function: Callable[..., Array]
     arguments: tuple[Any, ...]  # arrays, or named tuples of them
-    norm: NDArray[np.float64]  # infinite if a variance is 0
+    norm: NDArray[np.float64]  # infinite if a variance is 0, and NaN if these sums cannot find it
     weight: NDArray[np.float64]  # bounds the terms of a sum
     seconds: NDArray[np.float64]  # the rough cost of a resample on one core
     offset: NDArray[np.float64] | float = 0.0
@@ -52,7 +55,8 @@ class SharedSums:
 
     def least(self, correlations: NDArray[np.float64]) -> NDArray[np.float64]:
         """The sums that reach each feature's correlation, up to their own rounding."""
-        return np.asarray(correlations * self.norm - ROUNDING * self.weight - self.offset)
+        sums = correlations * self.norm - ROUNDING * self.weight - self.offset
+        return np.where(correlations <= -1, -np.inf, sums)  # `observed` may have clipped it
 
     def placed(self, put: Callable[[Array], Array]) -> Self:
         moved = (type(a)(*map(put, a)) if isinstance(a, tuple) else put(a) for a in self.arguments)

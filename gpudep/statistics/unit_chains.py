@@ -20,6 +20,7 @@ from gpudep.statistics.kernel_chains import Moments, factor_of, levels_of
 from gpudep.statistics.shared_sums import SharedSums, u_centred_squares, within_memory
 
 MOST_UNITS = 1024
+FIRM = 1e-3  # with less of its squares left by U-centring, y's norm is too rough to tell ties
 MOST_CELLS = 1 << 21  # of a temporary table
 
 
@@ -36,12 +37,24 @@ class Units(NamedTuple):
         sizes = np.bincount(units).astype(np.float64)
         return cls(sizes, matrix / (np.abs(matrix).max() or 1.0), *np.triu_indices(y.n, 1))
 
-    def norms(self, index: Array) -> Array:
-        """y's norm under each resample, which depends on how many samples take each value."""
-        xp, counts = namespace(index), lookup(self.sizes, inverse(index))
+    def _squares(self, counts: Array) -> tuple[Array, Array]:
+        """Before and after U-centring, for each row of how many samples take each value."""
+        xp = namespace(counts)
         rows, squares = counts @ self.matrix, counts @ (self.matrix * self.matrix)
-        sums = (xp.vecdot(counts, each) for each in (squares, rows * rows, rows))
-        squares = u_centred_squares(*sums, xp.sum(self.sizes))
+        sums = [xp.vecdot(counts, each) for each in (squares, rows * rows, rows)]
+        return sums[0], u_centred_squares(sums[0], sums[1], sums[2], xp.sum(self.sizes))
+
+    def firm(self) -> bool:
+        """Whether the norm keeps its digits, whichever value the smallest unit takes."""
+        counts, smallest = np.tile(self.sizes, (len(self.sizes), 1)), self.sizes.argmin()
+        counts[:, smallest] = self.sizes
+        np.fill_diagonal(counts, self.sizes[smallest])
+        before, after = self._squares(counts)
+        return bool((after >= FIRM * before).all())
+
+    def norms(self, index: Array) -> Array:
+        """y's norm under each resample."""
+        xp, (_, squares) = namespace(index), self._squares(lookup(self.sizes, inverse(index)))
         return xp.where(squares > 0, xp.sqrt(xp.abs(squares)), xp.inf)
 
 
@@ -84,7 +97,8 @@ def _distance_sums(x: Chains, feature: int, units: Array, count: int) -> tuple[A
         rows = np.cumsum((gaps * (m - 1))[::-1])[::-1]
         squares += heights**2 @ (sizes * (2 * m - sizes - 1))
         row_squares += sizes @ rows**2
-    return summed, u_centred_squares(squares, row_squares, summed.sum(), len(units))
+    centred = u_centred_squares(squares, row_squares, summed.sum(), len(units))
+    return summed, centred if centred or not summed.any() else np.nan
 
 
 def _kernel_sums(x: Chains, feature: int, units: Array, count: int) -> tuple[Array, float]:

@@ -6,7 +6,7 @@ from scipy import sparse, stats
 import gpudep
 from gpudep.screening import rounds, shards
 from gpudep.screening.plan import Plan
-from gpudep.statistics import shared_sums
+from gpudep.statistics import kernel_chains, shared_sums, unit_chains
 from tests.conftest import forcing
 
 N = 120
@@ -334,3 +334,72 @@ def test_a_feature_that_lacks_one_of_two_far_phenotypes_keeps_its_statistic():
     expected = [gpudep.dcor(column, y, null=None, nan_policy="omit").statistic for column in x.T]
     assert expected[0] > 0.1
     np.testing.assert_allclose(gpudep.screen(x, y, null=None)["statistic"], expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("test", ["dcor", "hsic"])
+@pytest.mark.parametrize("seed", range(30))
+def test_outliers_among_few_samples_cost_no_digits(test, seed):
+    g = np.random.default_rng(seed)
+    n = g.choice([4, 4, 5, 8])
+    values = g.poisson(1.5, (n, 8)) + g.normal(size=(n, 8)) * (g.random(8) < 0.5)
+    far = g.choice([-1, 1], (n, 8)) * 10 ** g.uniform(3, 15, (n, 8))
+    values = np.where(g.random((n, 8)) < 0.25, far, values) + 1e9 * (g.random(8) < 0.2)
+    x, y = values[:, 2:], [values[:, 0], values[:, :2], np.arange(n) < 2][seed % 3]
+    x[0, 0] = np.nan if n > 4 else 0
+    units = np.arange(n).clip(max=4) if seed % 2 else None
+    y = y if units is None else y[units]
+    table = gpudep.screen(x, y, test=test, units=units, null=None).dropna(subset="statistic")
+    options = {"units": units, "null": None, "nan_policy": "omit"}
+    each = [getattr(gpudep, test)(x[:, i], y, **options) for i in table.index]
+    np.testing.assert_allclose(table["statistic"], [r.statistic for r in each], atol=1e-7)
+
+
+@pytest.mark.parametrize("units", [None, np.arange(16)])
+def test_a_feature_whose_sums_cancel_takes_the_general_route_at_every_step(units, monkeypatch):
+    y = np.arange(16) % 2 == 0
+    x = y[:, None] + 0.1 * np.random.default_rng(0).normal(size=(16, 3))
+    x[:, 1] = y
+    monkeypatch.setattr(rounds, "MOST_RESAMPLES", 256)
+    options = {"test": "hsic", "units": units, "fdr": 0.02, "rng": 0}
+    expected, factor_of = gpudep.screen(x, y, **options), kernel_chains.factor_of
+    for module in (kernel_chains, unit_chains):  # nothing is left of the two-valued feature
+        monkeypatch.setattr(module, "factor_of", lambda x: factor_of(x) * (len(x.values) > 2))
+    table = gpudep.screen(x, y, **options)
+    assert table["significant"].all()
+    assert table["pvalue"].drop(1).equals(expected["pvalue"].drop(1))
+    monkeypatch.setattr(Plan, "chained", False)
+    same = ["statistic", "pvalue", "pvalue_bound", "status"]
+    pd.testing.assert_series_equal(table.loc[1, same], gpudep.screen(x, y, **options).loc[1, same])
+
+
+def test_an_outlying_unit_of_one_sample_loses_no_ties(monkeypatch):
+    g = np.random.default_rng(0)
+    units = np.array([0, 1, 2, 3, 3, 4, 4, 5, 5])
+    x, y = g.poisson(1, (9, 30)), np.array([3e4, 0.1, 0.1, 0.7, 0.1, 0.7])[units]
+    table = gpudep.screen(x, y, units=units, rng=0)
+    monkeypatch.setattr(Plan, "chained", False)
+    pd.testing.assert_frame_equal(table, gpudep.screen(x, y, units=units, rng=0))
+
+
+def test_xarray_strata_are_matched_to_y_by_their_coordinate(data):
+    xr = pytest.importorskip("xarray")
+    x, strata = data[0], np.arange(N) // 50
+    y, named = (xr.DataArray(v, {"cell": np.arange(N)}) for v in (data[1]["numbers"], strata))
+    expected = gpudep.screen(x, y.to_numpy(), strata=strata, rng=0)
+    pd.testing.assert_frame_equal(gpudep.screen(x, y, strata=named[::-1], rng=0), expected)
+
+
+def test_a_correlation_that_rounds_below_minus_one_has_pvalue_1():
+    x, y = [-226.39283644513128, 0, 0.18821248391060624, 0], list("bcac")
+    row = gpudep.screen(x, y, test="hsic", strata=[0, 1, 0, 1], rng=1).iloc[0]
+    assert (row["statistic"], row["pvalue"]) == (pytest.approx(-1), 1)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_limits_lose_no_ties_to_an_outlier_in_a_feature(seed, monkeypatch):
+    g = np.random.default_rng(seed)
+    x, y = 0.3 * g.poisson(0.3, (12, 20)), g.normal(size=12) * (np.arange(12) % 2)
+    x[0] = -(10 ** g.uniform(4, 15, 20))
+    table = gpudep.screen(x, y, rng=0)
+    monkeypatch.setattr(Plan, "rough", None)
+    pd.testing.assert_frame_equal(table, gpudep.screen(x, y, rng=0))

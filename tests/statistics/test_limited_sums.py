@@ -17,6 +17,7 @@ PHENOTYPES = {
     "ages": lambda g: g.integers(20, 70, N),
     "mostly zero": lambda g: g.exponential(size=N) * (g.random(N) < 0.2),
     "five values": lambda g: g.integers(5, size=N),
+    "beside knots": lambda g: g.integers(12, size=N) + 5e-4 * g.normal(size=N),
     "2 columns": lambda g: g.lognormal(size=(N, 2)),
     "30 columns": lambda g: g.normal(size=(N, 30)) / np.arange(1, 31) + (g.random((N, 1)) < 0.02),
 }
@@ -51,3 +52,17 @@ def test_the_limits_hold_the_sums_and_settle_comparisons_rightly(kind, design):
     np.testing.assert_array_equal(sums.reaches(index, chosen, least), whole >= least[:, None])
     if design == "free" and kind in ("normal", "ages", "mostly zero"):
         assert (high - low)[3].mean() < 1.5 * whole[3].std()
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_limits_allow_for_rounding_beside_knots(seed):
+    """Values within half a step of a knot are rounded onto it, which is most of their remainder."""
+    g = np.random.default_rng(seed)
+    y, x = g.integers(25, size=40) + 1e-3 * g.normal(size=40), g.poisson(0.5, (40, 30))
+    plain = {"test": "dcor", "metric": "euclidean", "groups": None, "layer": None, "use_raw": False}
+    plan, chosen = Plan(study_of(x, {"y": y}, **plain)), np.arange(30)
+    sums, shuffles = distance_sums(chains_of(x), plan.y), Shuffles.of(40, (1, 2), x, None)
+    index = shuffles.batch(slice(0, 1000))
+    whole = sums.function(index, *sums.arguments, chosen)
+    low, high = plan.rough.limited(sums, shuffles.batch(TRIAL)).limits(index, chosen)
+    assert ((low <= whole) & (whole <= high)).all()
