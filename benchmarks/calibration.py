@@ -26,6 +26,7 @@ from scipy import stats
 import gpudep
 from benchmarks.chi_square_tails import critical_values, described, print_row
 from benchmarks.rotations import rotator
+from gpudep.inference import correlation_rule
 from gpudep.nulls import versions
 from gpudep.runtime.atomic import replacing
 
@@ -35,6 +36,11 @@ LIMITS = np.array([1.2, 1.2, 1.2, 1.5, 1.5])
 RESAMPLES = 999
 SIZES = [500, 5000, 20_000]
 ROUNDS, STANDARD_ERRORS = 5, 2.122  # a one-sided 95% bound after five looks (Pocock, 1977)
+# A first look only ends tests whose p-value is large, and would leave too few draws.
+NO_FIRST_LOOK = (
+    patch.object(versions, "PLAINLY_LARGE", 1),
+    patch.object(correlation_rule, "PASS_RESAMPLES", 1 << 30),
+)
 
 SHAPES = {
     "normal": lambda g, size: g.normal(size=size),
@@ -104,7 +110,7 @@ def rounds(test, x, y, used, run, options, g):
             yield rejected, 1
         elif used.method == "blocks" or used.null.endswith("-permutation"):
             # These draws are exchangeable only within one call.
-            with patch.object(versions, "PLAINLY_LARGE", 1):
+            with NO_FIRST_LOOK[0], NO_FIRST_LOOK[1]:
                 values = under("auto", count * (1 + drawn))
             rejected = np.concatenate([rejected, rejections(values[:count], values[count:])])
             yield rejected, 1 + 1 / drawn

@@ -62,7 +62,8 @@ def row_keys(points: Array) -> Array:
 def mostly_distinct(keys: Array) -> bool:
     xp = namespace(keys)
     ordered = xp.sort(keys, stable=False)
-    return 1 + int(xp.count_nonzero(ordered[1:] != ordered[:-1])) >= MOSTLY_DISTINCT * keys.shape[0]
+    distinct = 1 + int(xp.count_nonzero(ordered[1:] != ordered[:-1]))
+    return distinct >= MOSTLY_DISTINCT * int(keys.shape[0])
 
 
 def _power_of_two(size: float) -> float:

@@ -71,7 +71,8 @@ class Source:
             norm, given = STORED, d.points.T if d.points.flags.f_contiguous else d.points
         norm = COMPUTED if norm is None else norm
         points = d.points if norm >= 0 else np.empty((len(d.points), 0))
-        rows = np.require(points, None, "CW")[None] if index is None else points.take(index, axis=0)
+        rows = points[None] if index is None else points.take(index, axis=0)
+        rows = np.require(rows, requirements=("C", "W"))
         index = np.arange(len(points))[None, :] if index is None else index
         index = padded(index, SIDE, np.uint32)
         arrays = rows, _panels(points, index), matrix.effects.take(index), index, _read_only(given)
