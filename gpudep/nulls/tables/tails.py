@@ -22,6 +22,7 @@ DEEPEST = math.log(1e-10)  # that an estimate climbs
 FAR_BEYOND = math.log(1e-13)
 SAFELY_SMALL = math.log(1e-9)  # for the formula where strata make it too large
 MANY_MOVERS = 256
+FEWEST_FOR_STRATA = 100  # samples. With fewer, that formula nearly always fails its own check
 FEWEST_UNBINNED = 5  # movers, for a binned y's tables to be spread finely around the actual sum
 
 
@@ -105,7 +106,8 @@ class TableTails:
         doubtful = (samples < ENOUGH_SAMPLES) & (log_p > FAR_BEYOND * np.where(samples < 1, 2, 1))
         doubtful |= (raised > 0) & (log_p > SAFELY_SMALL)
         movers = np.diff(self.x.levels[self.x.arms[::2]])
-        shifted = (raised > 0) & (movers > MOST_RELABELLED) & (len(self.strata[1]) > 2)
+        stratified = len(self.strata[1]) > 2 and len(self.y.codes) >= FEWEST_FOR_STRATA
+        shifted = (raised > 0) & (movers > MOST_RELABELLED) & stratified
 
         def refine(feature: int) -> None:
             table, seats = self._seated(feature)
