@@ -55,7 +55,8 @@ def plain_seconds(test, n):
 @pytest.mark.parametrize("test", ["dcor", "hsic", "mgc"])
 @pytest.mark.parametrize("n", [700, 7000])
 def test_option(row, n, test, name):
-    call, results = call_of(test, n, name), []
-    seconds = best_seconds(lambda: results.append(call()), 0.3)
+    call = call_of(test, n, name)
+    result = call()  # which may compile
+    seconds = best_seconds(call, 0.3)
     peers = {"plain": plain_seconds(test, n)}
-    row(f"{test}, n = {n:,}, {name}", seconds, peers=peers, null=results[0].null)
+    row(f"{test}, n = {n:,}, {name}", seconds, peers=peers, null=result.null)
