@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gpudep.nulls.splitting import Population, upper_limit
+from gpudep.nulls.splitting import Population
 from gpudep.primitives.chain_sums import Chains
 from gpudep.screening.chained import Chained
-from gpudep.screening.records import Records
+from gpudep.screening.populations import PopulationTails
 from gpudep.statistics.chains import chains_of
 from gpudep.statistics.shared_sums import SharedSums
 from gpudep.statistics.unit_chains import OneFeature, summed_by_unit
@@ -15,7 +15,7 @@ from gpudep.statistics.unit_chains import OneFeature, summed_by_unit
 MEMBERS = 512  # that climb to a tail. They are cheap, and a few large units can trap them
 
 
-class ByUnit(Chained):
+class ByUnit(PopulationTails, Chained):
     def sums(self, x: Chains) -> Iterator[tuple[slice, SharedSums]]:
         return summed_by_unit(x, self.study.units, self.plan.units, self.study.test == "hsic")
 
@@ -29,11 +29,3 @@ class ByUnit(Chained):
                     row = int(rows[part][feature])
                     seed = (*self.study.seed, int(self.tests[row]))
                     yield row, Population(OneFeature.of(sums, feature), *design, seed, MEMBERS)
-
-    def bound(self, records: Records, floor: float) -> None:
-        for row, population in self._populations():
-            records["log_bound"][row] = upper_limit(population.log_tail, floor)
-
-    def estimate(self, records: Records) -> None:
-        for row, population in self._populations():
-            records["log_estimate"][row] = population.estimate()

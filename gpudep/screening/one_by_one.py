@@ -12,13 +12,14 @@ from gpudep.inputs.conversion import as_sample, distinct_rows
 from gpudep.inputs.samples import samples_at
 from gpudep.nulls.permutation import ENOUGH_EXCEEDANCES, TIE, Permutable
 from gpudep.nulls.resampling import Codes, Shuffles, first_members
-from gpudep.nulls.splitting import Population, upper_limit
+from gpudep.nulls.splitting import Population
 from gpudep.runtime import threads
 from gpudep.runtime.arrays import Array, to_numpy
 from gpudep.runtime.caching import cached_property
 from gpudep.runtime.devices import Place
 from gpudep.runtime.memory import batch_bytes
 from gpudep.screening.plan import Plan
+from gpudep.screening.populations import PopulationTails
 from gpudep.screening.records import Records, Status, count
 from gpudep.screening.study import FEWEST_SAMPLES
 from gpudep.statistics.chains import chains_of, directions_of
@@ -42,7 +43,7 @@ def dense(block: Any) -> NDArray[np.float64]:
     return np.asarray(block.toarray() if hasattr(block, "indptr") else block, dtype=np.float64)
 
 
-class OneByOne:
+class OneByOne(PopulationTails):
     def __init__(self, plan: Plan, tests: Codes, place: Place) -> None:
         self.plan, self.study, self.tests, self.place = plan, plan.study, tests, place
         self._names = plan.study.names
@@ -158,11 +159,3 @@ class OneByOne:
             x = distinct_rows(values)[1] if side.units is None else movers
             y, design = to_numpy(side.y.distinct.codes), (side.shuffles, side.strata)
             yield row, Population(statistic, *design, x, y, movers, seed)
-
-    def bound(self, records: Records, floor: float) -> None:
-        for row, population in self._populations():
-            records["log_bound"][row] = upper_limit(population.log_tail, floor)
-
-    def estimate(self, records: Records) -> None:
-        for row, population in self._populations():
-            records["log_estimate"][row] = population.estimate()
