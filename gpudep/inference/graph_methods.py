@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from gpudep.geometry.dissimilarity import Dissimilarity
@@ -153,9 +152,9 @@ def _fastest_valid(statistic: GridCorrelation, pair: Pair, options: Options) -> 
         if null is not None:
             return null
     # A few versions cannot say how rarely a few dominant samples meet.
-    affordable = _as_if_narrow(pair.y) <= PERMUTES_ALL_PAIRS
-    worth_permuting = affordable and (pair.strata is None or not any(sizes))
-    worth_permuting |= affordable and versions.few_can_move(pair.x, pair.y, pair.strata)
+    worth_permuting = _as_if_narrow(pair.y) <= PERMUTES_ALL_PAIRS and (
+        pair.strata is None or versions.few_can_move(pair.x, pair.y, pair.strata) or not any(sizes)
+    )
     if worth_permuting or count <= versions.recombined_versions(pair.n) ** 2:
         return _permuted(statistic, pair, options)
     return versions.recombined_null(statistic, pair.shuffles, pair.strata, count)
@@ -164,8 +163,11 @@ def _fastest_valid(statistic: GridCorrelation, pair: Pair, options: Options) -> 
 def _on_blocks(pair: Pair, options: Options) -> Outcome:
     """The blocks are of y's points, which may be units."""
     grid, draws, of_units = options.grid or Grid(), options.n_resamples, pair.units is not None
-    sizes = LARGEST_SIZES if options.method == "auto" and pair.n > VISITS_ALL_PAIRS else USUAL_SIZES
-    blocks = (groups_for if of_units else partial(blocks_for, sizes=sizes))(pair.y.n, pair.strata)
+    if of_units:
+        blocks = groups_for(pair.y.n, pair.strata)
+    else:
+        takes_over = options.method == "auto" and pair.n > VISITS_ALL_PAIRS
+        blocks = blocks_for(pair.n, pair.strata, LARGEST_SIZES if takes_over else USUAL_SIZES)
     each = versions.versions_for(blocks.count, draws) if options.null else 1
     within = versions.permuted_versions(blocks, each, pair.shuffles, pair.strata)
     statistic = (
@@ -180,11 +182,11 @@ def _on_blocks(pair: Pair, options: Options) -> Outcome:
 
 
 def _of_units(pair: Pair, options: Options, method: str) -> Outcome:
-    if method == "blocks" and not has_few_units(pair.n, pair.y.n):
+    few = has_few_units(pair.n, pair.y.n)
+    if method == "blocks" and not few:
         return _on_blocks(pair, options)
     blocks = blocks_for(pair.n) if method == "blocks" else None
     statistic = UnitCorrelation(pair.x, pair.y, pair.units, options.grid or Grid(), blocks)
-    few = has_few_units(pair.n, pair.y.n)
     cheap = few and statistic.resample_seconds < SECONDS_PER_PAIR * PERMUTES_FULLY**2
     with serial_blas():
         return Outcome(

@@ -50,10 +50,8 @@ def recombined_versions(n: int) -> int:
     return min(max(round(SAMPLE_VERSIONS / n), VERSIONS[0]), VERSIONS[1])
 
 
-def few_can_move(x: Dissimilarity, y: Dissimilarity, strata: Codes | None) -> bool:
+def few_can_move(x: Dissimilarity, y: Dissimilarity, strata: Codes) -> bool:
     """Whether x or y is constant in nearly every stratum, so that a few hold all the evidence."""
-    if strata is None:
-        return False
     return bool(others_within(strata, x.distinct.codes, y.distinct.codes).sum() < FEWEST_MOVING)
 
 
