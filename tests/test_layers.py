@@ -3,7 +3,8 @@ from pathlib import Path
 
 import gpudep
 
-LAYERS = ["runtime", "primitives", "inputs", "geometry", "statistics", "nulls", "inference"]
+LAYERS = ["runtime", "primitives", "inputs", "features", "geometry", "statistics"]
+LAYERS += ["nulls", "inference"]
 LAYERS += ["screening", "simulations", "clustering", "datasets", "plots", "io", "cli", "__main__"]
 
 

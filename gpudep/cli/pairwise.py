@@ -11,7 +11,7 @@ import gpudep
 from gpudep.cli.destinations import check_destinations
 from gpudep.cli.printing import counted, show, size_of
 from gpudep.cli.running import running
-from gpudep.inputs.features import Features
+from gpudep.features.matrix import Features
 from gpudep.inputs.wording import not_found
 from gpudep.io import read_study, write_table
 from gpudep.io.output import check_table

@@ -8,9 +8,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from gpudep.inputs.feature_adapters import check_matrix_choice
-from gpudep.inputs.hdf5 import HDF5Matrix
-from gpudep.inputs.stored import damage_named
+from gpudep.features.adapters import check_matrix_choice
+from gpudep.features.hdf5 import HDF5Matrix
+from gpudep.features.stored import damage_named
 from gpudep.io.metadata import Metadata
 from gpudep.runtime.extras import require
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
-from gpudep.inputs.stored import damage_named
+from gpudep.features.stored import damage_named
 from gpudep.runtime.progress import progress_bar
 
 

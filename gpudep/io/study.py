@@ -12,15 +12,15 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gpudep.inputs.features import Features
-from gpudep.inputs.stored import Stored
+from gpudep.features.matrix import Features
+from gpudep.features.stored import Stored
 from gpudep.inputs.wording import listing, not_found
 from gpudep.io.h5ad import AnnDataFile
 from gpudep.io.joining import as_ids, find_ids, pair_rows
 from gpudep.io.metadata import Metadata, find_columns, read_metadata
 from gpudep.io.naming import choose_key, refuse_row_numbers
 from gpudep.io.opening import extension, refuse_stream
-from gpudep.io.plink import MISSING_PHENOTYPE, Genotypes
+from gpudep.io.plink.bed import MISSING_PHENOTYPE, Genotypes
 from gpudep.io.table_matrix import TableMatrix, doubts
 from gpudep.io.tables import PARQUET, Table, open_table
 from gpudep.io.tenx import TenxFolder, TenxHDF5
@@ -35,13 +35,15 @@ TABLES = (".csv", ".tsv", ".txt", ".tab", *PARQUET)
 class Study:
     """Features, and tables of metadata that have one row for each of their samples, in order.
 
-    `notes` says what was left out or assumed, and `files` lists what was read.
+    `notes` says what was left out or assumed, and `files` lists what was read. `raw_counts`
+    is true of a 10x matrix of whole numbers, which nothing has adjusted for sequencing depth.
     """
 
     features: Features
     tables: Sequence[Metadata]
     files: Sequence[Path]
     notes: Sequence[str]
+    raw_counts: bool = False
 
     def table_with(self, name: str) -> Metadata:
         """The metadata file if it has this column, or else the data's own table."""
@@ -105,7 +107,8 @@ def read_study(
     else:
         features = _open_matrix(path, layer, use_raw)
         own = [features.metadata()] if isinstance(features, AnnDataFile | Genotypes) else []
-        study = Study(features, own, features.files, [])
+        raw_counts = isinstance(features, TenxFolder | TenxHDF5) and features.whole_numbers
+        study = Study(features, own, features.files, [], raw_counts)
         if extra is None:
             return study
         if isinstance(features, Genotypes):
@@ -116,7 +119,7 @@ def read_study(
     study, extra = study.take(samples), extra.take(rows)
     extra = replace(extra, frame=extra.frame.set_axis(pd.Index(ids[samples])))
     files, notes = [*study.files, Path(metadata or "")], [*study.notes, *extra.notes, *notes]
-    return Study(study.features, [extra, *study.tables], files, notes)
+    return Study(study.features, [extra, *study.tables], files, notes, study.raw_counts)
 
 
 def _locate(path: Path) -> Path:

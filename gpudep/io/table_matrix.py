@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from gpudep.inputs import spool
-from gpudep.inputs.features import Block
-from gpudep.inputs.stored import Stored
+from gpudep.features import spool
+from gpudep.features.matrix import Block
+from gpudep.features.stored import Stored
 from gpudep.inputs.wording import listing
 from gpudep.io import cells
 from gpudep.io.tables import is_total, open_table

@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.parquet
 from numpy.typing import NDArray
 
-from gpudep.inputs import spool
-from gpudep.inputs.features import Block
-from gpudep.inputs.stored import damage_named
+from gpudep.features import spool
+from gpudep.features.matrix import Block
+from gpudep.features.stored import damage_named
 from gpudep.io import cells
 from gpudep.io.dialect import BLANK, sniff, tidy
 from gpudep.io.opening import extension, refuse_stream, text_chunks

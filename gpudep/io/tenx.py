@@ -15,10 +15,10 @@ import scipy.io
 from numpy.typing import NDArray
 from scipy import sparse
 
-from gpudep.inputs import spool
-from gpudep.inputs.features import Block, Features
-from gpudep.inputs.hdf5 import HDF5Matrix
-from gpudep.inputs.stored import Stored, damage_named
+from gpudep.features import spool
+from gpudep.features.hdf5 import HDF5Matrix
+from gpudep.features.matrix import Block, Features
+from gpudep.features.stored import Stored, damage_named
 from gpudep.inputs.wording import listing
 from gpudep.io.opening import open_text, text_chunks
 from gpudep.runtime.extras import require
@@ -36,6 +36,7 @@ class TenxFolder(Stored):
         _name_genes(self, *genes[:3])
         self.sample_ids, self.n_samples = barcodes[0], len(barcodes[0])
         self.sparse = True
+        self.whole_numbers = True
         self._spool = spool.Spool(self._pieces(), self.n_samples)
         self.bytes_per_feature = 1.5 * self._spool.nbytes / self.n_features  # indices widen
 
@@ -68,6 +69,7 @@ class TenxFolder(Stored):
             values, first = entries.data, int(entries.col.min())
             if values.dtype.kind == "i" and np.abs(values).max() < 2**31:
                 values = values.astype(np.int32)
+            self.whole_numbers &= _are_counts(values)
             size = int(entries.col.max()) + 1 - first, self.n_features
             yield first, 0, sparse.coo_array((values, (entries.col - first, entries.row)), size)
         if total != promised or not total:
@@ -89,12 +91,17 @@ class TenxHDF5(HDF5Matrix):
                 )
             super().__init__(path, keys[0])
             group = file[keys[0]]
+            self.whole_numbers = _are_counts(group["data"][: 2**16])
             # Cell Ranger 3 moved the genes into a group of their own.
             newer = ["features/id", "features/name", "features/feature_type"]
             columns = newer if "features" in group else ["genes", "gene_names"]
             _name_genes(self, *(group[name].asstr("utf-8")[:] for name in columns))
             self.sample_ids = group["barcodes"].asstr("utf-8")[:]
         self._arguments = (self.path,)
+
+
+def _are_counts(values: NDArray[Any]) -> bool:
+    return bool((values >= 0).all() and (values == np.rint(values)).all())
 
 
 def _name_genes(features: Features, ids: NDArray[Any], *more: NDArray[Any]) -> None:

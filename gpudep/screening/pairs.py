@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpudep.features.adapters import as_features
+from gpudep.features.matrix import Features
 from gpudep.geometry.dissimilarity import Dissimilarity
 from gpudep.geometry.measure import Measure
 from gpudep.inputs.conversion import as_sample
-from gpudep.inputs.features import Features, as_features
 from gpudep.inputs.options import check_count
 from gpudep.inputs.samples import aligned
 from gpudep.runtime import threads

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpudep.features.adapters import as_features
+from gpudep.features.matrix import Features
 from gpudep.geometry.measure import Measure, measures
 from gpudep.inputs.containers import familiar, has_index
 from gpudep.inputs.conversion import Sample, as_sample, distinct_rows
-from gpudep.inputs.features import Features, as_features
 from gpudep.inputs.options import check_choice
 from gpudep.inputs.samples import aligned, samples_at
 from gpudep.inputs.wording import listing, not_found

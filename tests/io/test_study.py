@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
-from gpudep.inputs import spool
+from gpudep.features import spool
 from gpudep.io import read_features, read_study
 
 h5py = pytest.importorskip("h5py")
@@ -85,6 +85,21 @@ def test_plink_gives_missing_calls_positions_and_its_own_phenotype(formats):
     assert study.features.annotations["chromosome"][-1] == "X"
     assert study.features.annotations["position"][-1] == 2900
     assert study.column("phenotype").value_counts().to_dict() == {"case": 20, "control": 20}
+
+
+def test_packed_calls_follow_selections_of_samples_and_variants(formats):
+    genotypes = np.where(np.eye(41, 30), np.nan, formats.counts).astype(np.float32)
+    features = read_features(formats.bed(genotypes)).select_samples(np.arange(40, 0, -1))
+    features = features.select_features([9, 3, 4, 5, 29]).select_samples([5, 0, 37])
+    packed = features.packed([4, 1, 2, 0])
+    codes = packed.codes[:, packed.rows // 4] >> 2 * (packed.rows % 4) & 3
+    assert_array_equal(
+        np.array([2, np.nan, 1, 0])[codes].T, genotypes[[35, 40, 3]][:, [29, 3, 4, 9]]
+    )
+    assert features.genotypes
+    assert features.sex.shape == (3,)
+    assert read_study(formats.tenx()).raw_counts
+    assert read_features(formats.h5()).packed([0]) is None
 
 
 def test_minus_nine_is_missing_beside_plink_unless_it_is_a_measurement(formats, tmp_path):

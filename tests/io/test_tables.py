@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from gpudep.inputs import spool
+from gpudep.features import spool
 from gpudep.io import read_features, read_metadata, read_study, splitting
 
 GENES = ["NA", "=A1", "007", "dup", "dup"]

@@ -7,8 +7,8 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
-from gpudep.inputs import spool
-from gpudep.inputs.features import as_features
+from gpudep.features import spool
+from gpudep.features.adapters import as_features
 
 anndata = pytest.importorskip("anndata")
 pa = pytest.importorskip("pyarrow")

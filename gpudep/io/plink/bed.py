@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import os
+from itertools import pairwise
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from gpudep.inputs.features import Block
-from gpudep.inputs.stored import Stored, damage_named
+from gpudep.features.matrix import Block
+from gpudep.features.packed import Packed
+from gpudep.features.stored import Stored, damage_named
+from gpudep.io import cells
 from gpudep.io.metadata import Metadata
+from gpudep.io.plink.fields import read_fields, repeated_text
 from gpudep.runtime.extras import require
 
 MISSING_PHENOTYPE = -9.0
@@ -21,30 +24,55 @@ MISSING_PHENOTYPE = -9.0
 class Genotypes(Stored):
     """Counts of each variant's first allele: 0, 1, 2 or NaN."""
 
+    genotypes = True
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
         path = Path(path).absolute()
         super().__init__([path, path.with_suffix(".bim"), path.with_suffix(".fam")], path)
-        variants, self._people = (_read_six_columns(file) for file in self.files[1:])
-        self.names, self.sample_ids = variants[1].to_numpy(), self._people[1].to_numpy()
+        variants = read_fields(self.files[1], 6)
+        self._people = pd.DataFrame(
+            dict(enumerate(map(cells.names, read_fields(self.files[2], 6))))
+        )
+        self.names = variants[1].to_numpy()
+        self.sample_ids = self._people[1].to_numpy()
+        self.sex = self._people[4].map({"1": 1.0, "2": 2.0}).to_numpy(np.float64)
         self.n_samples = len(self._people)
         self.bytes_per_feature = 4.0 * self.n_samples
         with damage_named(self.files[1], ValueError):
             self.annotations = {
-                "chromosome": variants[0].to_numpy(),
-                "position": variants[3].to_numpy(dtype=np.int64),
-                "allele": variants[4].to_numpy(),
+                "chromosome": repeated_text(variants[0]),
+                "position": variants[3].cast("float64").cast("int64").to_numpy(),
+                "allele": repeated_text(variants[4]),
             }
         open_bed = require("bed_reader", "io").open_bed
         with damage_named(path, ValueError):
             self._bed = open_bed(path, self.n_samples, self.n_features, num_threads=1)
+        self._by_variant = self._bed.major == "SNP"
         # Three bytes of header, then four genotypes to a byte.
         size, expected = path.stat().st_size, 3 + self.n_features * -(-self.n_samples // 4)
-        if size != expected and self._bed.major == "SNP":
+        if size != expected and self._by_variant:
             raise ValueError(
                 f"{path} has {size:,} bytes, but {self.n_samples:,} samples by "
                 f"{self.n_features:,} variants take {expected:,}. It is cut short, or its .bim "
                 "and .fam belong to another file"
             )
+
+    def packed(self, columns: ArrayLike) -> Packed | None:
+        if not self._by_variant:
+            return None
+        columns = np.asarray(columns, dtype=np.intp)
+        width = -(-self.n_samples // 4)
+        codes = np.empty((len(columns), width), dtype=np.uint8)
+        # One read for each run of neighbours. Mapping the file would keep all of it resident.
+        starts = np.flatnonzero(np.diff(columns, prepend=-2) != 1).tolist()
+        with self.files[0].open("rb") as file:
+            for start, stop in pairwise([*starts, len(columns)]):
+                file.seek(3 + width * int(columns[start]))
+                if file.readinto(codes[start:stop].data) != width * (stop - start):
+                    raise ValueError(f"{self.files[0]} is cut short")
+        # Not every writer clears the bits past the last sample.
+        codes[:, -1] &= 0xFF >> 2 * (-self.n_samples % 4)
+        return Packed(codes)
 
     def _read(self, start: int, stop: int) -> Block:
         return self._take(np.arange(start, stop))
@@ -64,11 +92,3 @@ class Genotypes(Stored):
         }
         frame = pd.DataFrame(columns).set_axis(pd.Index(self._people[1]))
         return Metadata(frame, self.files[2].name, missing_code=MISSING_PHENOTYPE)
-
-
-def _read_six_columns(path: Path) -> Any:
-    with damage_named(path, ValueError):
-        table = pd.read_csv(path, sep=r"\s+", header=None, dtype=object, na_filter=False)
-        if table.shape[1] != 6 or (table[5] == "").any():
-            raise ValueError("each line should have 6 fields")
-    return table

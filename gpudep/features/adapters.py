@@ -9,16 +9,30 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from gpudep.features.hdf5 import HDF5Matrix
+from gpudep.features.matrix import Features, InMemory, Selection
 from gpudep.inputs.containers import familiar, has_index
 from gpudep.inputs.conversion import as_numpy, as_sample, is_pandas, is_sparse, refuse_distinct_text
-from gpudep.inputs.features import Features, InMemory, Selection
-from gpudep.inputs.hdf5 import HDF5Matrix
 from gpudep.inputs.wording import listing, not_found
 from gpudep.runtime.arrays import on_cuda, on_its_device
 from gpudep.runtime.extras import require
 
 
-def adapt(data: Any, layer: str | None, use_raw: bool) -> Features:
+def as_features(data: Any, *, layer: str | None = None, use_raw: bool = False) -> Features:
+    """Adapt an array, list, sparse matrix, DataFrame or AnnData that has samples in rows.
+
+    ``layer`` and ``use_raw`` choose an AnnData's matrix. One dimension is one feature. A table
+    that holds only labels is coded, and marked ``discrete``.
+    """
+    features = _adapt(data, layer, use_raw)
+    if not features.n_samples or not features.n_features:
+        raise ValueError(
+            f"features is empty: {features.n_samples} samples by {features.n_features} features."
+        )
+    return features
+
+
+def _adapt(data: Any, layer: str | None, use_raw: bool) -> Features:
     if "anndata" in sys.modules and isinstance(data, sys.modules["anndata"].AnnData):
         return _from_anndata(data, layer, use_raw)
     if layer is not None or use_raw:

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from gpudep.inputs.features import Features
+from gpudep.features.matrix import Features
 
 
 @contextmanager

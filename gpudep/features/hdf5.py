@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from gpudep.inputs import spool
-from gpudep.inputs.features import Block
-from gpudep.inputs.stored import Stored, damage_named
+from gpudep.features import spool
+from gpudep.features.matrix import Block
+from gpudep.features.stored import Stored, damage_named
 
 
 class HDF5Matrix(Stored):

@@ -11,6 +11,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from gpudep.features.packed import Packed
+
 Block: TypeAlias = Any  # a NumPy array or a SciPy CSC matrix: (n_samples, width)
 
 
@@ -33,6 +35,10 @@ class Features(ABC):
         Whether blocks are sparse.
     discrete
         Whether the values are arbitrary codes of labels, to be compared only for equality.
+    genotypes
+        Whether the values are counts or dosages of an allele, from PLINK's files.
+    sex
+        For each sample 1 (male), 2 (female) or NaN, or None if the file has no such column.
     bytes_per_feature
         The mean size of one feature in a block.
     """
@@ -44,6 +50,8 @@ class Features(ABC):
     annotations: Mapping[str, NDArray[Any]] = MappingProxyType({})
     sparse: bool = False
     discrete: bool = False
+    genotypes: bool = False
+    sex: NDArray[np.float64] | None = None
 
     @property
     def n_features(self) -> int:
@@ -62,6 +70,13 @@ class Features(ABC):
     def take(self, columns: ArrayLike) -> Block:
         """The features at these positions, in this order, as one block."""
         return _canonical(self._take(np.asarray(columns, dtype=np.intp)))
+
+    def packed(self, columns: ArrayLike) -> Packed | None:
+        """The features at these positions at two bits a value, or None unless all are hard calls.
+
+        The answer is None for every choice of columns, or for none.
+        """
+        return None
 
     def select_samples(self, rows: ArrayLike) -> Features:
         """The samples at these positions, in this order, or under this mask. Nothing is read."""
@@ -132,11 +147,21 @@ class Selection(Features):
             self.names, self.sample_ids = labels
         self.annotations = {key: values[kept_columns] for key, values in base.annotations.items()}
         self.sparse, self.discrete = base.sparse, base.discrete
+        self.genotypes = base.genotypes
+        self.sex = None if base.sex is None else base.sex[kept_rows]
         # Whole features are read before their rows are picked.
         self.bytes_per_feature = base.bytes_per_feature
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Selection, (self.base, self.rows, self.columns, self._labels)
+
+    def packed(self, columns: ArrayLike) -> Packed | None:
+        columns = np.asarray(columns, dtype=np.intp)
+        packed = self.base.packed(columns if self.columns is None else self.columns[columns])
+        if packed is None or self.rows is None:
+            return packed
+        rows = self.rows if packed.rows is None else packed.rows[self.rows]
+        return Packed(packed.codes, rows)
 
     def _read(self, start: int, stop: int) -> Block:
         if self.columns is None:
@@ -190,22 +215,6 @@ class InMemory(Features):
 
     def _take(self, columns: NDArray[np.intp]) -> Block:
         return self.matrix[:, columns]
-
-
-def as_features(data: Any, *, layer: str | None = None, use_raw: bool = False) -> Features:
-    """Adapt an array, list, sparse matrix, DataFrame or AnnData that has samples in rows.
-
-    ``layer`` and ``use_raw`` choose an AnnData's matrix. One dimension is one feature. A table
-    that holds only labels is coded, and marked ``discrete``.
-    """
-    from gpudep.inputs.feature_adapters import adapt
-
-    features = adapt(data, layer, use_raw)
-    if not features.n_samples or not features.n_features:
-        raise ValueError(
-            f"features is empty: {features.n_samples} samples by {features.n_features} features."
-        )
-    return features
 
 
 def join_blocks(parts: list[Block], axis: int) -> Block:

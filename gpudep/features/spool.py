@@ -18,8 +18,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from gpudep.features.matrix import Block, join_blocks
 from gpudep.inputs.conversion import is_sparse
-from gpudep.inputs.features import Block, join_blocks
 
 PIECE_BYTES = 2**26  # the size of piece that readers aim for
 MEMORY_BYTES = 2**27  # a larger spool moves to a temporary file
