@@ -35,7 +35,7 @@ class Genotypes(Stored):
         )
         self.names = variants[1].to_numpy()
         self.sample_ids = self._people[1].to_numpy()
-        self.sex = self._people[4].map({"1": 1.0, "2": 2.0}).to_numpy(np.float64)
+        self.sex = np.array(self._people[4].map({"1": 1.0, "2": 2.0}), dtype=np.float64)
         self.n_samples = len(self._people)
         self.bytes_per_feature = 4.0 * self.n_samples
         with damage_named(self.files[1], ValueError):
