@@ -7,6 +7,7 @@ from typing import Any
 
 from gpudep.geometry.dissimilarity import Dissimilarity
 from gpudep.geometry.measure import Measure
+from gpudep.geometry.strata import shifted
 from gpudep.inputs.samples import complete_samples, samples_at
 from gpudep.nulls.resampling import (
     Codes,
@@ -83,17 +84,23 @@ def paired(
             f"{first} and {second} need at least {fewest} complete samples for this test, not {n}"
         )
     units = label_codes(samples.get("units"))
-    strata = shuffled_strata(samples[second], label_codes(samples.get("strata")), units)
+    sample_strata = label_codes(samples.get("strata"))
+    strata = shuffled_strata(samples[second], sample_strata, units)
+    if strata is not None and not strata.any():  # one stratum
+        strata = sample_strata = None
     if units is not None:
         square = by_name[second].precomputed
         samples[second] = samples_at(samples[second], first_members(units), square)
     seed = draw_seed(design.rng)
 
     with execution.running((x, y, z), cpu_seconds(n)) as place:
-        dx, dy, *dz = (
-            measure.of(replace(samples[name], values=place.put(samples[name].values)))
-            for name, measure in by_name.items()
-        )
+
+        def measured(name: str) -> Dissimilarity:
+            sample = replace(samples[name], values=place.put(samples[name].values))
+            own_strata = strata if name == second else sample_strata
+            return by_name[name].of(shifted(sample, by_name[name], own_strata))
+
+        dx, dy, *dz = map(measured, by_name)
         shuffles = Shuffles.of(dy.n, seed, dy.points, strata)
         placed_units = None if units is None else place.put(units.astype("int32"))
         third, kept = dz[0] if dz else None, samples[first].kept

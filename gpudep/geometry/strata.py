@@ -1,0 +1,103 @@
+"""Strata as a step of geometry: samples are compared with their own stratum's, not with the pool.
+
+Two steps do it. Numeric columns are shifted so that all strata have one median, or strata that lie
+far apart would learn nothing from each other. Then the matrix is centred block by block. Neither
+step looks at the other variable, so permutation within strata stays exact.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpudep.geometry.centring import double_centre, u_centre
+from gpudep.geometry.measure import RADIAL_KERNELS, Measure
+from gpudep.geometry.metrics import ALIASES
+from gpudep.inputs.conversion import Sample
+from gpudep.runtime.arrays import Array, beside, namespace
+
+Indices = NDArray[np.intp]
+
+# Under these a shift leaves the distances within a stratum as they are. The other metrics, and
+# functions, may give the origin a meaning or need values that are not negative.
+METRICS_OF_DIFFERENCES = (
+    *("euclidean", "sqeuclidean", "cityblock", "chebyshev", "seuclidean", "mahalanobis"),
+    *ALIASES,
+)
+SMALLEST_U_CENTRED = 4  # a smaller block is all row effects, so nothing is left of it
+
+
+def members_by_size(strata: Indices) -> list[Indices]:
+    """For each size that occurs, the samples of the strata that have it, as (strata, size).
+
+    n samples have fewer than √(2n) sizes, so a loop over this list is short even for matched pairs.
+    """
+    sizes = np.bincount(strata)[strata]
+    order = np.lexsort((strata, sizes))
+    distinct, starts = np.unique(sizes[order], return_index=True)
+    runs = np.split(order, starts[1:])
+    return [run.reshape(-1, size) for run, size in zip(runs, distinct, strict=True)]
+
+
+def stratum_medians(values: Array, strata: Indices) -> Array:
+    """(n, p): for each sample, the median of each column in its stratum."""
+    xp = namespace(values)
+    medians = []
+    row_of_sample = np.empty_like(strata)
+    done = 0
+    for members in members_by_size(strata):
+        count, size = members.shape
+        rows = xp.take(values, beside(members.reshape(-1), values), axis=0)
+        ordered = xp.sort(xp.reshape(rows, (count, size, -1)), axis=1, stable=False)
+        medians.append(ordered[:, (size - 1) // 2, :] / 2 + ordered[:, size // 2, :] / 2)
+        row_of_sample[members] = done + np.arange(count)[:, None]
+        done += count
+    return xp.take(xp.concat(medians), beside(row_of_sample, values), axis=0)
+
+
+def is_quantity(values: Array) -> Array:
+    """(p,): whether a column has over three distinct values, unlike 0/1 codes and genotypes."""
+    xp = namespace(values)
+    low = xp.min(values, axis=0)
+    high = xp.max(values, axis=0)
+    second_lowest = xp.min(xp.where(values > low, values, high), axis=0)
+    second_highest = xp.max(xp.where(values < high, values, low), axis=0)
+    return second_lowest < second_highest
+
+
+def shift_to_medians(values: Array, strata: Indices) -> Array:
+    """(n, p) values less their stratum's median, plus a constant. Codes stay as they are."""
+    xp = namespace(values)
+    medians = stratum_medians(values, strata)
+    # The constant is the median furthest from 0. It changes no distance, and keeps the size of the
+    # numbers, which says how much of a difference between two distances is rounding.
+    furthest = xp.argmax(xp.abs(medians), axis=0, keepdims=True)
+    common = xp.take_along_axis(medians, furthest, axis=0)
+    return xp.where(is_quantity(values), (values - medians) + common, values)
+
+
+def shifted(sample: Sample, measure: Measure, strata: Indices | None) -> Sample:
+    """The sample whose distances are taken. Labels and precomputed matrices are not shifted."""
+    if strata is None or sample.labels:
+        return sample
+    if measure.metric in METRICS_OF_DIFFERENCES and measure.kernel in (None, *RADIAL_KERNELS):
+        return replace(sample, values=shift_to_medians(sample.values, strata))
+    return sample
+
+
+def centre_by_blocks(d: NDArray[np.float64], strata: Indices, bias: bool = False) -> Array:
+    """The definition of the centred (n, n) matrix, on the host. The statistics never form it.
+
+    A block between two strata is double-centred. A stratum's own block is U-centred, or with
+    `bias` double-centred too.
+    """
+    centred = np.zeros_like(d)
+    groups = [np.flatnonzero(strata == label) for label in np.unique(strata)]
+    for rows in groups:
+        for columns in groups:
+            block = np.ix_(rows, columns)
+            if bias or rows is not columns:
+                centred[block] = double_centre(d[block])
+            elif len(rows) >= SMALLEST_U_CENTRED:
+                centred[block] = u_centre(d[block])
+    return centred
