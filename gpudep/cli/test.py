@@ -11,7 +11,10 @@ from gpudep.cli.variables import named_columns, read_variables
 from gpudep.io.metadata import Metadata, find_columns
 from gpudep.io.tables import open_table
 
-JSON_FIELDS = ("test", "statistic", "pvalue", "n", "method", "null", "n_resamples", "optimal_scale")
+JSON_FIELDS = (
+    *("test", "statistic", "pvalue", "n", "n_units", "n_thinned"),
+    *("method", "null", "n_resamples", "optimal_scale"),
+)
 
 
 def run(options: Namespace) -> None:

@@ -17,6 +17,7 @@ Integers = NDArray[np.intp]
 Reals = NDArray[np.float64]
 
 FEW_VALUES = 4  # a numeric y with no more, such as a genotype, has one class for each
+FEWEST_UNITS = 5  # that every test accepts
 MOST_LEFT_OUT = 0.1  # of the units. Where donors differ, that costs about 0.04 of power
 # How far the variance of a slope may exceed its variance over permutations. At 1.13, a test at
 # 0.05 rejects 0.065.
@@ -54,8 +55,12 @@ def thinned_sizes(sizes: Integers, y: Reals, labels: bool, strata: Integers) -> 
     """How many samples each unit keeps. All arguments have one row for each unit."""
     values = distinct_rows(y)[1]
     numeric = not labels and values.max() >= FEW_VALUES
-    usable = np.flatnonzero(~_stray(sizes, _ranges(y) if numeric else values))
-    targets = np.zeros_like(sizes)
+    stray = _stray(sizes, _ranges(y) if numeric else values)
+    # One odd unit is harmless where every class has as many units: renaming the classes can put
+    # it in any of them, and changes no statistic.
+    harmless = stray.sum() == 1 and (labels or values.max() == 1) and _balanced(values, strata)
+    targets = np.where(stray & harmless, sizes, 0)
+    usable = np.flatnonzero(~stray)
     for members in _groups(strata[usable]):
         inside = usable[members]
         if numeric:
@@ -70,6 +75,11 @@ def _groups(codes: Integers) -> list[Integers]:
     """The positions that hold each code."""
     order = np.argsort(codes, kind="stable")
     return np.split(order, np.flatnonzero(np.diff(codes[order])) + 1)
+
+
+def _balanced(classes: Integers, strata: Integers) -> bool:
+    """Whether there is one stratum, and every class has as many units."""
+    return bool(np.ptp(strata) == 0 and np.ptp(np.bincount(classes)) == 0)
 
 
 def _ranges(y: Reals) -> Integers:
@@ -94,7 +104,7 @@ def _stray(sizes: Integers, classes: Integers) -> NDArray[np.bool_]:
     by_class = [np.sort(sizes[members]) for members in _groups(classes)]
     medians = [ordered[len(ordered) // 2] for ordered in by_class if len(ordered) > 1]
     typical = min(medians, default=np.median(sizes))
-    allowed = max(1, int(MOST_LEFT_OUT * len(sizes)))
+    allowed = max(int(MOST_LEFT_OUT * len(sizes)), int(len(sizes) > FEWEST_UNITS))
     smallest_kept = np.sort(sizes)[allowed]
     return np.asarray(sizes < min(np.sqrt(typical), smallest_kept))
 
@@ -110,7 +120,7 @@ def _matched(sizes: Integers, classes: Integers) -> Integers:
     for members in by_class:
         ascending = members[np.lexsort((tie_breaks[members], sizes[members]))]
         quantiles[ascending] = (np.arange(len(members)) + 0.5) / len(members)
-    matched = sizes
+    matched: Integers = sizes
     for members in by_class:
         at_quantile = np.sort(sizes[members])[(quantiles * len(members)).astype(np.intp)]
         matched = np.minimum(matched, at_quantile)

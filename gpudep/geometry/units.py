@@ -27,7 +27,8 @@ from gpudep.runtime.memory import reserve
 from gpudep.runtime.threads import serial_blas, spans, spread, stop_if_failed
 
 ROUNDING = 2.0**-46  # of a mean over many pairs, as a share of the largest
-LINE_SIZE = 16  # the mean size of a unit from which sorting beats a pass over all pairs
+PAIR_TERMS = 32  # one dissimilarity costs about as much as this many terms of a matrix product
+SORTED_TERMS = 256  # and one sample of a sorted column, for each unit
 TABLE_CELLS = 1 << 24  # distinct values times units
 BAND_CELLS = 1 << 20
 
@@ -73,13 +74,14 @@ def _sums(x: Dissimilarity, units: Integers, count: int) -> Array:
     if x.metric == "precomputed":
         return _sums_by_tiles(x, units, count)
     values = x.distinct.values.n
-    # A dissimilarity costs about as much as 32 terms of a matrix product.
-    if values * count <= TABLE_CELLS and values**2 * (count + 32) <= 32 * min(x.n**2 / 4, 1e10):
-        if not _is_line(x) or values**2 <= 64 * x.n:
-            return _sums_by_table(x, units, count)
-    if _is_line(x) and x.n >= LINE_SIZE * count:
-        return _sums_by_sorting(x, units, count)
-    return _sums_by_tiles(x, units, count)
+    # The work of each way, in terms of a matrix product.
+    work = {_sums_by_tiles: PAIR_TERMS * x.n**2 / 2}
+    if values * count <= TABLE_CELLS:
+        work[_sums_by_table] = values**2 * (PAIR_TERMS + count) + values * count**2
+    if _is_line(x):
+        work[_sums_by_sorting] = SORTED_TERMS * x.n * count
+    cheapest = min(work, key=work.__getitem__)
+    return cheapest(x, units, count)
 
 
 def _is_line(x: Dissimilarity) -> bool:

@@ -216,7 +216,7 @@ def _test(
             test=name,
             statistic=outcome.statistic.observed,
             covariance=outcome.statistic.covariance,
-            n=pair.n,
+            **pair.sizes,
             method=outcome.method,
             **null_fields(outcome.null, pair.home),
         )

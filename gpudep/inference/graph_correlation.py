@@ -116,7 +116,7 @@ def mgc_result(pair: Pair, outcome: Outcome, kernel: Kernel) -> MGCResult:
     return MGCResult(
         test="MGC" if kernel is None else "Kernel MGC",
         statistic=found.statistic,
-        n=pair.n,
+        **pair.sizes,
         method=outcome.method,
         optimal_scale=found.optimal_scale,
         mgc_map=pair.home.put(found.correlations),

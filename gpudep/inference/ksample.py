@@ -122,7 +122,7 @@ def ksample(
         return Result(
             test="Energy" if test == "energy" else "MMD",
             statistic=observed * factor,
-            n=pair.n,
+            **pair.sizes,
             method="exact",
             **null_fields(drawn.times(factor), pair.home),
         )

@@ -2,21 +2,24 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
+
+import numpy as np
 
 from gpudep.geometry.dissimilarity import Dissimilarity
 from gpudep.geometry.measure import Measure
 from gpudep.geometry.strata import shifted
+from gpudep.geometry.thinning import kept_rows
+from gpudep.geometry.units import between_units
 from gpudep.inputs.samples import complete_samples, samples_at
 from gpudep.nulls.resampling import (
     Codes,
     RandomSource,
     Shuffles,
+    check_design,
     draw_seed,
-    first_members,
     label_codes,
-    shuffled_strata,
 )
 from gpudep.runtime.arrays import Array
 from gpudep.runtime.devices import Execution, Place, home
@@ -34,16 +37,17 @@ class Design:
 
 @dataclass(frozen=True)
 class Pair:
-    """Two variables on the device that does the work."""
+    """Two variables on the device that does the work. With `units`, its samples are the units."""
 
     x: Dissimilarity
-    y: Dissimilarity  # one point per unit, if there are units
-    shuffles: Shuffles  # of y's points
-    strata: Codes | None  # of y's points
-    units: Array | None  # (n,) int32: each sample's unit
+    y: Dissimilarity
+    shuffles: Shuffles
+    strata: Codes | None
+    units: Array | None  # always None
     home: Place  # where results go
     z: Dissimilarity | None = None
     kept: Any = None  # which of the given rows remain, if some were dropped
+    sizes: dict[str, Any] = field(default_factory=dict)  # the fields of a Result that count samples
 
     @property
     def n(self) -> int:
@@ -72,36 +76,50 @@ def paired(
     if x is None or y is None:
         raise TypeError(f"{first if x is None else second} must be an array of samples, not None")
     by_name = dict(zip((first, second, "z"), measures, strict=False))
+    square = [name for name in by_name if by_name[name].precomputed]
     samples = complete_samples(
         {first: x, second: y, "z": z, "strata": design.strata, "units": design.units},
         nan_policy=design.nan_policy,
         discrete=["strata", "units", *(name for name in by_name if by_name[name].discrete)],
-        square=[name for name in by_name if by_name[name].precomputed],
+        square=square,
     )
-    n = samples[first].values.shape[0]
-    if n < fewest:
+    complete = samples[first].values.shape[0]
+    if complete < fewest:
         raise ValueError(
-            f"{first} and {second} need at least {fewest} complete samples for this test, not {n}"
+            f"{first} and {second} need at least {fewest} complete samples for this test, "
+            f"not {complete}"
         )
+    strata = label_codes(samples.get("strata"))
     units = label_codes(samples.get("units"))
-    sample_strata = label_codes(samples.get("strata"))
-    strata = shuffled_strata(samples[second], sample_strata, units)
+    check_design(samples[second], strata, units)
+    sizes: dict[str, Any] = {"n": complete}
+    sample_strata = strata
+    if units is not None:
+        rows = kept_rows(units, samples[second], strata)
+        _, first_rows, units = np.unique(units[rows], return_index=True, return_inverse=True)
+        if len(first_rows) < fewest:
+            raise ValueError(f"this test needs at least {fewest} units, not {len(first_rows)}")
+        sizes = {"n": len(rows), "n_units": len(first_rows), "n_thinned": complete - len(rows)}
+        if len(rows) < complete:
+            samples[first] = samples_at(samples[first], rows, first in square)
+        samples[second] = samples_at(samples[second], rows[first_rows], second in square)
+        if strata is not None:
+            sample_strata = np.unique(strata[rows], return_inverse=True)[1]
+            strata = sample_strata[first_rows]
     if strata is not None and not strata.any():  # one stratum
         strata = sample_strata = None
-    if units is not None:
-        square = by_name[second].precomputed
-        samples[second] = samples_at(samples[second], first_members(units), square)
     seed = draw_seed(design.rng)
 
-    with execution.running((x, y, z), cpu_seconds(n)) as place:
+    with execution.running((x, y, z), cpu_seconds(sizes["n"])) as place:
 
-        def measured(name: str) -> Dissimilarity:
+        def measured(name: str, strata: Codes | None) -> Dissimilarity:
             sample = replace(samples[name], values=place.put(samples[name].values))
-            own_strata = strata if name == second else sample_strata
-            return by_name[name].of(shifted(sample, by_name[name], own_strata))
+            return by_name[name].of(shifted(sample, by_name[name], strata))
 
-        dx, dy, *dz = map(measured, by_name)
+        dx = measured(first, sample_strata)
+        if units is not None:
+            dx = between_units(dx, units, for_ranks=by_name[first].for_ranks)
+        dy = measured(second, strata)
+        dz = measured("z", strata) if "z" in by_name else None
         shuffles = Shuffles.of(dy.n, seed, dy.points, strata)
-        placed_units = None if units is None else place.put(units.astype("int32"))
-        third, kept = dz[0] if dz else None, samples[first].kept
-        yield Pair(dx, dy, shuffles, strata, placed_units, home((x, y, z)), third, kept)
+        yield Pair(dx, dy, shuffles, strata, None, home((x, y, z)), dz, samples[first].kept, sizes)

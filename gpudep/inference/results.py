@@ -22,6 +22,10 @@ class Result:
         The p-value is NaN if no null was asked for.
     n : int
         The number of samples used.
+    n_units : int or None
+        The number of `units` used.
+    n_thinned : int
+        The number of complete samples left out so that the units' sizes do not go with y.
     method : str
         How the statistic was computed: "exact", "grid" or "blocks".
     null : str or None
@@ -36,6 +40,8 @@ class Result:
     statistic: float
     pvalue: float
     n: int
+    n_units: int | None = None
+    n_thinned: int = 0
     method: str
     null: str | None
     n_resamples: int
@@ -58,8 +64,14 @@ class Result:
             "null": f"{self.null or 'none'}{drawn}",
             "method": methods.get(self.method, self.method),
         }
+        if self.n_thinned:
+            rows["thinning"] = (
+                f"{self.n_thinned:,} more samples were left out, "
+                "so that the sizes of units do not go with y"
+            )
+        units = "" if self.n_units is None else f" in {self.n_units:,} units"
         lines = (f"  {name:<{max(map(len, rows))}}  {text}" for name, text in rows.items())
-        return "\n".join((f"{self.test}, n = {self.n:,}", *lines))
+        return "\n".join((f"{self.test}, n = {self.n:,}{units}", *lines))
 
     def plot(self) -> Any:
         """Draw the null distribution with the observed value, and return the matplotlib Figure."""

@@ -83,28 +83,35 @@ def _varies_within(values: NDArray[Any], groups: Codes) -> NDArray[np.bool_]:
     return np.asarray(differs.reshape(len(groups), -1).any(axis=1))
 
 
-def shuffled_strata(y: Sample, strata: Codes | None, units: Codes | None) -> Codes | None:
-    """The stratum of each shuffled item (sample or unit), once the design is known to be sound."""
+def check_design(y: Sample, strata: Codes | None, units: Codes | None) -> None:
+    """Refuse strata and units under which y cannot be permuted."""
     if strata is None and units is None:
-        return None
+        return
     values = to_numpy(y.values)
-    if units is not None and (varies := _varies_within(values, units)).any():
-        raise ValueError(
-            f"units needs {y.name} to be constant within each unit, but row {varies.argmax()} "
-            "differs from the first of its unit. To permute within groups, pass them as strata"
-        )
+    if units is not None:
+        varies = _varies_within(values, units)
+        if varies.any():
+            raise ValueError(
+                f"units needs {y.name} to be constant within each unit, but row {varies.argmax()} "
+                "differs from the first of its unit. To permute within groups, pass them as strata"
+            )
     if strata is None:
-        return None
+        return
     if (values != values[0]).any() and not _varies_within(values, strata).any():
         raise ValueError(
             f"{y.name} is constant within every stratum, so permuting within strata changes "
             "nothing. If it belongs to whole groups, such as donors, pass them as units instead"
         )
-    if units is None:
-        return strata
-    if (varies := _varies_within(strata, units)).any():
-        raise ValueError(
-            f"each of the units must lie within one of the strata, but that of row "
-            f"{varies.argmax()} spans several"
-        )
-    return strata[first_members(units)]
+    if units is not None:
+        varies = _varies_within(strata, units)
+        if varies.any():
+            raise ValueError(
+                f"each of the units must lie within one of the strata, but that of row "
+                f"{varies.argmax()} spans several"
+            )
+
+
+def shuffled_strata(y: Sample, strata: Codes | None, units: Codes | None) -> Codes | None:
+    """The stratum of each shuffled item (sample or unit), once the design is known to be sound."""
+    check_design(y, strata, units)
+    return strata if strata is None or units is None else strata[first_members(units)]

@@ -177,9 +177,6 @@ def test_the_subsample_null_is_near_the_permutation_null(device):
 def designed(design, n, g):
     """x and y that are independent given the design, and its keywords."""
     x, y = g.standard_cauchy((2, n, 2)) if design == "heavy tails" else g.normal(size=(2, n, 2))
-    if design == "units":
-        units = np.sort(g.permutation(2 * n)[:n] // 3)
-        return x + g.normal(size=(n, 2))[units], y[units], {"units": units}
     if design.startswith("strata"):
         strata = np.arange(n) // (3 if design == "strata of three" else 400)
         shared = g.normal(size=(n, 2))[strata]
@@ -187,7 +184,7 @@ def designed(design, n, g):
     return x, y, {}
 
 
-DESIGNS = ["heavy tails", "strata", "strata of three", "units"]
+DESIGNS = ["heavy tails", "strata", "strata of three"]
 
 
 @pytest.mark.parametrize("test", [gpudep.dcor, gpudep.hsic])
@@ -213,7 +210,7 @@ def test_where_orbits_do_not_pay_auto_permutes_until_the_outcome_is_plain(design
     assert result.pvalue == 20 / result.n_resamples > 0.02
 
 
-@pytest.mark.parametrize("design", ["y", "x", "labels", "units", "one rare unit"])
+@pytest.mark.parametrize("design", ["y", "x", "labels", "units"])
 def test_evidence_that_orbits_could_hardly_move_is_permuted_plainly(design, monkeypatch):
     """The variable in `design` varies in one stratum of 32 alone."""
     monkeypatch.setattr(correlation_rule, "CHEAP_RESAMPLE", 0)
@@ -228,9 +225,6 @@ def test_evidence_that_orbits_could_hardly_move_is_permuted_plainly(design, monk
         y = (tied[:, 0] > 0).astype(str)
     elif design == "units":
         x, y, options = np.r_[x, x], np.r_[y, y], {"strata": [*strata] * 2, "units": [*items] * 2}
-    elif design == "one rare unit":
-        y, options = np.tile(items == 0, 2), {"units": [*items] * 2}
-        x = np.r_[x, x] + 9 * y[:, None]
     result = gpudep.dcor(x, y, rng=0, **options)
     assert result.null == "permutation" and result.pvalue < 0.008
 

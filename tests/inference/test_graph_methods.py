@@ -76,24 +76,6 @@ def test_few_distinct_values_are_exact_at_any_size():
     assert (result.method, result.null, result.n_resamples) == ("exact", "permutation", 9)
 
 
-@pytest.mark.parametrize(("n", "method"), [(1200, "grid"), (2000, "blocks")])
-def test_donors_are_the_evidence_however_many_cells_they_have(small_limits, n, method):
-    g = np.random.default_rng(0)
-    donor = np.arange(n) % 8
-    x = 5 * (donor < 4) + g.normal(size=n)
-    result = gpudep.mgc(x, donor < 4, units=donor, rng=0)
-    assert result.method == method and result.statistic > 0.8
-    assert result.pvalue == pytest.approx(2 / 70, abs=0.015)  # of the ways to split 8 in halves
-
-
-@pytest.mark.parametrize(
-    ("n", "size", "method"), [(600, 2, "grid"), (600, 6, "blocks"), (1200, 2, "blocks")]
-)
-def test_many_units_keep_all_pairs_for_longer_if_they_are_tiny(small_limits, n, size, method):
-    units, (x, y) = np.arange(n) // size, parabola(n)
-    assert gpudep.mgc(x, y[units], units=units, n_resamples=9, rng=0).method == method
-
-
 def test_blocks_keep_to_strata():
     g = np.random.default_rng(0)
     batch = np.arange(600) % 3

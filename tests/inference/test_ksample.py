@@ -46,23 +46,22 @@ def test_energy_matches_r(shared_data):
         assert gpudep.ksample(*samples).statistic == pytest.approx(row.value, rel=1e-12)
 
 
-@pytest.mark.parametrize(("sizes", "unit_sizes"), [((1, 2, 3), None), ((1, 1, 2), (1, 2, 3, 5))])
-def test_the_null_draws_the_energies_of_regrouped_samples(sizes, unit_sizes, backend):
-    labels = np.repeat(np.arange(3), sizes)
-    units = np.repeat(np.arange(len(labels)), unit_sizes or 1)
-    (x,) = draw(len(units))
+@pytest.mark.parametrize("copies", [1, 3])
+def test_the_null_draws_the_energies_of_regrouped_samples(copies, backend):
+    """A unit that holds copies of one sample stands for that sample."""
+    labels = np.repeat(np.arange(3), (1, 2, 3))
+    units = np.repeat(np.arange(6), copies)
+    (x,) = draw(6)
     possible = [
-        naive_energy(*(x[np.array(order)[units] == g] for g in range(3)))
+        naive_energy(*(x[np.array(order) == g] for g in range(3)))
         for order in set(permutations(labels))
     ]
     result = gpudep.ksample(
-        backend(x), groups=labels[units], units=units if unit_sizes else None, rng=0
+        backend(x[units]), groups=labels[units], units=units if copies > 1 else None, rng=0
     )
     gaps = np.abs(to_numpy(result.null_distribution)[:, None] - possible)
     assert gaps.min(axis=1).max() < 1e-10 and gaps.min(axis=0).max() < 1e-10
-    assert result.statistic == pytest.approx(
-        naive_energy(*(x[labels[units] == g] for g in range(3)))
-    )
+    assert result.statistic == pytest.approx(naive_energy(*(x[labels == g] for g in range(3))))
 
 
 def test_identical_samples_have_no_energy_but_keep_their_null():

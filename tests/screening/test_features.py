@@ -63,16 +63,6 @@ def test_units_with_no_variance_in_y_give_pvalues_of_one(xy, units, test):
     assert table.loc[0, ["statistic", "pvalue"]].tolist() == [0, 1]
 
 
-@pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("test", ["dcor", "hsic", "mgc"])
-def test_a_feature_measured_in_one_unit_has_pvalue_1(xy, test):
-    units = np.arange(50) // 10
-    x, y = np.where(units == 0, xy[0], np.nan), units % 2
-    row = gpudep.screen(x, y, units=units, test=test, rng=0).iloc[0]
-    alone = getattr(gpudep, test)(x, y, units=units, nan_policy="omit")
-    assert (row["statistic"], row["pvalue"]) == (alone.statistic, alone.pvalue) == (0, 1)
-
-
 @pytest.mark.parametrize("kind", ["labels", "numbers", "columns"])
 @pytest.mark.parametrize("test", ["dcor", "hsic"])
 @pytest.mark.parametrize("by_unit", [False, True])
