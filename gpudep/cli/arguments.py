@@ -143,7 +143,7 @@ def _columns(group: Any, flag: str, text: str, metavar: str = "COLUMN", **more: 
 
 def _design(group: Any) -> None:
     _columns(group, "--labels", "take these columns as labels, such as cluster numbers")
-    group.add_argument("--strata", metavar="COLUMN", help="permute only within these batches")
+    _columns(group, "--strata", "compare within these batches; several columns are crossed")
     group.add_argument("--units", metavar="COLUMN", help="permute y between these whole donors")
     group.add_argument("--test", choices=TESTS, default="dcor", help="(default: dcor)")
     group.add_argument("--seed", type=_at_least(0), default=0, metavar="N", help="(default: 0)")

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from gpudep.inputs.strata import crossed, refuse_continuous
 from gpudep.inputs.wording import listing
 from gpudep.io import Metadata
 
@@ -33,8 +34,8 @@ class Variables:
 
 
 def named_columns(options: Namespace, roles: Sequence[str]) -> list[str]:
-    names = [name for role in (*roles, "labels") for name in getattr(options, role)]
-    return [name for name in (*names, options.strata, options.units) if name is not None]
+    names = [name for role in (*roles, "labels", "strata") for name in getattr(options, role)]
+    return [name for name in (*names, options.units) if name is not None]
 
 
 def read_variables(
@@ -54,11 +55,12 @@ def read_variables(
                 f"--{role} takes one column of labels or several of numbers, but "
                 f"{listing(labels)} holds labels. To adjust for it, use --strata"
             )
-    for role in ("strata", "units"):
-        if (name := getattr(options, role)) is not None:
-            table = table_with(name)
-            groups = table.groups(name, declared=table.find(name) in declared)
-            frames[role] = pd.DataFrame(groups).reset_index(drop=True)
+    if options.strata:
+        frames["strata"] = _strata(options.strata, table_with, declared)
+    if options.units is not None:
+        table = table_with(options.units)
+        groups = table.groups(options.units, declared=table.find(options.units) in declared)
+        frames["units"] = pd.DataFrame(groups).reset_index(drop=True)
 
     notes = []
     complete = np.ones(len(frames[roles[0]]), dtype=bool)
@@ -76,6 +78,23 @@ def read_variables(
         raise ValueError("no sample has a value in every column that was named")
     frames = {role: frame[complete] for role, frame in frames.items()}
     return Variables(frames, np.flatnonzero(complete), notes)
+
+
+def _strata(names: list[str], table_with: Callable[[str], Metadata], declared: set[Any]) -> Any:
+    """A frame whose one column holds each combination of the named ones."""
+    columns = []
+    for name in names:
+        table = table_with(name)
+        as_labels = table.find(name) in declared
+        groups = pd.DataFrame(table.groups(name, declared=as_labels)).reset_index(drop=True)
+        if not as_labels:
+            text = groups.iloc[:, 0].astype(str).str.replace(table.decimal, ".")
+            advice = f"Cut it into a few groups or, if these are labels, add --labels {name}"
+            advice += ". Only a screen can adjust for it, with covariates"
+            refuse_continuous(pd.to_numeric(text, errors="coerce"), f"--strata {name}", advice)
+        columns.append(groups.astype("category"))
+    frame = pd.concat(columns, axis=1)
+    return crossed(frame).astype("category").to_frame(" x ".join(map(str, frame.columns)))
 
 
 def _label_columns(frame: Any) -> list[str]:

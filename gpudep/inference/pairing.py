@@ -13,6 +13,7 @@ from gpudep.geometry.strata import shifted
 from gpudep.geometry.thinning import kept_rows
 from gpudep.geometry.units import between_units
 from gpudep.inputs.samples import complete_samples, samples_at
+from gpudep.inputs.strata import crossed
 from gpudep.nulls.resampling import (
     Codes,
     RandomSource,
@@ -78,7 +79,7 @@ def paired(
     by_name = dict(zip((first, second, "z"), measures, strict=False))
     square = [name for name in by_name if by_name[name].precomputed]
     samples = complete_samples(
-        {first: x, second: y, "z": z, "strata": design.strata, "units": design.units},
+        {first: x, second: y, "z": z, "strata": crossed(design.strata), "units": design.units},
         nan_policy=design.nan_policy,
         discrete=["strata", "units", *(name for name in by_name if by_name[name].discrete)],
         square=square,

@@ -173,3 +173,13 @@ def test_a_pipe_is_refused_because_its_first_rows_would_be_lost(run):
 def test_an_input_is_protected_under_another_name(run, study):
     Path("link.csv").symlink_to("samples.csv")
     assert "is an input" in run(f"{SCREEN} --y dose --out link.csv").err
+
+
+def test_strata_are_crossed_and_a_continuous_one_is_refused(run, study):
+    samples = pd.read_csv("samples.csv")
+    line = "test samples.csv --x dose --y age --json --strata batch"
+    found = json.loads(run(line, "cluster").out)
+    strata = samples["batch"] + samples["cluster"].astype(str)
+    expected = gpudep.dcor(samples["dose"], samples["age"], strata=strata, rng=0)
+    assert (found["statistic"], found["pvalue"]) == pytest.approx(tuple(expected))
+    assert "--strata dose looks continuous" in run(line, "dose").err

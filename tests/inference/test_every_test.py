@@ -144,7 +144,7 @@ def test_the_callers_arrays_are_untouched(test, xy):
         ({"workers": 0}, "workers must be"),
         ({"rng": "seed"}, "rng must be"),
         ({"strata": [1, 2]}, r"x and strata .* \(50,\) and \(2,\)"),
-        ({"strata": np.arange(50)}, "constant within every stratum.*units"),
+        ({"strata": np.arange(50).astype(str)}, "constant within every stratum.*units"),
         ({"units": np.arange(50) // 5}, "constant within each unit.*strata"),
     ],
 )

@@ -1,0 +1,83 @@
+"""The `strata` keyword: one column of labels, or several that are crossed."""
+
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from gpudep.inputs.containers import familiar, has_index
+from gpudep.inputs.conversion import FEW_LABELS, as_numpy, as_sample, is_pandas
+from gpudep.inputs.samples import aligned
+from gpudep.runtime.arrays import to_numpy
+
+MOST_LEVELS = 20  # of numbers with fractions, such as doses, before they count as a measurement
+ADVICE = (
+    "Cut it into a few groups, or pass it as a pandas Categorical if these are labels. "
+    "gpudep.screen can adjust for it with covariates; the single tests cannot"
+)
+
+
+def crossed(strata: Any) -> Any:
+    """(n,) codes, one for each combination of the columns' values, and NaN where one is missing.
+
+    `strata` is a column, a table, a 2-D array, or a list or dict of columns. The codes keep the
+    index of a pandas object, and None stays None.
+    """
+    if strata is None:
+        return None
+    columns = _columns(strata)
+    leader = next((name for name in columns if has_index(columns[name])), None)
+    index = None if leader is None else columns[leader].index
+    codes = []
+    for name, column in columns.items():
+        refuse_continuous(column, name)
+        if leader is not None:
+            column = aligned(column, name, index, leader)
+        codes.append(to_numpy(as_sample(column, name, discrete=True).values))
+    lengths = [len(column) for column in codes]
+    if len(set(lengths)) > 1:
+        raise ValueError(f"the columns of strata must have one length, not {lengths}")
+    combined = as_sample(np.hstack(codes), "strata", discrete=True).values[:, 0]
+    return combined if index is None else sys.modules["pandas"].Series(combined, index=index)
+
+
+def _columns(strata: Any) -> dict[str, Any]:
+    """The columns, under the names that errors give them."""
+    nested = isinstance(strata, list | tuple) and len(strata) > 0 and np.ndim(strata[0]) == 1
+    if nested and len(strata) < len(strata[0]):  # or else they are the rows of a table
+        strata = dict(enumerate(strata))
+    if not isinstance(strata, Mapping):
+        strata = familiar(strata, "strata")
+        if not is_pandas(strata):
+            strata = as_numpy(strata, "strata")
+        if strata.ndim != 2:
+            return {"strata": strata}
+    if isinstance(strata, np.ndarray):
+        strata = dict(enumerate(strata.T))
+    columns = list(strata.items())
+    if not columns:
+        raise ValueError("strata has no columns. Pass None for no strata")
+    if len({key for key, _ in columns}) < len(columns):
+        columns = list(enumerate(column for _, column in columns))
+    return {f"strata[{key!r}]": familiar(column, "strata") for key, column in columns}
+
+
+def refuse_continuous(column: Any, name: str, advice: str = ADVICE) -> None:
+    """Refuse numbers that measure something: they would leave little or nothing to permute."""
+    if hasattr(column, "cat"):
+        return
+    values = as_numpy(column.dropna() if is_pandas(column) else column, name).reshape(-1)
+    if values.dtype == object:
+        values = np.array([value for value in values if isinstance(value, int | float)], float)
+    if values.dtype.kind not in "fiumM":
+        return
+    distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
+    fractions = values.dtype.kind == "f" and (distinct % 1 != 0).any()
+    alone = np.count_nonzero(counts == 1)
+    mostly_alone = alone > max(FEW_LABELS, counts.sum() / 2)
+    if mostly_alone or (fractions and len(distinct) > MOST_LEVELS):
+        raise ValueError(
+            f"{name} looks continuous, with {len(distinct):,} different values in "
+            f"{counts.sum():,} samples, and strata must be groups. {advice}"
+        )
