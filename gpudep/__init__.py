@@ -8,6 +8,7 @@ __version__ = "0.1.0"
 # Names load on first use, so that importing the package costs nothing.
 _HOMES = {
     "DcorResult": "inference.results",
+    "Filters": "features.filters",
     "MGCResult": "inference.results",
     "array_api_only": "primitives.dispatch",
     "dcor": "inference.distance_correlation",
@@ -32,6 +33,7 @@ __all__ = sorted(_HOMES)
 
 if TYPE_CHECKING:
     from gpudep.clustering import spectral_clustering as spectral_clustering
+    from gpudep.features.filters import Filters as Filters
     from gpudep.geometry.bijection import induced_kernel as induced_kernel
     from gpudep.geometry.bijection import induced_metric as induced_metric
     from gpudep.inference.distance_correlation import dcor as dcor

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from gpudep.features.hdf5 import HDF5Matrix
+from gpudep.features.lazy import LazyMatrix, is_lazy
 from gpudep.features.matrix import Features, InMemory, Selection
 from gpudep.inputs.containers import familiar, has_index
 from gpudep.inputs.conversion import as_numpy, as_sample, is_pandas, is_sparse, refuse_distinct_text
@@ -67,6 +68,8 @@ def _from_anndata(adata: Any, layer: str | None, use_raw: bool) -> Features:
         matrix = holder.X if layer is None else adata.layers[layer]
         if matrix is None:
             raise ValueError("The AnnData has no X. Name one of its layers with layer=.")
+        if is_lazy(matrix):
+            return LazyMatrix(matrix, names, ids)
         return _from_matrix(matrix, names, ids)
     stored = HDF5Matrix(adata.filename, "raw/X" if use_raw else "X")
     rows = columns = None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from types import MappingProxyType
 from typing import Any, TypeAlias
 
@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from gpudep.features.packed import Packed
+from gpudep.runtime.caching import cached_property
 
 Block: TypeAlias = Any  # a NumPy array or a SciPy CSC matrix: (n_samples, width)
 
@@ -20,7 +21,7 @@ class Features(ABC):
     """A matrix with samples in rows, which may be far larger than memory.
 
     Blocks may be read any number of times, in any order and from several threads. One that is
-    backed by a file pickles as its path and settings.
+    backed by a file pickles as its path and settings, and opens it again when it is first used.
 
     Attributes
     ----------
@@ -127,6 +128,42 @@ class Features(ABC):
         return max(1, int(n_bytes / max(self.bytes_per_feature, 1)))
 
 
+class Deferred(Features):
+    """Stands in for ``build(*arguments)``, which is called when something is first asked of it.
+
+    Features unpickle as this. A Dask worker unpickles on its event loop, where parsing a file
+    would stop its heartbeat.
+    """
+
+    def __init__(self, build: Callable[..., Features], *arguments: Any) -> None:
+        self._build = build
+        self._arguments = arguments
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Deferred, (self._build, *self._arguments)
+
+    @cached_property
+    def _built(self) -> Features:
+        return self._build(*self._arguments)
+
+    def __getattribute__(self, name: str) -> Any:
+        if name in Features.__annotations__:
+            return getattr(self._built, name)
+        return super().__getattribute__(name)
+
+    def packed(self, columns: ArrayLike) -> Packed | None:
+        return self._built.packed(columns)
+
+    def _read(self, start: int, stop: int) -> Block:
+        return self._built._read(start, stop)
+
+    def _take(self, columns: NDArray[np.intp]) -> Block:
+        return self._built._take(columns)
+
+    def _hash_values(self, digest: Any) -> None:
+        self._built._hash_values(digest)
+
+
 class Selection(Features):
     """Some rows and columns of other features. `labels` replaces their names and sample IDs."""
 
@@ -153,7 +190,7 @@ class Selection(Features):
         self.bytes_per_feature = base.bytes_per_feature
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Selection, (self.base, self.rows, self.columns, self._labels)
+        return Deferred, (Selection, self.base, self.rows, self.columns, self._labels)
 
     def packed(self, columns: ArrayLike) -> Packed | None:
         columns = np.asarray(columns, dtype=np.intp)

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from gpudep.features.matrix import Features
+from gpudep.features.matrix import Deferred, Features
 
 
 @contextmanager
@@ -35,7 +35,7 @@ class Stored(Features):
         self._stamps = tuple((s.st_size, s.st_mtime_ns) for s in map(os.stat, files))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _reopen, (type(self), self._arguments, self._stamps)
+        return Deferred, (_reopen, type(self), self._arguments, self._stamps)
 
     def _hash_values(self, digest: Any) -> None:
         settings = [value for value in self._arguments if not isinstance(value, Path)]

@@ -1,0 +1,107 @@
+"""Counts and sums of each feature's values, in one pass."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpudep.features.matrix import Block, Features
+from gpudep.features.packed import Packed
+from gpudep.runtime import threads
+
+BLOCK_BYTES = 2**23  # unpacked; packed, such a block and its temporaries stay in the cache
+
+
+@dataclass(frozen=True, eq=False)
+class Tally:
+    """One entry per feature, which is 0 for those that were not read."""
+
+    present: NDArray[np.int64]  # samples with a value
+    nonzero: NDArray[np.int64]
+    total: NDArray[np.float64]
+    beyond_alleles: NDArray[np.bool_]  # whether a value is below 0 or above 2
+
+
+def tally(features: Features, columns: NDArray[np.intp]) -> Tally:
+    size = features.n_features
+    result = Tally(
+        present=np.zeros(size, dtype=np.int64),
+        nonzero=np.zeros(size, dtype=np.int64),
+        total=np.zeros(size),
+        beyond_alleles=np.zeros(size, dtype=bool),
+    )
+    empty = features.packed([])
+    mask = None if empty is None else _sample_mask(empty, features.n_samples)
+
+    def count(block: NDArray[np.intp]) -> None:
+        packed = None if mask is None else features.packed(block)
+        if mask is not None and packed is not None:
+            part = _of_packed(packed, mask, features.n_samples)
+        elif features.sparse:
+            part = _of_sparse(features.take(block))
+        else:
+            part = _of_dense(features.take(block))
+        for name, values in vars(part).items():
+            getattr(result, name)[block] = values
+
+    width = max(1, int(BLOCK_BYTES / max(features.bytes_per_feature, 1)))
+    blocks = [columns[start : start + width] for start in range(0, len(columns), width)]
+    if blocks:
+        threads.spread(count, blocks, "Filtering")
+    return result
+
+
+def _sample_mask(packed: Packed, n_samples: int) -> NDArray[np.uint64] | None:
+    """Words with the low bit set of each selected sample, or None if one is selected twice."""
+    words = -(-packed.codes.shape[1] // 8)
+    bits = np.zeros((32 * words, 2), dtype=bool)
+    bits[slice(n_samples) if packed.rows is None else packed.rows, 0] = True
+    if bits.sum() < n_samples:
+        return None
+    return np.packbits(bits, bitorder="little").view(np.uint64)
+
+
+def _of_packed(packed: Packed, mask: NDArray[np.uint64], n_samples: int) -> Tally:
+    variants, width = packed.codes.shape
+    words = np.empty((variants, len(mask)), dtype=np.uint64)
+    words.view(np.uint8)[:, :width] = packed.codes
+    low = words & mask
+    high = (words >> 1) & mask
+    none = _bits_set(low & high)
+    one = _bits_set(high) - none
+    present = n_samples - (_bits_set(low) - none)
+    nonzero = present - none
+    return Tally(present, nonzero, 2.0 * nonzero - one, np.zeros(variants, dtype=bool))
+
+
+def _bits_set(words: NDArray[Any]) -> NDArray[np.int64]:
+    return np.asarray(np.bitwise_count(words).sum(axis=1, dtype=np.uint32), dtype=np.int64)
+
+
+def _of_dense(block: Block) -> Tally:
+    missing = np.isnan(block)
+    n_missing = missing.sum(axis=0)
+    return Tally(
+        present=len(block) - n_missing,
+        nonzero=np.count_nonzero(block, axis=0) - n_missing,
+        total=block.sum(axis=0, dtype=np.float64, where=~missing),
+        beyond_alleles=((block < 0) | (block > 2)).any(axis=0),
+    )
+
+
+def _of_sparse(block: Block) -> Tally:
+    n_samples, width = block.shape
+    stored = np.diff(block.indptr)
+    column = np.repeat(np.arange(width), stored)  # of each stored value
+    missing = np.isnan(block.data)
+    n_missing = np.bincount(column[missing], minlength=width)
+    beyond = (block.data < 0) | (block.data > 2)
+    return Tally(
+        present=n_samples - n_missing,
+        nonzero=stored - n_missing,
+        total=np.bincount(column, np.where(missing, 0, block.data), width).astype(np.float64),
+        beyond_alleles=np.bincount(column[beyond], minlength=width) > 0,
+    )
