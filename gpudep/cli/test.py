@@ -8,8 +8,8 @@ from gpudep.cli.destinations import check_destinations, prepare_plots, save_figu
 from gpudep.cli.printing import show
 from gpudep.cli.running import running
 from gpudep.cli.variables import named_columns, read_variables
+from gpudep.io.formats import open_table
 from gpudep.io.metadata import Metadata, find_columns
-from gpudep.io.tables import open_table
 
 JSON_FIELDS = (
     *("test", "statistic", "pvalue", "n", "n_units", "n_thinned"),

@@ -37,9 +37,12 @@ class Stored(Features):
     def __reduce__(self) -> tuple[Any, ...]:
         return Deferred, (_reopen, type(self), self._arguments, self._stamps)
 
+    def _settings(self) -> list[Any]:
+        """What decides the values, beside the files. Stored checkpoints depend on its repr."""
+        return [value for value in self._arguments if not isinstance(value, Path)]
+
     def _hash_values(self, digest: Any) -> None:
-        settings = [value for value in self._arguments if not isinstance(value, Path)]
-        digest.update(repr(settings).encode())
+        digest.update(repr(self._settings()).encode())
         for path in self.files:
             with path.open("rb") as file:
                 while chunk := file.read(2**22):

@@ -5,8 +5,9 @@ from gpudep.runtime.extras import require
 require("pyarrow", "io")
 require("pandas", "io")
 
+from gpudep.io.formats import read_metadata  # noqa: E402
 from gpudep.io.gene_sets import read_gene_sets  # noqa: E402
-from gpudep.io.metadata import Metadata, read_metadata  # noqa: E402
+from gpudep.io.metadata import Metadata  # noqa: E402
 from gpudep.io.output import write_table  # noqa: E402
 from gpudep.io.study import Study, read_features, read_study  # noqa: E402
 

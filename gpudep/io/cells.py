@@ -35,6 +35,25 @@ def numbers(cells: Cells, decimal: str) -> tuple[NDArray[np.float64], NDArray[np
     return np.asarray(values, dtype=np.float64), text
 
 
+def whole_numbers(cells: Cells, missing: int | None = None) -> NDArray[np.int64]:
+    """Integers, which R may have written as 1e+05. Anything else is a `ValueError`."""
+    if cells.type == pa.string():
+        values, text = numbers(cells, ".")
+        if text.any():
+            raise ValueError(f"{cells[int(text.argmax())].as_py()!r} is not a number")
+        cells = pa.array(values, from_pandas=True)
+    if cells.null_count and missing is None:
+        raise ValueError("a whole number is missing")
+    integers = cells.cast(pa.int64())  # which refuses fractions
+    return np.asarray(integers.fill_null(missing) if cells.null_count else integers)
+
+
+def repeated(cells: Cells) -> NDArray[Any]:
+    """Text with few distinct values, which share their Python strings."""
+    coded = cells.combine_chunks().dictionary_encode()
+    return np.asarray(np.array(coded.dictionary, dtype=object)[coded.indices.to_numpy()])
+
+
 def times(written: NDArray[Any]) -> NDArray[Any] | None:
     """ISO 8601 dates and times with NaT for missing, or None if any cell is something else."""
     cells = pa.array(written, pa.string())

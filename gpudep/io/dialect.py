@@ -3,6 +3,7 @@
 import csv
 import re
 from collections import Counter
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -29,11 +30,11 @@ class Dialect:
     titles: int  # lines above the header that are not blank
 
 
-def sniff(path: Path) -> Dialect:
-    lines = _first_lines(path)
+def sniff(path: Path, lines: Mapping[int, str], separators: str = SEPARATORS) -> Dialect:
+    """`lines` are some first lines of the file, by number."""
     if len(lines) < 2:
         raise ValueError(f"{path} has no rows of data" if lines else f"{path} is empty")
-    separator, width, rows = _split_best(list(lines.values()))
+    separator, width, rows = _split_best(list(lines.values()), separators)
     body = [row for row in rows[len(rows) // 2 :] if len(row) == width]
     filled = [i for i, cells in enumerate(zip(*body, strict=True)) if any(cells)]
     for titles, (number, row) in enumerate(zip(lines, rows[:-1], strict=False)):
@@ -55,36 +56,40 @@ def tidy(line: str, separator: str) -> str:
     return line.replace(f'{separator} "', f'{separator}"') if '"' in line else line
 
 
-def _first_lines(path: Path) -> dict[int, str]:
+def first_lines(
+    path: Path, *, at_least: int = 6, keep: Callable[[str], object] = bool
+) -> dict[int, str]:
+    """Enough lines to tell the dialect by, without the blank ones, by their number from 1."""
     lines: dict[int, str] = {}
     size = 0
     with open_text(path) as text:
         for number, line in enumerate(text, start=1):
-            if not BLANK.fullmatch(line):
+            if not BLANK.fullmatch(line) and keep(line):
                 lines[number] = line.rstrip("\n")
                 size += len(line)
-            if len(lines) == SAMPLE_LINES or (size > SAMPLE_CHARACTERS and len(lines) > 5):
+            if len(lines) >= at_least and (len(lines) >= SAMPLE_LINES or size > SAMPLE_CHARACTERS):
                 break
     return lines
 
 
-def _split(line: str, separator: str) -> list[str]:
+def split_line(line: str, separator: str) -> list[str]:
+    line = tidy(line, separator)
     if separator not in line:
         return [line.strip().strip('"')]
     try:
-        cells = next(csv.reader([tidy(line, separator)], delimiter=separator))
+        cells = next(csv.reader([line], delimiter=separator))
     except csv.Error:  # an endless cell: this is not the separator
         return [line]
     return [cell.strip() for cell in cells]
 
 
-def _split_best(lines: list[str]) -> tuple[str, int, list[list[str]]]:
+def _split_best(lines: list[str], separators: str) -> tuple[str, int, list[list[str]]]:
     """The separator that gives the most lines one width, that width, and the lines split by it."""
     best = (0, "\t", 1, [[line.strip().strip('"')] for line in lines])
-    for separator in SEPARATORS:
+    for separator in separators:
         if separator == " " and best[0]:  # spaces occur in names, so they are the last resort
             break
-        rows = [_split(line, separator) for line in lines]
+        rows = [split_line(line, separator) for line in lines]
         width = Counter(map(len, reversed(rows[len(rows) // 2 :]))).most_common(1)[0][0]
         count = sum(len(row) == width for row in rows)
         if width > 1 and count > best[0]:

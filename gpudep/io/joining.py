@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,11 +11,12 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from gpudep.inputs.wording import listing, not_found
+from gpudep.inputs.wording import listing
 from gpudep.io import cells
 from gpudep.io.metadata import Metadata
-
-ID_NAME = re.compile(r"#?(iid|(sample|cell|subject)?[ _.]?(id|name|barcode)|sample|cell)s?", re.I)
+from gpudep.io.naming import ID_NAME, UNNAMED
+from gpudep.io.plink.samples import PlinkSamples
+from gpudep.io.tables import Table
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,11 +42,16 @@ def find_ids(
     """The axis of the data that holds the samples, and the metadata's column that names them."""
     names = list(metadata.frame.columns)
     positions = list(range(len(names)))
-    if column is not None:
-        if (found := metadata.find(column)) is None:
-            raise ValueError(not_found("column", column, names, metadata.source))
-        positions = [names.index(found)]
+    named = None if column is None else metadata.find(column)
+    if named is not None:
+        positions = [names.index(named)]
     candidates = [(names[i], as_ids(metadata.frame.iloc[:, i])) for i in positions]
+    family, person = _family_column(metadata), metadata.find("IID")
+    if named is None and family and person:
+        ids = as_ids(metadata.frame[person])
+        candidates = [(name, values) for name, values in candidates if name != family]
+        # As PLINK names a sample in one field, when it writes a .traw or a VCF.
+        candidates.append(("FID_IID", as_ids(metadata.frame[family]) + "_" + ids))
     matches = [
         Match(axis, name, ids, len(known.intersection(ids)))
         for axis, known in ((axis, set(ids) - {""}) for axis, ids in axes.items())
@@ -63,6 +68,10 @@ def find_ids(
             f"{name!r} starts {listing(ids[:3])}. Samples are paired by ID, never by position"
         )
     rivals = [match for match in matches if 2 * match.count > best.count]
+    if named is None and family:  # IIDs such as 1 to 4 may repeat, and are then few
+        rivals = [
+            m for m in matches if m.column == person and m.count and m.axis == best.axis
+        ] or rivals
     if len({match.axis for match in rivals}) > 1:
         raise ValueError(
             f"both the rows and the columns of {data_name} match IDs in {metadata.source}. Say "
@@ -77,12 +86,84 @@ def find_ids(
     return rivals[0]
 
 
-def pair_rows(
+def refuse_row_numbers(table: Table, match: Match, source: str) -> None:
+    """Two files that share only their row numbers would be paired by position."""
+    if match.column in UNNAMED and table.header[table.key] in UNNAMED:
+        count = [str(i) for i in range(len(match.ids) + 1)]
+        if match.ids.tolist() in (count[1:], count[:-1]):
+            raise ValueError(
+                f"{table.path.name} and {source} match only in their row numbers, and samples are "
+                "never paired by position. Name the column of IDs sample_id in both files"
+            )
+
+
+def join(
+    ids: NDArray[Any],
+    own: Metadata | None,
+    files: Sequence[Metadata],
+    column: str | None,
+    data_name: str,
+) -> tuple[NDArray[np.intp], list[Metadata], list[str]]:
+    """The samples that some file has, each file with a row for each of them, and notes."""
+    rows = []  # for each file, the row of each sample, or -1
+    notes = []
+    for file in files:
+        row_ids = find_ids({"": ids}, file, column, data_name).ids
+        ours, theirs = _within_families(ids, own, row_ids, file)
+        if theirs is not row_ids and set(ours).isdisjoint(theirs):
+            raise ValueError(
+                f"{data_name} and {file.source} share no pair of FID and IID. They start with "
+                f"{listing(ours[:2])} and {listing(theirs[:2])}"
+            )
+        rows.append(_pair_rows(ours, theirs, data_name, file.source))
+        unused = np.setdiff1d(np.arange(len(theirs)), rows[-1])
+        notes += _left_out(theirs[unused], len(theirs), file.source, data_name)
+    covered = np.any([row >= 0 for row in rows], axis=0)
+    places = " or ".join(file.source for file in files)
+    notes = [*_left_out(ids[~covered], len(ids), data_name, places), *notes]
+    tables = []
+    for file, row in zip(files, rows, strict=True):
+        frame = file.frame.reset_index(drop=True).reindex(row[covered])
+        tables.append(replace(file, frame=frame.set_axis(pd.Index(ids[covered]))))
+    return np.flatnonzero(covered), tables, notes
+
+
+def _within_families(
+    ids: NDArray[Any], own: Metadata | None, row_ids: NDArray[Any], file: Metadata
+) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Both sides' IDs, with PLINK's FID and SID added where both have them and they matter."""
+    if not isinstance(own, PlinkSamples):
+        return ids, row_ids
+    for our_name, their_name in (("family", _family_column(file)), ("SID", file.find("SID"))):
+        if our_name not in own.frame or their_name is None:
+            continue
+        our_part = as_ids(own.frame[our_name])
+        their_part = as_ids(file.frame[their_name])
+        ours = our_part + " " + ids
+        theirs = their_part + " " + row_ids
+        repeated = len(set(ids)) < len(ids) or len(set(row_ids)) < len(row_ids)
+        # Files without families write 0 for them, or the IID again.
+        blank = _is_placeholder(our_part, ids) or _is_placeholder(their_part, row_ids)
+        if repeated or not (blank or set(ours).isdisjoint(theirs)):
+            ids, row_ids = ours, theirs
+    return ids, row_ids
+
+
+def _family_column(file: Metadata) -> str | None:
+    return file.find("FID") or file.find("#FID")
+
+
+def _is_placeholder(families: NDArray[Any], ids: NDArray[Any]) -> bool:
+    return bool(((families == "0") | (families == ids)).all())
+
+
+def _pair_rows(
     sample_ids: NDArray[Any], row_ids: NDArray[Any], data_name: str, source: str
-) -> tuple[NDArray[np.intp], NDArray[np.intp], list[str]]:
-    """The samples that have a row, in the data's order; their rows; and notes on the rest."""
+) -> NDArray[np.intp]:
+    """Each sample's row, or -1."""
     samples, rows = pd.Index(sample_ids), pd.Index(row_ids)
-    has_row, has_sample = samples.isin(rows) & (samples != ""), rows.isin(samples) & (rows != "")
+    has_row = samples.isin(rows) & (samples != "")
+    has_sample = rows.isin(samples) & (rows != "")
     for ids, name in ((samples[has_row], data_name), (rows[has_sample], source)):
         if ids.has_duplicates:
             raise ValueError(
@@ -90,21 +171,31 @@ def pair_rows(
                 "once, so its samples cannot be paired. Give each sample its own ID"
             )
     _refuse_near_misses(sample_ids[~has_row], row_ids[~has_sample], data_name, source)
-    notes = [
+    found = np.full(len(samples), -1, dtype=np.intp)
+    found[has_row] = np.flatnonzero(has_sample)[rows[has_sample].get_indexer(samples[has_row])]
+    return found
+
+
+def samples_with_rows(
+    sample_ids: NDArray[Any], row_ids: NDArray[Any], data_name: str, source: str
+) -> tuple[NDArray[np.bool_], list[str]]:
+    """A mask of the samples that have a row, and a note on the rest."""
+    has_row = _pair_rows(sample_ids, pd.unique(row_ids), data_name, source) >= 0
+    return has_row, _left_out(sample_ids[~has_row], len(sample_ids), data_name, source)
+
+
+def _left_out(ids: NDArray[Any], total: int, name: str, other: str) -> list[str]:
+    if not len(ids):
+        return []
+    return [
         f"Left out {len(ids):,} of {total:,} samples of {name}, not in {other}: {listing(ids, 3)}."
-        for ids, total, name, other in (
-            (samples[~has_row], len(samples), data_name, source),
-            (rows[~has_sample], len(rows), source, data_name),
-        )
-        if len(ids)
     ]
-    order = rows[has_sample].get_indexer(samples[has_row])
-    return np.flatnonzero(has_row), np.flatnonzero(has_sample)[order], notes
 
 
 def _loosely(ids: NDArray[Any]) -> Any:
     """IDs without what Excel, R and Cell Ranger add or drop: zeros, "X", punctuation, "-1"."""
     text = pd.Series(ids, dtype=object).str.casefold()
+    text = text.str.replace(r"^\d(\.\d+)?e\+\d\d$", lambda n: f"{float(n[0]):.0f}", regex=True)
     text = text.str.replace(r"(?<=[acgt]{8})[-.]1$|(?<=\d)\.0$|^x(?=\d)", "", regex=True)
     return text.str.replace(r"(?<!\d)0+(?=\d)", "", regex=True).str.replace(
         r"[\W_]+", "_", regex=True

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import os
 import unicodedata
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,7 +15,7 @@ from numpy.typing import NDArray
 from gpudep.inputs.conversion import mostly_distinct
 from gpudep.inputs.wording import not_found
 from gpudep.io import cells
-from gpudep.io.tables import Table, open_table
+from gpudep.io.tables import Table
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +28,7 @@ class Metadata:
     notes: Sequence[str] = ()
     # Variables of several columns, such as an AnnData's obsm, loaded when they are used.
     matrices: Mapping[str, Callable[[], Any]] = field(default_factory=dict)
-    missing_code: float | None = None
+    label_columns: Collection[str] = ()  # those that the file declares to be labels
 
     @classmethod
     def of(cls, table: Table, columns: Sequence[int]) -> Metadata:
@@ -39,6 +37,23 @@ class Metadata:
             raise ValueError(f"{table.path} has no rows of data")
         frame.columns = pd.Index([table.header[i] for i in columns])
         frame.index = pd.RangeIndex(1, len(frame) + 1)
+        for name in frame.columns.intersection(list(table.missing_words)):
+            words = frame[name].str.strip()
+            frame[name] = words.mask(words.isin(table.missing_words[name]))
+        source = table.path.name
+        return cls(frame, source, table.decimal, table.notes, label_columns=table.label_columns)
+
+    @classmethod
+    def of_rows(cls, table: Table) -> Metadata:
+        """From a table with a row for each variable and a column for each sample."""
+        samples = range(table.first_value or 1, len(table.header))
+        names, *columns = table.read([table.key, *samples])
+        written = np.array(
+            [column.cast(pa.string()).to_numpy() for column in columns], dtype=object
+        )
+        ids = np.array([table.header[i] for i in samples], dtype=object)
+        frame = pd.DataFrame(np.column_stack([ids, written]), index=range(1, len(ids) + 1))
+        frame.columns = pd.Index(["sample_id", *cells.names(names)])
         return cls(frame, table.path.name, table.decimal, table.notes)
 
     @property
@@ -46,24 +61,40 @@ class Metadata:
         return [*map(str, self.frame.columns), *self.matrices]
 
     def find(self, name: str) -> str | None:
-        """The column of this name, or else the only one that differs from it in letter case."""
+        """The column of this name, or else the only one that differs from it in letter case.
+
+        "FILE:COLUMN" is found only in the file of that name.
+        """
         name = unicodedata.normalize("NFC", name).strip()
+        name = name.removeprefix(f"{self.source}:")
         found = [other for other in self.names if other == name]
         found = found or [other for other in self.names if other.casefold() == name.casefold()]
         if len(found) > 1:
             raise ValueError(f"{self.source} has {len(found)} columns named {name!r}")
         return found[0] if found else None
 
-    def column(self, name: str, *, labels: bool | None = None) -> Any:
+    def require(self, name: str) -> str:
+        """As `find`, but a column that is absent is an error."""
+        found = self.find(name)
+        if found is None:
+            raise ValueError(not_found("column", name, self.names, self.source))
+        return found
+
+    def numbers(self, name: str) -> NDArray[np.float64]:
+        """A column's numbers, with NaN for whatever else it holds."""
+        written = pa.array(self.frame[name].astype("string").fillna("").tolist(), pa.string())
+        return cells.numbers(written, self.decimal)[0]
+
+    def column(self, name: str, *, labels: bool | None = None, covariate: bool = False) -> Any:
         """A Series of floats, times or categories, or a DataFrame for several columns.
 
         ``labels=True`` takes each distinct value as a label, exactly as it is written. By default
         a column is numbers if it holds only numbers, and labels if it holds none; one that looks
-        mistyped is refused.
+        mistyped is refused. In PLINK's files, a phenotype of 0, 1 and 2 is missing where it is 0,
+        and a `covariate` is not.
         """
-        found = self.find(name)
-        if found is None:
-            raise ValueError(not_found("column", name, self.names, self.source))
+        found = self.require(name)
+        labels = labels or found in self.label_columns
         if found in self.matrices:
             matrix = pd.DataFrame(self.matrices[found]())
             return matrix.set_axis(self.frame.index).add_prefix(f"{found}_")
@@ -74,7 +105,7 @@ class Metadata:
             column = self._from_categories(column.astype("category"), labels)
         elif column.dtype.kind in "iuf":
             column = column.astype("float64")
-        return self._without_missing_code(column)
+        return column
 
     def groups(self, name: str, *, declared: bool = False) -> Any:
         """A column of batches or donors. Unless `declared`, near-identical labels are refused."""
@@ -136,17 +167,6 @@ class Metadata:
                     f"--labels {column.name}"
                 )
 
-    def _without_missing_code(self, column: Any) -> Any:
-        code = self.missing_code
-        if code is None or column.dtype.kind in "mM":
-            return column
-        if isinstance(column.dtype, pd.CategoricalDtype):
-            coded = column.isin([code, f"{code:g}"])
-            return column.mask(coded).cat.remove_unused_categories()
-        # With other values close by, it is a measurement like them.
-        measured = (column.between(code - 1, code + 1) & (column != code)).any()
-        return column if measured else column.mask(column == code)
-
 
 def _is_text(column: Any) -> bool:
     return bool(column.dtype == object or isinstance(column.dtype, pd.StringDtype))
@@ -161,9 +181,3 @@ def find_columns(table: Table, names: Collection[str], advice: str = "") -> list
             raise ValueError(not_found("column", name, table.header, table.path.name) + advice)
         positions.add(table.header.index(found))
     return sorted(positions)
-
-
-def read_metadata(path: str | os.PathLike[str]) -> Metadata:
-    """Read a CSV, TSV or Parquet table with one row per sample. Rows are numbered from 1."""
-    table = open_table(Path(path))
-    return Metadata.of(table, range(len(table.header)))

@@ -6,29 +6,26 @@ import os
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from gpudep.features.matrix import Features
-from gpudep.features.stored import Stored
+from gpudep.features.names import Renamed
 from gpudep.inputs.wording import listing, not_found
-from gpudep.io.h5ad import AnnDataFile
-from gpudep.io.joining import as_ids, find_ids, pair_rows
-from gpudep.io.metadata import Metadata, find_columns, read_metadata
-from gpudep.io.naming import choose_key, refuse_row_numbers
-from gpudep.io.opening import extension, refuse_stream
-from gpudep.io.plink.bed import MISSING_PHENOTYPE, Genotypes
-from gpudep.io.table_matrix import TableMatrix, doubts
-from gpudep.io.tables import PARQUET, Table, open_table
-from gpudep.io.tenx import TenxFolder, TenxHDF5
+from gpudep.io import table_source
+from gpudep.io.formats import is_table, locate, open_matrix, open_table
+from gpudep.io.joining import as_ids, join
+from gpudep.io.metadata import Metadata
+from gpudep.io.opening import extension
+from gpudep.io.parquet import parts_of
+from gpudep.io.sample_files import merge_column, read_sample_file
+from gpudep.io.source import Source
+from gpudep.io.tables import Axis
 
 File: TypeAlias = str | os.PathLike[str]
-Axis: TypeAlias = Literal["rows", "columns"]
-
-TABLES = (".csv", ".tsv", ".txt", ".tab", *PARQUET)
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,171 +41,145 @@ class Study:
     files: Sequence[Path]
     notes: Sequence[str]
     raw_counts: bool = False
+    own_table: bool = False  # whether the last table is the data's own
 
     def table_with(self, name: str) -> Metadata:
-        """The metadata file if it has this column, or else the data's own table."""
-        for table in self.tables:
-            if table.find(name) is not None:
-                return table
+        """The metadata files that have this column, joined, or else the data's own table."""
+        found = [table for table in self.tables if table.find(name) is not None]
+        if self.own_table and len(found) > 1 and found[-1] is self.tables[-1]:
+            found.pop()
+        if found:
+            return found[0] if len(found) == 1 else merge_column(found, name)
         if not self.tables:
             raise ValueError(f"column {name!r} needs a table of samples: name it with --metadata")
         names = [other for table in self.tables for other in table.names]
         place = " or ".join(table.source for table in self.tables)
         raise ValueError(not_found("column", name, names, place))
 
-    def column(self, name: str, *, labels: bool | None = None) -> Any:
+    def column(self, name: str, *, labels: bool | None = None, covariate: bool = False) -> Any:
         """A variable, indexed by sample ID. See `Metadata.column`."""
-        return self.table_with(name).column(name, labels=labels)
+        return self.table_with(name).column(name, labels=labels, covariate=covariate)
 
     def take(self, rows: NDArray[np.intp]) -> Study:
         tables = [table.take(rows) for table in self.tables]
         return replace(self, features=self.features.select_samples(rows), tables=tables)
 
+    def where(self, name: str, *values: object) -> Study:
+        """The study of the samples that have one of these values in a column."""
+        column = self.column(name, labels=True)
+        if column.ndim != 1:
+            raise ValueError(f"{name!r} has several columns, so it cannot choose samples")
+        labels = column.cat.categories.astype(str)
+        numbers = pd.to_numeric(labels, errors="coerce")
+        chosen = np.zeros(len(labels), dtype=bool)
+        for value in map(str, values):
+            equal = labels == value
+            if not equal.any():  # 1 may be stored as 1.0
+                equal = numbers == pd.to_numeric(value, errors="coerce")
+            if not equal.any():
+                raise ValueError(not_found("value", value, labels, f"column {name!r}"))
+            chosen |= equal
+        rows = np.flatnonzero(np.isin(column.cat.codes, np.flatnonzero(chosen)))
+        note = f"Kept {len(rows):,} of {len(column):,} samples, whose {name} is {listing(values)}."
+        return replace(self.take(rows), notes=[*self.notes, note])
+
 
 def read_features(
-    path: File, *, features_in: Axis | None = None, layer: str | None = None, use_raw: bool = False
+    path: File,
+    *,
+    features_in: Axis | None = None,
+    layer: str | None = None,
+    use_raw: bool = False,
+    feature_names: str | None = None,
+    genome: str | None = None,
 ) -> Features:
     """Open a matrix for `gpudep.screen` or `gpudep.pairwise`, without loading it whole.
 
-    `path` is an .h5ad, a 10x folder or .h5, a PLINK .bed, or a CSV, TSV or Parquet table. A table
-    needs `features_in`: "rows" or "columns". `layer` and `use_raw` choose an h5ad's matrix.
+    `path` is an .h5ad, a 10x folder or .h5, a PLINK .bed or .pgen, or a text or Parquet table. A
+    plain table needs `features_in`: "rows" or "columns". `layer` and `use_raw` choose an h5ad's
+    matrix, and `genome` one of a 10x file's. `feature_names` is a column about the features, such
+    as the symbols in an h5ad's var, that is to name them.
     """
-    return read_study(path, features_in=features_in, layer=layer, use_raw=use_raw).features
+    return read_study(
+        path,
+        features_in=features_in,
+        layer=layer,
+        use_raw=use_raw,
+        feature_names=feature_names,
+        genome=genome,
+    ).features
 
 
 def read_study(
     data: File,
-    metadata: File | None = None,
+    metadata: File | Sequence[File] | None = None,
     *,
     id_column: str | None = None,
     features_in: Axis | None = None,
     layer: str | None = None,
     use_raw: bool = False,
+    feature_names: str | None = None,
+    genome: str | None = None,
     variables: Collection[str] = (),
 ) -> Study:
-    """Open a matrix as `read_features` does, and join a table of metadata to it by sample ID.
+    """Open a matrix as `read_features` does, and join one or more tables to it by sample ID.
 
-    The IDs tell which column of the metadata holds them, and whether a table's features are in
-    its rows or its columns. Where they cannot, `id_column` and `features_in` do. Samples that
-    only one file has are left out, with a note. A table with no separate metadata may hold the
+    The IDs tell where in each table they are, and whether a matrix's features are in its rows or
+    its columns. Where they cannot, `id_column` and `features_in` do. Samples that the data or all
+    the tables lack are left out, with a note. A table with no separate metadata may hold the
     `variables` among its own columns, which are then not features.
     """
-    path = _locate(Path(data))
+    path = locate(Path(data))
+    several = [metadata] if isinstance(metadata, str | os.PathLike) else metadata or []
+    paths = list(dict.fromkeys(map(Path, several)))
     if features_in not in (None, "rows", "columns"):
         raise ValueError(f'features_in must be "rows" or "columns", not {features_in!r}')
     if (layer is not None or use_raw) and extension(path) != ".h5ad":
         raise ValueError(f"only an h5ad file has layers and a raw matrix, and {path} is not one")
-    extra = None if metadata is None else read_metadata(metadata)
-    if path.is_file() and extension(path) in TABLES:
+    if genome is not None and (is_table(path) or extension(path) in (".h5ad", ".bed", ".pgen")):
+        raise ValueError(f"only 10x files have genomes to choose from, and {path} is not one")
+
+    files: list[Metadata] = []
+    if is_table(path):
         table = open_table(path)
-        if extra is None:
-            return _self_contained(table, id_column, features_in, variables)
-        study, row_ids = _table_for(table, extra, id_column, features_in)
+        features_in = table_source.orientation(table, features_in)
+        if paths:
+            source, files = table_source.with_metadata(table, paths, id_column, features_in)
+        else:
+            source = table_source.self_contained(table, id_column, features_in, variables)
     else:
-        features = _open_matrix(path, layer, use_raw)
-        own = [features.metadata()] if isinstance(features, AnnDataFile | Genotypes) else []
-        raw_counts = isinstance(features, TenxFolder | TenxHDF5) and features.whole_numbers
-        study = Study(features, own, features.files, [], raw_counts)
-        if extra is None:
-            return study
-        if isinstance(features, Genotypes):
-            extra = replace(extra, missing_code=MISSING_PHENOTYPE)
-        row_ids = find_ids({"": as_ids(features.sample_ids)}, extra, id_column, path.name).ids
-    ids = as_ids(study.features.sample_ids)
-    samples, rows, notes = pair_rows(ids, row_ids, path.name, extra.source)
-    study, extra = study.take(samples), extra.take(rows)
-    extra = replace(extra, frame=extra.frame.set_axis(pd.Index(ids[samples])))
-    files, notes = [*study.files, Path(metadata or "")], [*study.notes, *extra.notes, *notes]
-    return Study(study.features, [extra, *study.tables], files, notes, study.raw_counts)
+        source = open_matrix(path, layer, use_raw, genome)
+        if paths:
+            axes = [as_ids(source.features.sample_ids)]
+            files = [read_sample_file(p, axes, genotypes=source.features.genotypes) for p in paths]
+    features = source.features if feature_names is None else _renamed(source, feature_names, path)
+    own = [] if source.samples is None else [source.samples]
+    study = Study(features, own, source.files, source.notes, source.raw_counts, bool(own))
+    if not files:
+        return study
 
-
-def _locate(path: Path) -> Path:
-    bed = path.with_name(f"{path.name}.bed") if path.name else path
-    if not path.exists() and bed.exists():  # PLINK's users name the three files by their prefix
-        return bed
-    refuse_stream(path)
-    return path
-
-
-def _open_matrix(path: Path, layer: str | None, use_raw: bool) -> Stored:
-    suffix = path.suffix.lower()
-    if path.is_dir() or extension(path) == ".mtx":
-        return TenxFolder(path)
-    if suffix == ".h5ad":
-        return AnnDataFile(path, layer, use_raw)
-    if suffix == ".h5":
-        return TenxHDF5(path)
-    if suffix == ".bed":
-        return Genotypes(path)
-    raise ValueError(
-        f"the format of {path} is unknown. It should be a 10x folder, or end in .h5ad, .h5, .bed, "
-        ".parquet, or .csv, .tsv or .txt with or without .gz"
+    if id_column is not None and not any(file.find(id_column) for file in files):
+        files[0].require(id_column)
+    ids = as_ids(features.sample_ids)
+    samples, tables, notes = join(ids, source.samples, files, id_column, path.name)
+    study = study.take(samples)
+    return replace(
+        study,
+        tables=[*tables, *study.tables],
+        files=[*study.files, *(part for each in paths for part in parts_of(each))],
+        notes=[*study.notes, *(note for file in files for note in file.notes), *notes],
     )
 
 
-def _table_for(
-    table: Table, metadata: Metadata, id_column: str | None, features_in: Axis | None
-) -> tuple[Study, NDArray[Any]]:
-    """The table, turned so that its samples are the metadata's, and the metadata's IDs."""
-    header = np.array(table.header, dtype=object)
-    key, others = choose_key(table, features_in == "rows")
-    table.key, others = (0, others[1:]) if key is None else (key, others)
-    # The samples' IDs, by where the features are.
-    axes = {"rows": header[others], "columns": table.first_cells(table.key)}
-    if features_in == "columns":  # every ID may count, not only the first rows'
-        study = _numeric_part(table, False, others)
-        axes = {"columns": as_ids(study.features.sample_ids)}
-        match = find_ids(axes, metadata, id_column, table.path.name)
-        refuse_row_numbers(table, match, metadata.source)
-        return study, match.ids
-    if features_in == "rows":
-        del axes["columns"]
-    match = find_ids(axes, metadata, id_column, table.path.name)
-    if match.axis == "columns":
-        refuse_row_numbers(table, match, metadata.source)
-        return _numeric_part(table, False, others), match.ids
-    # Columns that name no sample are not parsed: they often describe the genes.
-    kept = np.union1d(others, [table.key]).astype(np.intp)
-    spare = kept[~pd.Index(header[kept]).isin(set(match.ids) - {""})]
-    if not spare.size:
-        raise ValueError(f"{table.path} needs a first column that names its features")
-    rest = kept[kept != spare[0]]
-    samples, _, notes = pair_rows(header[rest], match.ids, table.path.name, metadata.source)
-    features = TableMatrix(table.path, int(spare[0]), True, rest[samples].tolist())
-    left_out = notes[:1] if spare.size > 1 else []  # the metadata's are noted by the join
-    notes = [*table.notes, *left_out, *doubts(features)]
-    return Study(features, [], features.files, notes), match.ids
-
-
-def _self_contained(
-    table: Table, id_column: str | None, features_in: Axis | None, variables: Collection[str]
-) -> Study:
-    name = table.path.name
-    if not variables and features_in is None:
-        raise ValueError(
-            f"nothing tells whether the features of {name} are its rows or its columns. Say "
-            'which, with --features-in (features_in="rows" or "columns" in Python)'
-        )
-    key, others = choose_key(table, features_in == "rows")
-    if id_column is not None and features_in != "rows":
-        (key,) = find_columns(table, [id_column])
-        others = [i for i in others if i != key]
-    table.key = key or 0
-    if features_in == "rows" or not variables:
-        return _numeric_part(table, features_in == "rows", others)
-    advice = " If it is in another file, name that with --metadata"
-    wanted = {*find_columns(table, variables, advice), *([] if key is None else [key])}
-    study = _numeric_part(table, False, [i for i in others if i not in wanted])
-    return replace(study, tables=[Metadata.of(table, sorted(wanted))])
-
-
-def _numeric_part(table: Table, in_rows: bool, columns: Sequence[int]) -> Study:
-    text = set(table.text_columns()).intersection(columns)
-    if len(text) == len(columns):
-        raise ValueError(f"{table.path} has no columns of numbers")
-    features = TableMatrix(table.path, table.key, in_rows, [i for i in columns if i not in text])
-    notes = [*table.notes, *doubts(features)]
-    if text:
-        names = listing(table.header[i] for i in sorted(text))
-        notes.append(f"Left out the columns of {table.path.name} that hold text: {names}.")
-    return Study(features, [], features.files, notes)
+def _renamed(source: Source, column: str, path: Path) -> Features:
+    """A feature with no value in the column keeps its name."""
+    features = source.features
+    if column in features.annotations:
+        names = as_ids(features.annotations[column])
+    elif source.feature_column is not None:
+        names = as_ids(source.feature_column(column))
+    else:
+        place = f"what {path.name} says about its features"
+        raise ValueError(not_found("column", column, features.annotations, place))
+    blank = pd.Index(names).isin(["", "NA", "nan"])
+    return Renamed(features, np.where(blank, features.names, names))

@@ -11,10 +11,11 @@ import pyarrow as pa
 
 from gpudep.features import spool
 from gpudep.features.matrix import Block
-from gpudep.features.stored import Stored
+from gpudep.features.stored import Stored, damage_named
 from gpudep.inputs.wording import listing
 from gpudep.io import cells
-from gpudep.io.tables import is_total, open_table
+from gpudep.io.formats import open_table
+from gpudep.io.tables import Kept, is_total
 
 
 class TableMatrix(Stored):
@@ -22,14 +23,16 @@ class TableMatrix(Stored):
 
     def __init__(self, path: Path, key: int, in_rows: bool, columns: Sequence[int]) -> None:
         path = path.absolute()
-        super().__init__([path], path, key, in_rows, tuple(columns))
         table = open_table(path)
+        super().__init__(table.files, path, key, in_rows, tuple(columns))
+        self.path = path
         table.key = key
-        ids: list[Any] = []
+        kept: Kept = {column: [] for column in (*range(table.first_value), key)}
+        ids = kept[key]
         blank: dict[int, Any] = {}  # by each piece's first feature
 
         def pieces() -> Iterator[tuple[int, int, Block]]:
-            for row, column, values in table.pieces(columns, ids):
+            for row, column, values in table.pieces(columns, kept):
                 piece = (column, row, values.T) if in_rows else (row, column, values)
                 blank[piece[1]] = blank.get(piece[1], True) & np.isnan(piece[2]).all(axis=0)
                 yield piece
@@ -37,6 +40,16 @@ class TableMatrix(Stored):
         self._spool = spool.Spool(pieces())
         if not ids:
             raise ValueError(f"{path} has no rows of data")
+        if table.declared_rows not in (None, len(ids)):
+            raise ValueError(
+                f"{path} declares {table.declared_rows:,} rows, but has {len(ids):,}. It is cut "
+                "short, or was edited"
+            )
+        self.described = {table.header[i]: np.array(kept[i], dtype=object) for i in kept}
+        with damage_named(path, ValueError):
+            self.annotations = table.annotations(self.described)
+        self.sex = table.sex(self.described)
+        self.genotypes = table.genotypes
         axes = np.array(ids, dtype=object), np.array(table.header, dtype=object)[list(columns)]
         self.in_rows, self.header = in_rows, axes[1]
         self.names, self.sample_ids = axes if in_rows else axes[::-1]
@@ -50,7 +63,7 @@ class TableMatrix(Stored):
 
 def doubts(matrix: TableMatrix) -> list[str]:
     """Notes on features that may be remarks or totals, and on names that may be data."""
-    file, notes = matrix.files[0].name, []
+    file, notes = matrix.path.name, []
     for kind, found in (
         ("with no values", list(matrix.empty)),
         ("with no name", [f"number {i + 1}" for i in np.flatnonzero(matrix.names == "")]),

@@ -1,25 +1,31 @@
-"""CSV, TSV and Parquet files, as columns of cells."""
+"""Tables as columns of cells, and those that are delimited text."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet
 from numpy.typing import NDArray
 
 from gpudep.features import spool
 from gpudep.features.matrix import Block
-from gpudep.features.stored import damage_named
 from gpudep.io import cells
-from gpudep.io.dialect import BLANK, sniff, tidy
-from gpudep.io.opening import extension, refuse_stream, text_chunks
+from gpudep.io.dialect import BLANK, Dialect, first_lines, sniff, tidy
+from gpudep.io.opening import text_chunks
 from gpudep.io.splitting import Columns, split
 from gpudep.runtime.caching import cached_property
+
+if TYPE_CHECKING:
+    from gpudep.io.metadata import Metadata
+
+Axis: TypeAlias = Literal["rows", "columns"]
+Kept: TypeAlias = Mapping[int, list[str]]  # by column, a list that is to receive its text
+Described: TypeAlias = Mapping[str, NDArray[Any]]  # the columns before the first value, as text
 
 PARQUET = (".parquet", ".pq")
 TOTALS = ("total", "totals", "grand total", "sum", "mean", "average")
@@ -31,13 +37,34 @@ def is_total(name: str) -> bool:
 
 
 class Table(ABC):
-    """A file of named columns. In a matrix, the column numbered `key` names the rows."""
+    """Named columns. In a matrix, the column numbered `key` names the rows."""
 
     path: Path
+    files: list[Path]
     header: list[str]
     key = 0
     decimal = "."
     notes: Sequence[str] = ()
+
+    # What a program's layout settles, where a plain table leaves it open.
+    features_in: Axis | None = None
+    first_value = 0  # the columns before this one describe the rows
+    declared_rows: int | None = None
+    genotypes = False
+    label_columns: Collection[str] = ()
+    missing_words: Mapping[str, Collection[str]] = MappingProxyType({})  # by column
+
+    def annotations(self, described: Described) -> Mapping[str, NDArray[Any]]:
+        """`Features.annotations`."""
+        return {}
+
+    def sex(self, described: Described) -> NDArray[np.float64] | None:
+        """`Features.sex`."""
+        return None
+
+    def samples(self, described: Described) -> Metadata | None:
+        """What the file itself says about each of its samples."""
+        return None
 
     @abstractmethod
     def read(self, columns: Sequence[int]) -> list[cells.Cells]:
@@ -52,26 +79,35 @@ class Table(ABC):
         """The columns that hold text and no numbers."""
 
     @abstractmethod
-    def pieces(self, columns: Sequence[int], ids: list[Any]) -> Iterator[tuple[int, int, Block]]:
-        """These columns as numbers, in pieces for a spool. The key column is added to `ids`."""
-
-
-def open_table(path: Path) -> Table:
-    if extension(path) in (".xlsx", ".xls", ".ods"):
-        raise ValueError(f"{path} is a workbook. Save the sheet as CSV UTF-8")
-    if extension(path) in (".h5ad", ".h5", ".bed", ".mtx"):
-        raise ValueError(f"{path} is a matrix, where a CSV, TSV or Parquet table is needed")
-    refuse_stream(path)
-    return ParquetTable(path) if extension(path) in PARQUET else TextTable(path)
+    def pieces(self, columns: Sequence[int], kept: Kept) -> Iterator[tuple[int, int, Block]]:
+        """These columns as numbers, in pieces for a spool. `kept` must hold the key column."""
 
 
 class TextTable(Table):
+    """Delimited text. A program's own layout is a subclass."""
+
+    lines_above_data = 0  # where that is more than the header's line
+
+    @staticmethod
+    def recognises(lines: Sequence[str]) -> bool:
+        """Whether a file with these first lines, blank ones aside, has this layout."""
+        return True
+
     def __init__(self, path: Path) -> None:
-        self.path, self._dialect = path, sniff(path)
+        self.path = path
+        self.files = [path]
+        self._dialect = self._sniff()
         self.header = cells.names(pa.array(self._dialect.header))[self._dialect.used].tolist()
         self.decimal = self._dialect.decimal
-        if self._dialect.titles:
+        if self._dialect.titles and not self.first_value:
             self.notes = [f"The header of {path.name} is on line {self._dialect.header_line}."]
+
+    def _sniff(self) -> Dialect:
+        return sniff(self.path, first_lines(self.path))
+
+    def _data_lines(self, lines: list[str]) -> list[str]:
+        """These lines from below the header, without those that the layout has for remarks."""
+        return lines
 
     def read(self, columns: Sequence[int]) -> list[cells.Cells]:
         chunks = [chunk.take(list(columns)) for chunk in self._chunks(spool.PIECE_BYTES // 3)]
@@ -79,7 +115,9 @@ class TextTable(Table):
 
     @cached_property
     def _head(self) -> Columns:
-        return next(self._chunks(2**21))
+        for chunk in self._chunks(2**21):
+            return chunk
+        raise ValueError(f"{self.path} has no rows of data")
 
     def first_cells(self, column: int) -> NDArray[Any]:
         return cells.names(self._head[column].values)
@@ -88,11 +126,13 @@ class TextTable(Table):
         values, text = (part[:50] for part in self._numbers(self._head))
         return np.flatnonzero(text.any(axis=0) & np.isnan(values).all(axis=0)).tolist()
 
-    def pieces(self, columns: Sequence[int], ids: list[Any]) -> Iterator[tuple[int, int, Block]]:
+    def pieces(self, columns: Sequence[int], kept: Kept) -> Iterator[tuple[int, int, Block]]:
+        ids = kept[self.key]
         last = list(columns) == list(range(columns[0], len(self.header)))  # which needs no copy
         for chunk in self._chunks(spool.PIECE_BYTES // 3):
             first = len(ids)
-            ids.extend(cells.names(chunk[self.key].values))
+            for column, written in kept.items():
+                written.extend(cells.names(chunk[column].values))
             values, text = self._numbers(chunk[columns[0] :] if last else chunk.take(list(columns)))
             if text.any():
                 row, position = np.argwhere(text)[0]
@@ -111,8 +151,10 @@ class TextTable(Table):
     def _chunks(self, size: int) -> Iterator[Columns]:
         dialect = self._dialect
         names: Sequence[str] = ()
-        for text in text_chunks(self.path, size, skip=dialect.header_line):
+        skip = max(dialect.header_line, self.lines_above_data)
+        for text in text_chunks(self.path, size, skip):
             lines = [line for line in text.split("\n") if not BLANK.fullmatch(line)]
+            lines = self._data_lines(lines)
             if lines:
                 chunk = split([tidy(line, dialect.separator) for line in lines], dialect, self.path)
                 names = [*names, *cells.names(chunk[0].values[-100:])][-100:]
@@ -120,37 +162,3 @@ class TextTable(Table):
         for name in filter(is_total, names[-CLOSING_ROWS:]):
             if names.count(name) == 1:  # otherwise it is a label, as in "poor, average, good"
                 raise ValueError(f"{self.path} ends in a row named {name!r}. Remove or rename it")
-
-
-class ParquetTable(Table):
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        with damage_named(path, pa.ArrowException, OSError):
-            self._file = pyarrow.parquet.ParquetFile(path)
-        schema = self._file.schema_arrow
-        if len(set(schema.names)) < len(schema.names):
-            raise ValueError(f"{path} has several columns of one name")
-        # pandas stores its index last, unless it only counts the rows.
-        index = (schema.pandas_metadata or {}).get("index_columns", [])
-        self._fields = sorted(schema, key=lambda field: field.name not in index)
-        self.header = [field.name for field in self._fields]
-
-    def read(self, columns: Sequence[int]) -> list[cells.Cells]:
-        with damage_named(self.path, pa.ArrowException, OSError):
-            return list(self._file.read([self.header[i] for i in columns]).columns)
-
-    def first_cells(self, column: int) -> NDArray[Any]:
-        return cells.names(self.read([column])[0])
-
-    def text_columns(self) -> list[int]:
-        kinds = pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal
-        return [i for i, f in enumerate(self._fields) if not any(kind(f.type) for kind in kinds)]
-
-    def pieces(self, columns: Sequence[int], ids: list[Any]) -> Iterator[tuple[int, int, Block]]:
-        ids.extend(self.first_cells(self.key))
-        narrow = all(self._fields[i].type == pa.float32() for i in columns)
-        dtype = pa.float32() if narrow else pa.float64()
-        width = max(1, spool.PIECE_BYTES // (8 * max(len(ids), 1)))
-        for start in range(0, len(columns), width):
-            read = self.read(columns[start : start + width])
-            yield 0, start, np.array([c.cast(dtype, safe=False).to_numpy() for c in read]).T

@@ -1,0 +1,139 @@
+"""PLINK's tables: phenotype and covariate files, and genotypes exported as text."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from gpudep.io import cells
+from gpudep.io.dialect import Dialect, first_lines, sniff
+from gpudep.io.metadata import Metadata
+from gpudep.io.plink.listings import phenotype_names
+from gpudep.io.plink.samples import PlinkSamples, sample_table, sex_codes
+from gpudep.io.tables import Described, TextTable
+
+_ID_HEADER = re.compile(r'\s*"?#?(FID|IID)\b', re.IGNORECASE)
+
+
+class WhitespaceTable(TextTable):
+    """A table in which tabs and spaces may both separate cells, as PLINK allows."""
+
+    @staticmethod
+    def recognises(lines: Sequence[str]) -> bool:
+        return bool(_ID_HEADER.match(lines[0]))
+
+    def _sniff(self) -> Dialect:
+        lines = first_lines(self.path)
+        widths = {len(line.split()) for line in lines.values()}
+        other_marks = any(mark in line for line in lines.values() for mark in ",;|")
+        if len(widths) == 1 and widths != {1} and not other_marks:
+            return sniff(self.path, lines, separators=" ")
+        return sniff(self.path, lines)
+
+
+class Raw(WhitespaceTable):
+    """`--export A`: six columns about each sample, and then a count for each variant."""
+
+    features_in = "columns"
+    genotypes = True
+
+    @staticmethod
+    def recognises(lines: Sequence[str]) -> bool:
+        return bool(re.match(r"\W*(FID\W+)?IID\W+(SID\W+)?PAT\W+MAT\W+SEX\W+PHENOTYPE\b", lines[0]))
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self.header[0] = self.header[0].removeprefix("#")
+        self.key = self.header.index("IID")
+        self.first_value = self.header.index("PHENOTYPE") + 1
+
+    def samples(self, described: Described) -> Metadata:
+        return sample_table(pd.DataFrame(described), self.path.name)
+
+    def sex(self, described: Described) -> NDArray[np.float64]:
+        return sex_codes(described["SEX"])
+
+
+class TransposedRaw(WhitespaceTable):
+    """`--export Av`: six columns about each variant, and then samples named FID_IID."""
+
+    features_in = "rows"
+    genotypes = True
+    key = 1
+    first_value = 6
+
+    @staticmethod
+    def recognises(lines: Sequence[str]) -> bool:
+        return lines[0].split()[:6] == ["CHR", "SNP", "(C)M", "POS", "COUNTED", "ALT"]
+
+    def annotations(self, described: Described) -> Mapping[str, NDArray[Any]]:
+        return {
+            "chromosome": described["CHR"],
+            "position": cells.whole_numbers(pa.array(described["POS"], pa.string()), missing=0),
+            "allele": described["COUNTED"],
+        }
+
+
+def as_phenotypes(table: Metadata, sample_ids: NDArray[Any] | None) -> Metadata:
+    """The table under PLINK's conventions, if it has PLINK's header or lies beside its genotypes.
+
+    `sample_ids` are those of the genotypes, or None beside other data.
+    """
+    if sample_ids is not None and _lacks_header(table, sample_ids):
+        first_row = pd.DataFrame([table.frame.columns.to_numpy()])
+        rest = table.frame.set_axis(first_row.columns, axis=1)
+        frame = pd.concat([first_row, rest], ignore_index=True)
+        frame.columns = pd.Index(["FID", "IID", *phenotype_names(frame.shape[1] - 2)])
+        frame.index += 1
+        note = (
+            f"{table.source} has no header, so its columns are taken as "
+            f"{', '.join(frame.columns[:4])}{' and so on' if frame.shape[1] > 4 else ''}."
+        )
+        table = replace(table, frame=frame, notes=[*table.notes, note])
+    in_plink_format = bool(_ID_HEADER.match(table.names[0]))
+    if sample_ids is None and not in_plink_format:
+        return table
+    return PlinkSamples(**{**vars(table), "in_plink_format": in_plink_format})
+
+
+def _lacks_header(table: Metadata, sample_ids: NDArray[Any]) -> bool:
+    """Whether what was taken for the header is FID, IID and values, like the rows below it."""
+    header = table.names
+    if len(header) < 3 or _ID_HEADER.match(header[0]):
+        return False
+    known = set(sample_ids)
+    _, text = cells.numbers(pa.array(header[2:], pa.string()), table.decimal)
+    like_a_row = header[1] in known or not text.any()
+    return like_a_row and not known.isdisjoint(table.frame.iloc[:, 1])
+
+
+def refuse_convertible(path: Path, suffix: str) -> None:
+    """Genotypes in a format that plink2 converts."""
+    prefix = path.with_name(path.name.split(".")[0])
+    sample_file = f"--sample {prefix}.sample"
+    inputs = {
+        ".vcf": f"--vcf {path}",
+        ".bcf": f"--bcf {path}",
+        ".bgen": f"--bgen {path} ref-first {sample_file}",
+        ".gen": f"--gen {path} ref-first {sample_file}",
+        ".ped": f"--pedmap {path.with_suffix('')}",
+        ".tped": f"--tfile {path.with_suffix('')}",
+    }
+    advice = {
+        ".vcf": " To keep imputed dosages, add dosage=DS after the file's name.",
+        ".bcf": " To keep imputed dosages, add dosage=DS after the file's name.",
+        ".bgen": " Write ref-last if the reference allele is the second.",
+    }
+    if suffix in inputs:
+        raise ValueError(
+            f"{path} has to be converted to .pgen first.{advice.get(suffix, '')} The command is: "
+            f"plink2 {inputs[suffix]} --make-pgen --out {prefix}"
+        )

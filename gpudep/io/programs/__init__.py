@@ -1,0 +1,1 @@
+"""Text tables in which a program puts annotation beside the values."""

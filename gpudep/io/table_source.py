@@ -1,0 +1,137 @@
+"""Which columns of a table are its values, and which way round it is."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from gpudep.features.matrix import Features
+from gpudep.inputs.wording import listing
+from gpudep.io import cells
+from gpudep.io.joining import find_ids, refuse_row_numbers, samples_with_rows
+from gpudep.io.metadata import Metadata, find_columns
+from gpudep.io.naming import ABOUT_FEATURES, choose_key
+from gpudep.io.plink.tables import as_phenotypes
+from gpudep.io.programs.counters import COUNTERS
+from gpudep.io.sample_files import read_sample_file
+from gpudep.io.source import Source
+from gpudep.io.table_matrix import TableMatrix, doubts
+from gpudep.io.tables import Axis, Table
+
+
+def orientation(table: Table, features_in: Axis | None) -> Axis | None:
+    """Where the features are, as far as the format or the user says."""
+    if table.header[0] in COUNTERS:
+        raise ValueError(
+            f"{table.path} has no header, and starts with STAR's {table.header[0]}. Join the "
+            "samples' files into one table, with a column named for each sample"
+        )
+    if features_in and table.features_in and features_in != table.features_in:
+        raise ValueError(f"the format of {table.path} has its features in {table.features_in}")
+    return features_in or table.features_in
+
+
+def with_metadata(
+    table: Table, paths: Sequence[Path], id_column: str | None, features_in: Axis | None
+) -> tuple[Source, list[Metadata]]:
+    """The table, turned so that its samples are the metadata's, and the metadata."""
+    header = np.array(table.header, dtype=object)
+    key, others = choose_key(table, features_in == "rows")
+    table.key = 0 if key is None else key
+    others = others[1:] if key is None else others
+    # The samples' IDs, by where the features are.
+    axes = {"rows": header[others], "columns": table.first_cells(table.key)}
+    if features_in == "columns":  # every ID may count, not only the first rows'
+        source = _numeric_part(table, False, others)
+        axes["columns"] = np.asarray(source.features.sample_ids)
+    if features_in is not None:
+        axes = {features_in: axes[features_in]}
+    files = [read_sample_file(path, axes.values(), genotypes=table.genotypes) for path in paths]
+    if features_in == "columns" and table.first_value:
+        return source, files
+    match = find_ids(axes, files[0], id_column, table.path.name)
+    if match.axis == "columns":
+        refuse_row_numbers(table, match, files[0].source)
+        return source if features_in else _numeric_part(table, False, others), files
+
+    axes = {"rows": axes["rows"]}
+    matches = [match, *(find_ids(axes, file, id_column, table.path.name) for file in files[1:])]
+    ids = np.concatenate([match.ids for match in matches])
+    # Columns that name no sample are not parsed: they often describe the genes.
+    kept = np.union1d(others, [table.key]).astype(np.intp)
+    spare = kept[~pd.Index(header[kept]).isin(set(ids) - {""})]
+    if not table.first_value:
+        if not spare.size:
+            raise ValueError(f"{table.path} needs a first column that names its features")
+        table.key = int(spare[0])
+    rest = kept[kept != table.key]
+    places = " or ".join(file.source for file in files)
+    samples, left_out = samples_with_rows(header[rest], ids, table.path.name, places)
+    return _source(table, True, rest[samples].tolist(), left_out), files
+
+
+def self_contained(
+    table: Table, id_column: str | None, features_in: Axis | None, variables: Collection[str]
+) -> Source:
+    """Without a file of metadata, the `variables` are among the table's own columns."""
+    name = table.path.name
+    if not variables and features_in is None:
+        raise ValueError(
+            f"nothing tells whether the features of {name} are its rows or its columns. Say "
+            'which, with --features-in (features_in="rows" or "columns" in Python)'
+        )
+    key, others = choose_key(table, features_in == "rows")
+    if id_column is not None and features_in != "rows" and not table.first_value:
+        (key,) = find_columns(table, [id_column])
+        others = [i for i in others if i != key]
+    table.key = key or 0
+    if features_in == "rows" or table.first_value or not variables:
+        return _numeric_part(table, features_in == "rows", others)
+    advice = " If it is in another file, name that with --metadata"
+    wanted = {*find_columns(table, variables, advice), *([] if key is None else [key])}
+    source = _numeric_part(table, False, [i for i in others if i not in wanted])
+    return replace(source, samples=as_phenotypes(Metadata.of(table, sorted(wanted)), None))
+
+
+def _numeric_part(table: Table, in_rows: bool, columns: Sequence[int]) -> Source:
+    reasons = {"hold text": set(table.text_columns()).intersection(columns)}
+    if in_rows:
+        about = {i for i in columns if ABOUT_FEATURES.fullmatch(table.header[i])}
+        reasons["describe the features"] = about - reasons["hold text"]
+    left_out = set().union(*reasons.values())
+    if len(left_out) == len(columns):
+        raise ValueError(f"{table.path} has no columns of numbers")
+    notes = [
+        f"Left out the columns of {table.path.name} that {reason}: "
+        f"{listing(table.header[i] for i in sorted(found))}."
+        for reason, found in reasons.items()
+        if found
+    ]
+    return _source(table, in_rows, [i for i in columns if i not in left_out], notes)
+
+
+def _source(table: Table, in_rows: bool, columns: list[int], notes: Sequence[str]) -> Source:
+    matrix = TableMatrix(table.path, table.key, in_rows, columns)
+    features: Features = matrix
+    notes = [*table.notes, *notes, *doubts(matrix)]
+    counters = pd.Index(matrix.names).isin(COUNTERS)
+    if counters.any():
+        features = matrix.select_features(~counters)
+        notes.append(f"Left out the counts of unassigned reads: {listing(matrix.names[counters])}.")
+    samples = table.samples(matrix.described)
+    if samples is not None and in_rows:
+        samples = samples.take(np.array(columns) - table.first_value)
+    column = partial(_description, table, ~counters) if in_rows else None
+    return Source(features, matrix.files, samples, column, notes)
+
+
+def _description(table: Table, kept: NDArray[np.bool_], name: str) -> NDArray[Any]:
+    (values,) = table.read(find_columns(table, [name]))
+    return cells.names(values)[kept]
