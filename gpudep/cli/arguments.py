@@ -9,12 +9,28 @@ from gpudep import __version__
 from gpudep.runtime.devices import DEVICE_NAME
 
 TESTS = ("dcor", "hsic", "mgc")
+GIVEN = "_given"  # the options seen so far, while parsing
+
+
+class _Once(argparse.Action):
+    """Stores a value, and refuses another. argparse would let the last one win in silence."""
+
+    def __call__(
+        self, parser: Any, namespace: Any, values: Any, option_string: str | None = None
+    ) -> None:
+        given = vars(namespace).setdefault(GIVEN, {})
+        if given.setdefault(self.dest, values) != values:
+            raise argparse.ArgumentError(
+                self, f"takes one value, but was given {given[self.dest]} and {values}"
+            )
+        setattr(namespace, self.dest, values)
 
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     """The options, or an exit with code 2 if they are wrong or clash."""
     top = _parser()
     options = top.parse_args(argv)
+    vars(options).pop(GIVEN, None)
     if options.command == "test" and options.null == "chi2":
         if options.test == "mgc":
             top.error("--null chi2 does not hold for --test mgc. Use --null subsample")
@@ -42,6 +58,7 @@ def _parser() -> argparse.ArgumentParser:
         command = commands.add_parser(
             name, help=summary, description=description, allow_abbrev=False
         )
+        command.register("action", None, _Once)  # in place of argparse's default action
         command.add_argument("--debug", action="store_true", help="show an error's traceback")
         add_options(command)
     return top
@@ -49,9 +66,8 @@ def _parser() -> argparse.ArgumentParser:
 
 def _screen(command: argparse.ArgumentParser) -> None:
     group = _data(command)
-    group.add_argument("--metadata", type=Path, metavar="FILE", help="a table of the samples")
-    group.add_argument("--id", metavar="COLUMN", help="the sample IDs (default: found by matching)")
-    group.add_argument("--groups", type=Path, metavar="GMT", help="test these sets of features")
+    _files(group, "--groups", "test these sets of features", metavar="GMT")
+    _filters(command)
 
     group = command.add_argument_group("test")
     _columns(group, "--y", "the phenotype: numbers, labels, or an obsm key", required=True)
@@ -97,8 +113,8 @@ def _test(command: argparse.ArgumentParser) -> None:
 
 
 def _pairwise(command: argparse.ArgumentParser) -> None:
-    group = _data(command)
-    _columns(group, "--features", "only these features", metavar="NAME")
+    _data(command)
+    group = _filters(command)
     _columns(group, "--against", "pair them with these, not with each other", metavar="NAME")
     command.add_argument("--test", choices=TESTS, default="dcor", help="(default: dcor)")
     _output(command).add_argument(
@@ -124,7 +140,7 @@ def _data(command: argparse.ArgumentParser) -> Any:
         "data",
         type=Path,
         metavar="DATA",
-        help="h5ad, a 10x folder or .h5, PLINK .bed, CSV or TSV (gzipped too), or Parquet",
+        help="h5ad, a 10x folder or .h5, PLINK .bed or .pgen, a text table, or Parquet",
     )
     group.add_argument(
         "--features-in", choices=("rows", "columns"), help="for a table whose IDs cannot tell"
@@ -132,7 +148,35 @@ def _data(command: argparse.ArgumentParser) -> Any:
     matrices = group.add_mutually_exclusive_group()
     matrices.add_argument("--layer", metavar="NAME", help="use this layer of an h5ad, not X")
     matrices.add_argument("--use-raw", action="store_true", help="use an h5ad's raw matrix, not X")
+    group.add_argument("--genome", metavar="NAME", help="use this genome of a 10x file")
+    group.add_argument(
+        "--feature-names", metavar="COLUMN", help="name the features by this, such as gene symbols"
+    )
+    _files(group, "--metadata", "a table of the samples; repeat it to join several")
+    group.add_argument("--id", metavar="COLUMN", help="the sample IDs (default: found by matching)")
     return group
+
+
+def _filters(command: argparse.ArgumentParser) -> Any:
+    group = command.add_argument_group("filters")
+    _columns(group, "--keep", "only samples with this value", "COLUMN=VALUE", type=_condition)
+    _columns(group, "--features", "only these features", metavar="NAME")
+    _files(group, "--features-from", "only the features in this file, one to a line")
+    _columns(group, "--region", "only these, such as X, 1-22 or 6:25000000-34000000", "REGION")
+    group.add_argument(
+        "--max-missing", type=_up_to(1), metavar="SHARE", help="of samples, such as 0.05"
+    )
+    group.add_argument(
+        "--min-maf", type=_up_to(0.5), metavar="SHARE", help="the least minor allele frequency"
+    )
+    group.add_argument(
+        "--min-nonzero", type=_at_least(0), metavar="N", help="the fewest samples that are not 0"
+    )
+    return group
+
+
+def _files(group: Any, flag: str, text: str, metavar: str = "FILE") -> None:
+    group.add_argument(flag, type=Path, action="append", default=[], metavar=metavar, help=text)
 
 
 def _columns(group: Any, flag: str, text: str, metavar: str = "COLUMN", **more: Any) -> None:
@@ -186,6 +230,22 @@ def _level(text: str) -> float:
     except ValueError:
         pass
     raise argparse.ArgumentTypeError(f"{text!r} is not a number between 0 and 1, such as 0.05")
+
+
+def _up_to(most: float) -> Callable[[str], float]:
+    def share(text: str) -> float:
+        if not 0 <= float(text) <= most:
+            raise argparse.ArgumentTypeError(f"{text!r} is not a number from 0 to {most}")
+        return float(text)
+
+    return share
+
+
+def _condition(text: str) -> tuple[str, str]:
+    column, _, value = text.partition("=")
+    if not (column and value):
+        raise argparse.ArgumentTypeError(f"{text!r} is not COLUMN=VALUE, such as tissue=liver")
+    return column.strip(), value.strip()
 
 
 def _at_least(least: int) -> Callable[[str], int]:

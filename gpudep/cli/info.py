@@ -12,7 +12,7 @@ from gpudep.runtime.threads import usable_cores
 REQUIRED = ("numpy", "scipy", "numba", "array-api-compat")
 EXTRAS = {
     "screen": ("pandas",),
-    "io": ("anndata", "bed-reader", "h5py", "pyarrow", "xlsxwriter"),
+    "io": ("anndata", "bed-reader", "h5py", "hdf5plugin", "pgenlib", "pyarrow", "xlsxwriter"),
     "plot": ("matplotlib",),
     "dask": ("dask", "distributed"),
 }

@@ -3,32 +3,36 @@
 import math
 from argparse import Namespace
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 import gpudep
+from gpudep.cli.choosing import filter_facts, filters_of, input_files, read_data
 from gpudep.cli.destinations import check_destinations
 from gpudep.cli.printing import counted, show, size_of
 from gpudep.cli.running import running
+from gpudep.features.filters import apply_filters
 from gpudep.features.matrix import Features
+from gpudep.features.names import NameIndex
 from gpudep.inputs.wording import not_found
-from gpudep.io import read_study, write_table
+from gpudep.io import write_table
 from gpudep.io.output import check_table
 
 
 def run(options: Namespace) -> None:
-    check_destinations([options.out], [options.data])
+    check_destinations([options.out], input_files(options))
     check_table(options.out)
     with running(options) as place:
-        study = read_study(
-            options.data,
-            features_in=options.features_in,
-            layer=options.layer,
-            use_raw=options.use_raw,
-        )
+        study = read_data(options)
         check_destinations([options.out], study.files)
-        features = _named(study.features, options.features) if options.features else study.features
+        filters = filters_of(options)
+        features = study.features
+        if options.features and not options.features_from:  # in the order that they were typed
+            features = _named(features, options.features)
+            filters = replace(filters, features=None)
+        features, removed = apply_filters(features, filters)
         others = [_named(study.features, options.against)] if options.against else []
         shape = features.n_features, (others or [features])[0].n_features
         pairs = options.top_k and min(options.top_k, math.prod(shape))
@@ -37,6 +41,7 @@ def run(options: Namespace) -> None:
             [
                 ("data", f"{options.data}: {size_of(features)}"),
                 *(("note", note) for note in study.notes),
+                *filter_facts(removed),
             ]
         )
         # A feature on both sides would top the list, paired with itself.
@@ -54,8 +59,9 @@ def run(options: Namespace) -> None:
 
 def _named(features: Features, names: Sequence[str]) -> Features:
     """Every feature that has one of these names, in the order of the names."""
-    known = pd.Index(features.names).astype(str)
-    for name in names:
-        if name not in known:
-            raise ValueError(not_found("feature", name, known, "the data"))
-    return features.select_features(np.asarray(known.get_indexer_for(list(dict.fromkeys(names)))))
+    index = NameIndex(features, names)
+    unknown = index.unknown()
+    if unknown:
+        raise ValueError(not_found("feature", unknown[0], features.names, "the data"))
+    positions = np.concatenate([index.positions([name]) for name in names])
+    return features.select_features(pd.unique(positions))

@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 
 import gpudep
+from gpudep.cli.choosing import filter_facts, filters_of, input_files, read_data
 from gpudep.cli.destinations import FIGURES, check_destinations, prepare_plots
 from gpudep.cli.printing import Facts, counted, show, show_top, size_of
 from gpudep.cli.running import running
 from gpudep.cli.variables import named_columns, read_variables
+from gpudep.features.filters import apply_filters
 from gpudep.inputs.wording import listing
-from gpudep.io import Study, read_gene_sets, read_study, write_table
+from gpudep.io import read_gene_sets, write_table
 from gpudep.io.output import SEPARATORS, check_table
 from gpudep.io.tables import PARQUET
 
@@ -25,23 +27,26 @@ def run(options: Namespace) -> None:
     check_table(options.out)
     checkpoint = options.out.with_name(f"{options.out.name}.checkpoint")
     outputs = [options.out, options.report, checkpoint]
-    check_destinations(outputs, [options.data, options.metadata, options.groups])
+    check_destinations(outputs, [*input_files(options), *options.groups])
     if options.report:
         if options.report.suffix.lower() in (*FIGURES, *SEPARATORS, *PARQUET, ".xlsx", ".gz"):
             raise ValueError(f"the report is a web page, so {options.report} should end in .html")
         prepare_plots()
-    groups = read_gene_sets(options.groups) if options.groups else None
+    groups = read_gene_sets(*options.groups) if options.groups else None
+    filters = filters_of(options)
 
     with running(options) as place:
-        study = _read(options)
+        study = read_data(options, named_columns(options, ("y",)))
         check_destinations(outputs, study.files)
-        check_table(options.out, (len(groups or study.features.names), 0))
         variables = read_variables(options, ("y",), study.table_with)
         if (variables.frames["y"].nunique() < 2).all():
             raise ValueError(f"every sample has the same value of {listing(options.y)}")
         features = study.features.select_samples(variables.rows)
         inputs = [("data", f"{options.data}: {size_of(features)}"), *variables.facts()]
         inputs += [("note", note) for note in (*study.notes, *variables.notes)]
+        features, removed = apply_filters(features, filters)
+        inputs += filter_facts(removed)
+        check_table(options.out, (len(groups or features.names), 0))
         show(inputs)
 
         arguments = {
@@ -78,18 +83,6 @@ def run(options: Namespace) -> None:
     print(f"\nWrote {' and '.join(str(path) for path in (options.out, options.report) if path)}")
 
 
-def _read(options: Namespace) -> Study:
-    return read_study(
-        options.data,
-        options.metadata,
-        id_column=options.id,
-        features_in=options.features_in,
-        layer=options.layer,
-        use_raw=options.use_raw,
-        variables=named_columns(options, ("y",)),
-    )
-
-
 def _results(table: Any, control: Any, options: Namespace, seconds: float) -> Facts:
     tested = table["statistic"].notna().to_numpy()
     count = counted(tested.sum(), "set" if options.groups else "feature")
@@ -105,11 +98,17 @@ def _results(table: Any, control: Any, options: Namespace, seconds: float) -> Fa
     return facts
 
 
+def _as_typed(value: Any) -> str:
+    if isinstance(value, list):
+        return " ".join(map(_as_typed, value))
+    return "=".join(value) if isinstance(value, tuple) else str(value)
+
+
 def _report(options: Namespace, table: Any, control: Any, summary: Facts) -> None:
     from gpudep.cli.report import write_report
 
     settings = [
-        (name.replace("_", "-"), " ".join(value) if isinstance(value, list) else str(value))
+        (name.replace("_", "-"), _as_typed(value))
         for name, value in vars(options).items()
         if name not in NOT_SETTINGS and value is not False and value not in (None, [])
     ]

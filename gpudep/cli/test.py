@@ -9,7 +9,8 @@ from gpudep.cli.printing import show
 from gpudep.cli.running import running
 from gpudep.cli.variables import named_columns, read_variables
 from gpudep.io.formats import open_table
-from gpudep.io.metadata import Metadata, find_columns
+from gpudep.io.metadata import find_columns
+from gpudep.io.plink.tables import sample_columns
 
 JSON_FIELDS = (
     *("test", "statistic", "pvalue", "n", "n_units", "n_thinned"),
@@ -24,7 +25,7 @@ def run(options: Namespace) -> None:
     chosen = {"null": options.null, "n_resamples": options.resamples}
     with running(options) as place:
         file = open_table(options.file)
-        table = Metadata.of(file, find_columns(file, named_columns(options, ("x", "y"))))
+        table = sample_columns(file, find_columns(file, named_columns(options, ("x", "y"))))
         variables = read_variables(options, ("x", "y"), lambda _: table)
         notes = [*table.notes, *variables.notes]
         if not options.json:

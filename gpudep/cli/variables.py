@@ -43,12 +43,14 @@ def read_variables(
 ) -> Variables:
     declared = {table_with(name).find(name) for name in options.labels}
     frames = {}
+    notes = []
     for role in roles:
         columns = [
-            table.column(name, labels=table.find(name) in declared)
+            table.column(name, labels=table.find(name) in declared, covariate=role != "y")
             for name in getattr(options, role)
             for table in [table_with(name)]
         ]
+        notes += [column.attrs["note"] for column in columns if "note" in column.attrs]
         frames[role] = pd.concat([column.reset_index(drop=True) for column in columns], axis=1)
         if frames[role].shape[1] > 1 and (labels := _label_columns(frames[role])):
             raise ValueError(
@@ -62,7 +64,6 @@ def read_variables(
         groups = table.groups(options.units, declared=table.find(options.units) in declared)
         frames["units"] = pd.DataFrame(groups).reset_index(drop=True)
 
-    notes = []
     complete = np.ones(len(frames[roles[0]]), dtype=bool)
     for frame in frames.values():
         if np.isinf(frame.select_dtypes("number")).any(axis=None):

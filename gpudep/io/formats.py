@@ -17,8 +17,8 @@ from gpudep.io.plink.tables import (
     Raw,
     TransposedRaw,
     WhitespaceTable,
-    as_phenotypes,
     refuse_convertible,
+    sample_columns,
 )
 from gpudep.io.programs.expression_bed import ExpressionBed
 from gpudep.io.programs.feature_counts import FeatureCounts
@@ -109,4 +109,4 @@ def read_metadata(
     table = open_table(Path(path))
     if samples_in == "columns":
         return Metadata.of_rows(table)
-    return as_phenotypes(Metadata.of(table, range(len(table.header))), None)
+    return sample_columns(table, range(len(table.header)))

@@ -34,8 +34,10 @@ def choose_key(table: Table, in_rows: bool) -> tuple[int | None, list[int]]:
             names = table.first_cells(other)
             if len(set(names)) > DISTINCT_SHARE * len(names):
                 return other, [i for i in range(1, len(header)) if i != other]
-    if header[0].lstrip("#") == "FID" and key == 1 and not in_rows:  # PLINK's IID
-        return key, list(range(2, len(header)))
+    if header[0].lstrip("#") == "FID" and key == 1 and not in_rows:  # PLINK's IID follows
+        alike = 0 in text and (table.first_cells(0) == table.first_cells(1)).all()
+        if not alike:
+            return key, list(range(2, len(header)))
     if in_rows or header[0] in UNNAMED or 0 in text:
         key = 0
     return key, [i for i in range(len(header)) if i != key]

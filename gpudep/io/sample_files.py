@@ -15,7 +15,7 @@ from gpudep.io.formats import open_table
 from gpudep.io.metadata import Metadata
 from gpudep.io.naming import ID_NAME
 from gpudep.io.plink.samples import PlinkSamples
-from gpudep.io.plink.tables import WhitespaceTable, as_phenotypes
+from gpudep.io.plink.tables import WhitespaceTable, beside_genotypes, sample_columns
 from gpudep.io.tables import Table, TextTable
 
 
@@ -26,8 +26,8 @@ def read_sample_file(path: Path, axes: Iterable[NDArray[Any]], *, genotypes: boo
     if table.features_in == "rows" or _has_samples_in_columns(table, set(ids) - {""}):
         metadata = Metadata.of_rows(table)
         return PlinkSamples(**vars(metadata), in_plink_format=False) if genotypes else metadata
-    metadata = Metadata.of(table, range(len(table.header)))
-    return as_phenotypes(metadata, ids if genotypes else None)
+    metadata = sample_columns(table, range(len(table.header)))
+    return beside_genotypes(metadata, ids) if genotypes else metadata
 
 
 def _has_samples_in_columns(table: Table, ids: set[str]) -> bool:

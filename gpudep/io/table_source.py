@@ -18,7 +18,7 @@ from gpudep.io import cells
 from gpudep.io.joining import find_ids, refuse_row_numbers, samples_with_rows
 from gpudep.io.metadata import Metadata, find_columns
 from gpudep.io.naming import ABOUT_FEATURES, choose_key
-from gpudep.io.plink.tables import as_phenotypes
+from gpudep.io.plink.tables import sample_columns
 from gpudep.io.programs.counters import COUNTERS
 from gpudep.io.sample_files import read_sample_file
 from gpudep.io.source import Source
@@ -97,7 +97,7 @@ def self_contained(
     advice = " If it is in another file, name that with --metadata"
     wanted = {*find_columns(table, variables, advice), *([] if key is None else [key])}
     source = _numeric_part(table, False, [i for i in others if i not in wanted])
-    return replace(source, samples=as_phenotypes(Metadata.of(table, sorted(wanted)), None))
+    return replace(source, samples=sample_columns(table, sorted(wanted)))
 
 
 def _numeric_part(table: Table, in_rows: bool, columns: Sequence[int]) -> Source:

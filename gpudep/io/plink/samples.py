@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -24,6 +25,7 @@ class PlinkSamples(Metadata):
     """
 
     in_plink_format: bool = True
+    allele_counts: Collection[str] = ()  # columns in which 0 is a value
 
     def column(self, name: str, *, labels: bool | None = None, covariate: bool = False) -> Any:
         found = self.find(name)
@@ -39,6 +41,7 @@ class PlinkSamples(Metadata):
             missing |= written.isin([MISSING_LABEL]).to_numpy()
             codes = set(values[~missing & ~np.isnan(values)])
             zero_is_missing = codes == {0, 1, 2} and not (labels or covariate)
+            zero_is_missing &= found not in self.allele_counts
         if zero_is_missing:
             missing |= values == 0
         masked = replace(self, frame=written.mask(missing).to_frame())

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +17,7 @@ from gpudep.io.dialect import Dialect, first_lines, sniff
 from gpudep.io.metadata import Metadata
 from gpudep.io.plink.listings import phenotype_names
 from gpudep.io.plink.samples import PlinkSamples, sample_table, sex_codes
-from gpudep.io.tables import Described, TextTable
+from gpudep.io.tables import Described, Table, TextTable
 
 _ID_HEADER = re.compile(r'\s*"?#?(FID|IID)\b', re.IGNORECASE)
 
@@ -82,12 +81,20 @@ class TransposedRaw(WhitespaceTable):
         }
 
 
-def as_phenotypes(table: Metadata, sample_ids: NDArray[Any] | None) -> Metadata:
-    """The table under PLINK's conventions, if it has PLINK's header or lies beside its genotypes.
+def sample_columns(table: Table, columns: Sequence[int]) -> Metadata:
+    """Some columns of a table with a row per sample, under PLINK's conventions if it is PLINK's."""
+    metadata = Metadata.of(table, columns)
+    if not _ID_HEADER.match(table.header[0]):
+        return metadata
+    counts = table.header[table.first_value :] if table.genotypes else ()
+    return PlinkSamples(**vars(metadata), allele_counts=counts)
 
-    `sample_ids` are those of the genotypes, or None beside other data.
-    """
-    if sample_ids is not None and _lacks_header(table, sample_ids):
+
+def beside_genotypes(table: Metadata, sample_ids: NDArray[Any]) -> Metadata:
+    """A table about the samples of a PLINK file. It may be FID, IID and values with no header."""
+    if isinstance(table, PlinkSamples):
+        return table
+    if _lacks_header(table, sample_ids):
         first_row = pd.DataFrame([table.frame.columns.to_numpy()])
         rest = table.frame.set_axis(first_row.columns, axis=1)
         frame = pd.concat([first_row, rest], ignore_index=True)
@@ -97,17 +104,14 @@ def as_phenotypes(table: Metadata, sample_ids: NDArray[Any] | None) -> Metadata:
             f"{table.source} has no header, so its columns are taken as "
             f"{', '.join(frame.columns[:4])}{' and so on' if frame.shape[1] > 4 else ''}."
         )
-        table = replace(table, frame=frame, notes=[*table.notes, note])
-    in_plink_format = bool(_ID_HEADER.match(table.names[0]))
-    if sample_ids is None and not in_plink_format:
-        return table
-    return PlinkSamples(**{**vars(table), "in_plink_format": in_plink_format})
+        return PlinkSamples(frame, table.source, table.decimal, [*table.notes, note])
+    return PlinkSamples(**vars(table), in_plink_format=False)
 
 
 def _lacks_header(table: Metadata, sample_ids: NDArray[Any]) -> bool:
     """Whether what was taken for the header is FID, IID and values, like the rows below it."""
     header = table.names
-    if len(header) < 3 or _ID_HEADER.match(header[0]):
+    if len(header) < 3:
         return False
     known = set(sample_ids)
     _, text = cells.numbers(pa.array(header[2:], pa.string()), table.decimal)
