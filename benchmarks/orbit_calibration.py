@@ -109,13 +109,14 @@ def takeover(options):
     for name, p, slope in (("linear", 1, 0.07), ("linear, 20-D", 20, 0.05)):
         g, rejected = np.random.default_rng(p), np.zeros(len(sizes))
         for k, n in enumerate(sizes):
-            orbits, share = Orbits.of(n), (exact / n) ** 2
+            share = (exact / n) ** 2
             bounds = block_estimate.bounds_keeping(n, share)
             for _ in range(options.samples):
                 x, noise = g.normal(size=(2, n, p))
                 shuffles = Shuffles.of(n, draw_seed(g), x)
                 pair = Pair(*measured(x, slope * x + noise, "dcor"), shuffles, None, None, None)
-                null = block_estimate.over_orbits(pair, False, bounds, orbits, 199)[1]
+                blocks = block_estimate.scattered(pair, bounds)
+                null = block_estimate.over_orbits(pair, False, blocks, 199)[1]
                 rejected[k] += null.pvalue <= 0.05
         print_row(name, *map("{:.2f}".format, rejected / options.samples))
 

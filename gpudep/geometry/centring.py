@@ -1,13 +1,6 @@
-"""The two centrings behind distance covariance."""
+"""The centring behind the unbiased distance covariance."""
 
 from gpudep.runtime.arrays import Array, namespace, without_diagonal
-
-
-def double_centre(d: Array) -> Array:
-    """(..., rows, columns) matrices less their row means and their column means."""
-    xp = namespace(d)
-    d = d - xp.mean(d, axis=-1, keepdims=True)
-    return d - xp.mean(d, axis=-2, keepdims=True)
 
 
 def u_centre(d: Array) -> Array:

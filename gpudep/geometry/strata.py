@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from gpudep.geometry.centring import double_centre, u_centre
+from gpudep.geometry.centring import u_centre
 from gpudep.geometry.measure import RADIAL_KERNELS, Measure
 from gpudep.geometry.metrics import ALIASES
 from gpudep.inputs.conversion import Sample
@@ -86,18 +86,30 @@ def shifted(sample: Sample, measure: Measure, strata: Indices | None) -> Sample:
 
 
 def centre_by_blocks(d: NDArray[np.float64], strata: Indices, bias: bool = False) -> Array:
-    """The definition of the centred (n, n) matrix, on the host. The statistics never form it.
+    """The definition of the centred (n, n) matrix, on the host.
 
     A block between two strata is double-centred. A stratum's own block is U-centred, or with
     `bias` double-centred too.
     """
-    centred = np.zeros_like(d)
-    groups = [np.flatnonzero(strata == label) for label in np.unique(strata)]
-    for rows in groups:
-        for columns in groups:
-            block = np.ix_(rows, columns)
-            if bias or rows is not columns:
-                centred[block] = double_centre(d[block])
-            elif len(rows) >= SMALLEST_U_CENTRED:
-                centred[block] = u_centre(d[block])
+    classes = members_by_size(strata)
+    centred = d.copy()
+    for side in (centred, centred.T):
+        for members in classes:
+            side[members] -= side[members].mean(axis=1, keepdims=True)
+    if bias:
+        return centred
+    for members in classes:
+        own = members[:, :, None], members[:, None, :]
+        centred[own] = u_centre(d[own]) if members.shape[1] >= SMALLEST_U_CENTRED else 0.0
     return centred
+
+
+def degrees_of_freedom(strata: Indices) -> float:
+    """The dimension of the centred matrices, which makes their product an unbiased covariance.
+
+    For one stratum it is n (n - 3).
+    """
+    sizes = np.unique(strata, return_counts=True)[1].astype(np.float64)
+    between = np.sum(sizes - 1) ** 2 - np.sum((sizes - 1) ** 2)
+    own = sizes * (sizes - 3)
+    return float(between + own[sizes >= SMALLEST_U_CENTRED].sum())

@@ -14,22 +14,16 @@ from gpudep.nulls.chi_square import MATCHED_LIMIT, matched_chi_square
 from gpudep.nulls.orbits import Orbits, orbit_null
 from gpudep.nulls.permutation import Null, permuted_values, reserve_distribution, sequential_null
 from gpudep.nulls.resampling import Shuffles
-from gpudep.primitives.shuffle import mix
-from gpudep.runtime.arrays import Array, beside, namespace
+from gpudep.primitives.shuffle import Seed, fixed_order, mix
+from gpudep.runtime.arrays import Array, beside
 from gpudep.runtime.progress import progress_bar
 from gpudep.runtime.threads import spans, spread
 from gpudep.statistics.blocks import Blocks, Indices
 from gpudep.statistics.dcov.sketch import Sketch, eigenvalues, sketches
 from gpudep.statistics.distance_covariance import DistanceCovariance
 
-# Power grows with a block's size, and so does the time. Permutations can afford less of it.
-PERMUTED_BLOCK = 512
-SINGLE_PASS_BLOCK = 8192
+SMALLEST_BLOCK = 8192  # power grows with a block's size, and so does the time
 SMALLEST_REMAINDER = 256
-
-
-def usual_size(pair: Pair, permuted: bool) -> int:
-    return PERMUTED_BLOCK if permuted and pair.units is None else SINGLE_PASS_BLOCK
 
 
 def even_bounds(n: int, most: int) -> Indices:
@@ -44,18 +38,31 @@ def bounds_keeping(n: int, share: float) -> Indices:
 
 
 def scattered(pair: Pair, bounds: Indices) -> list[Indices]:
-    """The samples of each block."""
-    strata = pair.strata if pair.units is None else None
-    order = Blocks.of(pair.n, -(-pair.n // (len(bounds) - 1)), strata).order
+    """The samples of each block, in a fixed random order that keeps each stratum together."""
+    order = fixed_order(pair.n)
+    if pair.strata is not None:
+        turns = fixed_order(int(pair.strata.max()) + 1, 1)[pair.strata]
+        order = order[np.argsort(turns[order], kind="stable")]
     return [order[start:stop] for start, stop in pairwise(bounds)]
 
 
 def within(pair: Pair, members: Indices) -> Pair:
-    """x and y in one block. Its shuffles and strata are still those of the whole."""
+    """x, y and the strata in one block. Its shuffles are still those of the whole."""
     taken = beside(members, pair.x.points)
-    if pair.units is None:
-        return replace(pair, x=pair.x.take(taken), y=pair.y.take(taken))
-    return replace(pair, x=pair.x.take(taken), units=namespace(taken).take(pair.units, taken))
+    part = replace(pair, x=pair.x.take(taken), y=pair.y.take(taken))
+    return replace(part, strata=_strata_of(pair, members))
+
+
+def _strata_of(pair: Pair, members: Indices) -> Indices | None:
+    if pair.strata is None:
+        return None
+    return np.unique(pair.strata[members], return_inverse=True)[1]
+
+
+def _seed_of(pair: Pair, block: int) -> Seed:
+    """Each block has its own resamples."""
+    first, second = pair.shuffles.seed
+    return mix(first + mix(block)), mix(second ^ block)
 
 
 class BlockEstimate:
@@ -76,7 +83,8 @@ class BlockEstimate:
 
         def summary(block: int) -> tuple[list[float], Any]:
             part = self._statistic(block, 0)
-            x, y = (v.norm * v.values.samples.unit / self.sizes[block] for v in (part.x, part.y))
+            x = part.norms[0] * part.x.values.samples.unit / self.sizes[block]
+            y = part.norms[1] * part.y.values.samples.unit / self.sizes[block]
             return [part.observed, part.covariance, x, y], visit(block, part)
 
         summaries, self.findings = zip(*self._each(summary, len(blocks), "blocks"), strict=True)
@@ -84,15 +92,15 @@ class BlockEstimate:
         # A block counts by its pairs, unless the blocks are as even as they can be.
         pairs = self.sizes**2.0 if np.ptp(self.sizes) > 1 else np.ones(len(blocks))
         scale = math.sqrt(pairs @ x**2) * math.sqrt(pairs @ y**2)
-        # Shuffling units changes y's variance in each block, so it cannot serve as a weight.
-        self.weights = pairs * (x * y / scale if scale and pair.units is None else 1 / pairs.sum())
+        self.weights = pairs * (x * y / scale if scale else 1 / pairs.sum())
+        self.constant = scale == 0
         self.observed = float(self.weights @ correlations)
         mean = float(np.average(covariances, weights=pairs))
         self.covariance = mean and mean * pair.x.unit * pair.y.unit
 
     def _each(self, task: Callable[[int], Any], count: int, label: str | None = None) -> list[Any]:
         """Small blocks share the workers between them, and large ones each use them all."""
-        if self.sizes.max() <= 2 * SINGLE_PASS_BLOCK:
+        if self.sizes.max() <= 2 * SMALLEST_BLOCK:
             return spread(task, range(count), label)
         outcomes = []
         with progress_bar(count, label if count > 8 else None) as advance:
@@ -104,19 +112,13 @@ class BlockEstimate:
     def _statistic(self, block: int, resamples: int) -> DistanceCovariance:
         part = within(self.pair, self.blocks[block])
         return DistanceCovariance(
-            part.x, part.y, bias=self.bias, units=part.units, resamples=resamples
+            part.x, part.y, bias=self.bias, strata=part.strata, resamples=resamples
         )
 
     def _shuffles(self, block: int) -> Shuffles:
-        """Each block's own permutations. Units span blocks, so theirs are shared."""
         pair, members = self.pair, self.blocks[block]
-        if pair.units is not None:
-            return pair.shuffles
-        seed = mix(pair.shuffles.seed[0] + mix(block)), mix(pair.shuffles.seed[1] ^ block)
-        strata = (
-            None if pair.strata is None else np.unique(pair.strata[members], return_inverse=True)[1]
-        )
-        return Shuffles.of(len(members), seed, pair.x.points, strata)
+        strata = _strata_of(pair, members)
+        return Shuffles.of(len(members), _seed_of(pair, block), pair.x.points, strata)
 
     def permutation_null(self, n_resamples: int, stop_early: bool) -> Null:
         def draw(resamples: slice) -> Array:
@@ -172,14 +174,14 @@ class MatchedBlocks(BlockEstimate):
 
 
 def over_orbits(
-    pair: Pair, bias: bool, bounds: Indices, orbits: Orbits, n_resamples: int
+    pair: Pair, bias: bool, blocks: Sequence[Indices], n_resamples: int
 ) -> tuple[BlockEstimate, Null]:
-    """The estimate from blocks of whole orbits, and its null. y has one point per sample."""
-    blocks, parts = zip(*orbits.split(bounds), strict=True)
+    """The estimate and its null, from orbits within each block."""
     reserve_distribution(n_resamples * len(blocks), pair.x.points)
 
     def changes(block: int, part: DistanceCovariance) -> Array:
-        return parts[block].changes(part, pair.shuffles.seed, n_resamples)
+        orbits = Orbits.of(len(blocks[block]), _strata_of(pair, blocks[block]))
+        return orbits.changes(part, _seed_of(pair, block), n_resamples)
 
     estimate = BlockEstimate(pair, bias, blocks, changes)
     total = sum(map(operator.mul, estimate.weights.tolist(), estimate.findings))

@@ -17,13 +17,12 @@ from gpudep.inputs.containers import familiar, has_index
 from gpudep.inputs.options import check_choice, check_count
 from gpudep.inputs.pooling import pooled
 from gpudep.inputs.samples import aligned, complete_samples
-from gpudep.nulls.permutation import NO_NULL, Null, permutation_null
+from gpudep.nulls.permutation import Null
 from gpudep.nulls.resampling import RandomSource
 from gpudep.runtime.arrays import namespace
 from gpudep.runtime.devices import Execution
-from gpudep.runtime.threads import serial_blas
 from gpudep.statistics.distance_covariance import DistanceCovariance
-from gpudep.statistics.energy import UnitEnergy, energy_factor, group_points
+from gpudep.statistics.energy import energy_factor, group_points
 
 
 def ksample(
@@ -154,15 +153,9 @@ def _energy(pair: Pair, request: Request) -> tuple[float, float, Null]:
     """The statistic and its null as correlations, and the factor that makes them energies."""
     xp = namespace(pair.y.points)
     groups = xp.astype(pair.y.points[:, 0], xp.int64)
-    if pair.units is None:
-        found, drawn = correlation_test(replace(pair, y=group_points(groups)), request)
-        assert isinstance(found, DistanceCovariance)
-        return found.observed, energy_factor(found), drawn
-    statistic, drawn = UnitEnergy(pair.x, groups, pair.units), NO_NULL
-    if request.null:
-        with serial_blas():
-            drawn = permutation_null(statistic, pair.shuffles, request.n_resamples)
-    return statistic.observed, statistic.factor, drawn
+    found, drawn = correlation_test(replace(pair, y=group_points(groups)), request)
+    assert isinstance(found, DistanceCovariance)
+    return found.observed, energy_factor(found), drawn
 
 
 def _pool(samples: tuple[Any, ...], measure: Measure, design: Design) -> tuple[Any, Any, Design]:

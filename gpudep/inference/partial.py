@@ -102,8 +102,9 @@ def _test(pair: Pair, null: str | None, resamples: int) -> tuple[float, Null]:
     orbits = None
     if null == "auto":
         terms = (replace(pair, x=a, y=b) for a in (pair.x, pair.z) for b in (pair.y, pair.z))
-        orbits, _ = max((Work(term, False) for term in terms), key=lambda w: w.each).orbits()
-    statistic = PartialCorrelation(pair.x, pair.y, pair.z, 1 if orbits else resamples)
+        dearest = max((Work(term, False) for term in terms), key=lambda work: work.each)
+        orbits = dearest.orbits if dearest.orbits_pay and dearest.orbits_keep_power else None
+    statistic = PartialCorrelation(pair.x, pair.y, pair.z, pair.strata, 1 if orbits else resamples)
     if orbits:
         parts = [orbits.changes(part, pair.shuffles.seed, resamples) for part in statistic.parts]
         return statistic.observed, orbit_null(statistic.observed, statistic.combined(parts))

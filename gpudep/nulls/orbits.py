@@ -5,8 +5,8 @@ Each stratum is cut into orbits of up to 64 items, and a resample shifts every o
 the test is exact. It loses about one item's worth of power for each orbit.
 """
 
+import math
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from gpudep.primitives.orbits import SLOTS, Tiles, action, is_binary, orbit_sums
 from gpudep.primitives.shuffle import GOLDEN, Seed, fixed_order, mix
 from gpudep.runtime.arrays import Array, beside, device_of, joined, namespace
 from gpudep.runtime.threads import spans
+from gpudep.statistics.dcov.stratum_effects import StratumEffects
 from gpudep.statistics.distance_covariance import DistanceCovariance
 
 # Binary orbits are the fastest, so a stratum's last few items are split by their binary digits,
@@ -54,36 +55,24 @@ def _tiled(items: Codes, sizes: Codes) -> tuple[Codes, Codes]:
 
 @dataclass(frozen=True)
 class Orbits:
-    """Samples in tiles. A tile of units becomes one tile for their first members, and so on."""
+    """Samples in tiles."""
 
     samples: Codes  # (tiles, 64), with -1 in idle slots
     sizes: Codes  # (tiles,) of the orbits
-    leaders: Codes  # (tiles,) tiles with one leader always take the same version
     lost: float  # the share of the freedom to permute that the orbits give up
 
     @classmethod
-    def of(cls, n: int, strata: Codes | None = None, units: Codes | None = None) -> "Orbits":
-        """Orbits of n samples or units, in a scattered order that the design alone fixes.
-
-        A unit shares an orbit only with units of its size, so y's centred matrix just permutes.
-        """
-        units = np.arange(n) if units is None else units
-        members, strata = np.bincount(units), np.zeros(n, np.intp) if strata is None else strata
-        counts, items = np.bincount(strata), fixed_order(n, 1)
-        keys = (members.max() - members) * len(counts) + fixed_order(len(counts), 1)[strata]
+    def of(cls, n: int, strata: Codes | None = None) -> "Orbits":
+        """Orbits of n samples, in a scattered order that the design alone fixes."""
+        strata = np.zeros(n, np.intp) if strata is None else strata
+        counts = np.bincount(strata)
+        keys = fixed_order(len(counts), 1)[strata]
+        items = fixed_order(n, 1)
         items = items[np.argsort(keys[items], kind="stable")]
         sizes = _orbit_sizes(np.unique(keys, return_counts=True)[1])
-        free = np.sum(members * (1 - 1 / counts[strata]))
-        lost = 1 - np.sum(members[items] * (1 - 1 / sizes)) / free if free else 0.0
-
-        slots, sizes = _tiled(items, sizes)
-        layers = members[slots[:, 0]]  # a tile's largest unit is its first
-        leaders, layer = np.repeat(np.arange(len(slots)), layers), _places(layers)[:, None]
-        slots = slots[leaders]
-        held = (slots >= 0) & (layer < members[slots])
-        places = ((np.cumsum(members) - members)[slots] + layer) * held
-        samples = np.where(held, np.argsort(units, kind="stable")[places], -1)
-        return cls(samples, sizes[leaders], leaders, float(lost))
+        free = n - np.count_nonzero(counts)
+        lost = 1 - np.sum(1 - 1 / sizes) / free if free else 0.0
+        return cls(*_tiled(items, sizes), float(lost))
 
     @property
     def tiles(self) -> Tiles:
@@ -95,8 +84,7 @@ class Orbits:
 
     @property
     def keeps_power(self) -> bool:
-        first = np.unique(self.leaders, return_index=True)[1]
-        versions = np.sum(((self.version_counts - 1) * (self.sizes > 1))[first])
+        versions = np.sum((self.version_counts - 1) * (self.sizes > 1))
         return bool(self.lost <= MOST_LOST and versions >= FEWEST_VERSIONS)
 
     def seconds(self, pair_seconds: float) -> float:
@@ -104,44 +92,25 @@ class Orbits:
         every, binary = ((SLOTS * k) ** 2 / 2 for k in (len(self.sizes), self.tiles.binary))
         return every * (pair_seconds + BINARY_SECONDS) + (every - binary) * CYCLE_SECONDS
 
-    def split(self, bounds: Codes) -> list[tuple[Codes, "Orbits"]]:
-        """Blocks of whole tiles that start near `bounds`: their samples, and orbits among them."""
-        held = np.bincount(self.leaders, (self.samples >= 0).sum(axis=1))
-        order, block_of = fixed_order(len(held), 1), np.empty(len(held), np.intp)
-        block_of[order] = np.searchsorted(bounds, np.cumsum(held[order]) - held[order] / 2)
-        block_of[held < SLOTS // 2] = block_of[held.argmax()]  # too few to be left alone
-        tiles = np.argsort(block_of[self.leaders], kind="stable")
-        edges = np.unique(block_of[self.leaders][tiles], return_index=True)[1]
-
-        def block(chosen: Codes) -> tuple[Codes, Orbits]:
-            samples = self.samples[chosen]
-            members = samples[samples >= 0]
-            samples[samples >= 0] = np.arange(len(members))
-            return members, Orbits(samples, self.sizes[chosen], self.leaders[chosen], self.lost)
-
-        return [block(tiles[start:stop]) for start, stop in pairwise([*edges, len(tiles)])]
-
     def versions(self, seed: Seed, resamples: slice, like: Array) -> Array:
         """(tiles, 1 + resamples) uint8: the given versions, and then those of each resample."""
         xp, device = namespace(like), device_of(like)
-        counts, leaders = (
-            beside(column[:, None], like, xp.int64)
-            for column in (self.version_counts, self.leaders)
-        )
+        counts = beside(self.version_counts[:, None], like, xp.int64)
+        tiles = xp.arange(len(self.sizes), dtype=xp.int64, device=device)[:, None]
         key = mix(
             xp.arange(resamples.start, resamples.stop, dtype=xp.int64, device=device) ^ seed[0]
         )
-        tweaks = mix(mix(leaders ^ seed[1]) + GOLDEN)
+        tweaks = mix(mix(tiles ^ seed[1]) + GOLDEN)
 
         def drawn(part: slice) -> Array:
             word = mix(mix(key ^ tweaks[part, :]) + tweaks[part, :])
             return xp.astype(word * counts[part, :] >> 32, xp.uint8)
 
-        parts = [drawn(part) for part in spans(len(self.leaders), (1 << 20) // key.shape[0])]
+        parts = [drawn(part) for part in spans(len(self.sizes), (1 << 20) // key.shape[0])]
         return xp.concat([xp.zeros_like(counts, dtype=xp.uint8), joined(parts)], axis=1)
 
     def changes(self, statistic: DistanceCovariance, seed: Seed, n_resamples: int) -> Array:
-        """What each resample adds to a correlation whose y has one point per sample.
+        """What each resample adds to the correlation.
 
         It is measured from the given versions by the same arithmetic, so ties survive rounding.
         """
@@ -152,13 +121,38 @@ class Orbits:
             return xp.zeros(n_resamples, dtype=xp.float64, device=device_of(like))
         samples = beside(np.maximum(self.samples, 0).ravel(), like, xp.int32)
         index = xp.stack([side.values.codes_of(samples) for side in (x, y)])
+        effects = statistic.effects
+        removed = None if effects is None else self._removed_sums(effects, samples)
 
         def drawn(resamples: slice) -> Array:
             versions = self.versions(seed, resamples, like)
             sums = orbit_sums(versions, self.tiles, index, x.entries, y.entries, x.bias)
+            if removed is not None:
+                for tiles in spans(len(self.sizes), (1 << 20) // versions.shape[1]):
+                    taken = xp.astype(versions[tiles, :], xp.int64)
+                    sums -= xp.sum(xp.take_along_axis(removed[tiles, :], taken, axis=1), axis=0)
             return sums[1:] - sums[0]
 
-        return joined(list(map(drawn, spans(n_resamples, PASS_RESAMPLES)))) / (x.norm * y.norm)
+        changes = joined(list(map(drawn, spans(n_resamples, PASS_RESAMPLES))))
+        return statistic.without_rounding(changes / math.prod(statistic.norms))
+
+    def _removed_sums(self, effects: StratumEffects, samples: Array) -> Array:
+        """(tiles, 64): what centring by strata takes from the sum, for each tile and version."""
+        xp = namespace(samples)
+        terms = effects.among(xp.reshape(samples, (-1, SLOTS)))
+        terms *= beside(self.samples[:, :, None] >= 0, samples, xp.float64)
+        removed = xp.zeros_like(terms[:, 0, :])
+        # Tiles of one size are consecutive.
+        sizes, firsts, counts = np.unique(self.sizes, return_index=True, return_counts=True)
+        for size, first, count in zip(*(v.tolist() for v in (sizes, firsts, counts)), strict=True):
+            partners = action(size).partners  # (versions, slots)
+            cells = beside((SLOTS * np.arange(partners.shape[1]) + partners).reshape(-1), samples)
+            for part in spans(count, 256):
+                tiles = slice(first + part.start, first + part.stop)
+                taken = xp.take(xp.reshape(terms[tiles, ...], (-1, SLOTS**2)), cells, axis=1)
+                by_version = xp.reshape(taken, (-1, *partners.shape))
+                removed[tiles, : len(partners)] = xp.sum(by_version, axis=2)
+        return removed
 
 
 def orbit_null(observed: float, changes: Array) -> Null:

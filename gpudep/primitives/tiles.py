@@ -1,10 +1,21 @@
 """Sums over all pairs of samples, a tile at a time, so that memory is linear in n."""
 
+from collections.abc import Sequence
 from typing import NamedTuple, Protocol, Self
+
+import numpy as np
 
 from gpudep.primitives.dispatch import primitive
 from gpudep.primitives.distances import NORMS
-from gpudep.runtime.arrays import Array, device_of, joined, namespace, on_cuda, without_diagonal
+from gpudep.runtime.arrays import (
+    Array,
+    beside,
+    device_of,
+    joined,
+    namespace,
+    on_cuda,
+    without_diagonal,
+)
 from gpudep.runtime.progress import progress_bar
 from gpudep.runtime.threads import serial_blas, spans, spread
 
@@ -134,3 +145,23 @@ def subset_sums(members: Array, a: Shifted, own: Array) -> Array:
 
     with serial_blas():
         return sum(spread(band, range(len(edges))[::-1]))
+
+
+@primitive
+def group_sums(weights: Array, a: Shifted, columns: Array, bounds: Sequence[int]) -> Array:
+    """(n, groups) sums of `weights[k] * a[i, columns[k]]` over the k in each group.
+
+    `columns` is int32. Group g runs from `bounds[g]` to `bounds[g + 1]`, and is not empty.
+    """
+    xp, device, n = namespace(weights), device_of(weights), a.effects.shape[0]
+    groups = np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))
+    sums = xp.zeros((n, len(bounds) - 1), dtype=xp.float64, device=device)
+    everyone = xp.arange(n, dtype=xp.int32, device=device)
+    with serial_blas():
+        for part in tile_spans(weights):
+            present = slice(int(groups[part.start]), int(groups[part.stop - 1]) + 1)
+            members = groups[part, None] == np.arange(present.start, present.stop)
+            weighted = beside(members, weights, xp.float64) * weights[part, None]
+            for rows in tile_spans(everyone):
+                sums[rows, present] += a.between(everyone[rows], columns[part]) @ weighted
+    return sums

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpudep.geometry.dissimilarity import Dissimilarity
+from gpudep.geometry.units import between_units
 from gpudep.inputs.conversion import as_sample, distinct_rows
 from gpudep.inputs.samples import samples_at
 from gpudep.nulls.permutation import ENOUGH_EXCEEDANCES, TIE, Permutable
@@ -90,7 +91,9 @@ class OneByOne(PopulationTails):
         x = study.measures[0].of(replace(sample, values=self.place.put(sample.values)))
         if study.test == "mgc":
             return graph_correlation(x, side.y, side.units), side
-        return DistanceCovariance(x, side.y, units=side.units, resamples=resamples), side
+        if side.units is not None:
+            x = between_units(x, to_numpy(side.units))
+        return DistanceCovariance(x, side.y, resamples=resamples), side
 
     def permute(self, records: Records, stop: int) -> None:
         for row, values in self._values():

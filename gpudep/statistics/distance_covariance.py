@@ -1,16 +1,20 @@
 """Distance covariance and correlation, by the cheapest algorithm that the data allow."""
 
+import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+import numpy as np
+
 from gpudep.geometry.dissimilarity import Dissimilarity
+from gpudep.geometry.strata import Indices, centre_by_blocks, degrees_of_freedom
 from gpudep.runtime import memory
-from gpudep.runtime.arrays import Array, beside, device_of, inverse, namespace, on_cuda
+from gpudep.runtime.arrays import Array, beside, device_of, inverse, namespace, on_cuda, to_numpy
 from gpudep.runtime.threads import spread
-from gpudep.statistics.dcov import units as by_unit
-from gpudep.statistics.dcov.centred import Centred, centre, centring_seconds, together
+from gpudep.statistics.dcov.centred import ROUNDING, Centred, centre, centring_seconds, together
 from gpudep.statistics.dcov.matrix_sums import Dense, Subsets, Table, Tiles
 from gpudep.statistics.dcov.sorted_sums import LineAndLabels, TwoLabels, TwoLines
+from gpudep.statistics.dcov.stratum_effects import StratumEffects, effects_cost
 from gpudep.statistics.dcov.sums import Cost, Sums
 from gpudep.statistics.dcov.values import Values
 
@@ -24,6 +28,12 @@ FREELY_STORED_BYTES = 160 << 20
 MOST_STORED_BYTES = 8 << 30
 WORTH_STORING = 3.0
 THREADED_FROM = 20_000  # samples, from which x and y are prepared at the same time
+
+# Sums within strata are differences of pooled sums, and carry their rounding.
+POOLED_ROUNDING = 1e-13  # of a pooled correlation
+LEFT_BY_ROUNDING = 1e-12  # of a pooled sum of squares
+CANCELLED = 1e-3  # with a smaller share of its norm left, a matrix is centred by the definition,
+MOST_CENTRED_WHOLE = 4096  # if it has at most this many samples or is stored already
 
 
 class Plan(NamedTuple):
@@ -65,20 +75,10 @@ def values_of(x: Dissimilarity, y: Dissimilarity, bias: bool) -> list[Values]:
     return list(each(lambda d: Values.of(d, bias), (x, y)))
 
 
-def estimated_seconds(x: Values, y: Values | Dissimilarity) -> tuple[float, float]:
-    """What the statistic, and each resample, cost on one core. Only the data decide it.
-
-    A `y` that is a Dissimilarity has one point per unit.
-    """
-    if isinstance(y, Values):
-        alone = _cheapest(x, y, 0)
-        return alone.seconds / (2 if _one_pass(alone, x, y) else 1), _cheapest(x, y, 999).cost.each
-    if y.n > by_unit.MOST_UNITS:
-        linear = x.kind != "general" and y.points.shape[1] == 1 and y.kernel is None
-        once = 3e-7 * x.n + (0 if linear else x.n**2 * x.pair_seconds)
-        return once, once
-    summing, each = by_unit.unit_seconds(x, y.n)
-    return centring_seconds(x) + summing, each
+def estimated_seconds(x: Values, y: Values) -> tuple[float, float]:
+    """What the pooled statistic, and each resample, cost on one core. Only the data decide it."""
+    alone = _cheapest(x, y, 0)
+    return alone.seconds / (2 if _one_pass(alone, x, y) else 1), _cheapest(x, y, 999).cost.each
 
 
 def _one_pass(plan: Plan, x: Values, y: Values) -> bool:
@@ -87,18 +87,12 @@ def _one_pass(plan: Plan, x: Values, y: Values) -> bool:
 
 
 class DistanceCovariance:
-    """Dcor of x with y, and of x with any permutation of y's points.
+    """Dcor of x with y, and of x with any permutation of y within the `strata`.
 
-    With `units` (each sample's unit, int32), y has one point per unit. `resamples` is about how
-    many permutations will follow, and only guides the choice of algorithm. `observed` is the
-    correlation, and `covariance` is on the user's scale. If either variance is 0, so is every
-    correlation.
+    `resamples` is about how many permutations will follow, and only guides the choice of
+    algorithm. `observed` is the correlation, and `covariance` is on the user's scale. If either
+    variance is 0, so is every correlation.
     """
-
-    observed = 0.0
-    resample_seconds = 0.0
-    resample_bytes = 0
-    shares_work = False
 
     def __init__(
         self,
@@ -106,75 +100,111 @@ class DistanceCovariance:
         y: Dissimilarity | Values,
         *,
         bias: bool = False,
-        units: Array | None = None,
+        strata: Indices | None = None,
         resamples: int = 0,
     ) -> None:
-        x = x if isinstance(x, Values) else Values.of(x, bias)
-        self._correlations: Callable[[Array], Array] | None = None
-        self.x: Centred
-        self.y: Centred
-        if units is None:
-            self._of_samples(x, y if isinstance(y, Values) else Values.of(y, bias), bias, resamples)
+        sides = [v if isinstance(v, Values) else Values.of(v, bias) for v in (x, y)]
+        product = self._prepare(sides, bias, strata, resamples)
+        cancels = [
+            norm < CANCELLED * pooled.norm and _can_store(pooled.values)
+            for norm, pooled in zip(self.norms, (self.x, self.y), strict=True)
+        ]
+        if strata is not None and any(cancels):
+            for side in np.flatnonzero(cancels):
+                sides[side] = _centred_by_blocks(sides[side], strata, bias)
+            product = self._prepare(sides, bias, strata, resamples)
+
+        self.observed = 0.0
+        if not self.constant:
+            self.observed = max(-1.0, min(product / math.prod(self.norms), 1.0))
+        n = sides[0].n
+        if bias:
+            pairs = float(n * n)
         else:
-            assert isinstance(y, Dissimilarity)
-            self._of_units(x, y, bias, units)
-        self.observed = max(-1.0, min(self.observed, 1.0))
-        scaled = self.observed * self.x.norm * self.y.norm / (x.n * (x.n if bias else x.n - 3))
-        x_unit, y_unit = self.x.values.samples.unit, self.y.values.samples.unit
+            pairs = n * (n - 3.0) if strata is None else degrees_of_freedom(strata)
+        scaled = self.observed and self.observed * math.prod(self.norms) / pairs
+        x_unit, y_unit = (side.samples.unit for side in sides)
         self.covariance = scaled and scaled * x_unit * y_unit  # 0 even if a unit is infinite
 
-    @property
-    def constant(self) -> bool:
-        return self.x.norm == 0 or self.y.norm == 0
-
-    def permuted(self, index: Array) -> Array:
-        if self._correlations is None:
-            xp = namespace(index)
-            return xp.zeros(index.shape[0], dtype=xp.float64, device=device_of(index))
-        return self._correlations(index)
-
-    def _unpermuted(self, n: int) -> float:
-        xp = namespace(self.x.effects)
-        same = xp.arange(n, dtype=xp.int32, device=device_of(self.x.effects))
-        return float(self.permuted(same[None, :])[0])
-
-    def _of_samples(self, x: Values, y: Values, bias: bool, resamples: int) -> None:
+    def _prepare(
+        self, sides: list[Values], bias: bool, strata: Indices | None, resamples: int
+    ) -> float:
+        """Centre both matrices and choose the algorithm. Returns their sum of products."""
+        x, y = sides
         plan = _cheapest(x, y, resamples, lambda: memory.free_bytes(x.counts) / 2)
-        step, product = -1 if plan.swapped else 1, None
+        step = -1 if plan.swapped else 1
+        product = None
+        self.x: Centred  # as a whole, whatever the strata
+        self.y: Centred
         if _one_pass(plan, x, y):
             (self.x, self.y), product = together(x, y, bias)
         else:
             linear = x.n >= THREADED_FROM and "general" not in (x.kind, y.kind)
             jobs = list(zip((x, y), (bias, bias), plan.cost.store[::step], strict=True))
             self.x, self.y = (spread if linear else map)(lambda job: centre(*job), jobs)
+        self.norms = self.x.norm, self.y.norm
+        self.effects: StratumEffects | None = None
+        self.resample_seconds = 0.0
+        self.resample_bytes = 0
+        self.shares_work = False
         if self.constant:
-            return
-        sums, norms = plan.algorithm(*(self.x, self.y)[::step]), self.x.norm * self.y.norm
-        self._correlations = lambda index: sums(inverse(index) if plan.swapped else index) / norms
-        self.resample_seconds, self.shares_work = plan.cost.each, sums.shares_work
+            return 0.0
+
+        sums = plan.algorithm(*(self.x, self.y)[::step])
+        self._pooled: Callable[[Array], Array] = lambda index: sums(
+            inverse(index) if plan.swapped else index
+        )
+        self.resample_seconds = plan.cost.each
         self.resample_bytes = sums.resample_bytes + 16 * x.n * plan.swapped
-        self.observed = self._unpermuted(x.n) if product is None else product / norms
+        self.shares_work = sums.shares_work
+        if product is None:
+            product = float(self._pooled(x.everyone()[None, :])[0])
+        if strata is None:
+            return product
 
-    def _of_units(self, x: Values, y: Dissimilarity, bias: bool, units: Array) -> None:
-        xp = namespace(units)
+        self.effects = StratumEffects(self.x, self.y, strata)
+        self.norms = _what_is_left(self.x, self.effects.xx), _what_is_left(self.y, self.effects.yy)
+        self.resample_seconds += effects_cost(x, y, strata).each
+        self.resample_bytes += 32 * x.n
+        return product - self.effects.xy
 
-        def expanded(index: Array) -> DistanceCovariance:
-            return DistanceCovariance(x, y.take(xp.take(index, units)), bias=bias)
+    @property
+    def constant(self) -> bool:
+        return min(self.norms) == 0
 
-        def one_by_one(index: Array) -> Array:
-            each = spread(lambda b: expanded(index[b, :]).observed, range(index.shape[0]))
-            return beside(each, units, xp.float64)
+    def permuted(self, index: Array) -> Array:
+        xp = namespace(index)
+        if self.constant:
+            return xp.zeros(index.shape[0], dtype=xp.float64, device=device_of(index))
+        sums = self._pooled(index)
+        if self.effects is None:
+            return sums / math.prod(self.norms)
+        values = (sums - self.effects.permuted(index)) / math.prod(self.norms)
+        return self.observed + self.without_rounding(values - self.observed)
 
-        if y.n > by_unit.MOST_UNITS:
-            given = DistanceCovariance(x, y.take(units), bias=bias)
-            self.x, self.y, self.observed = given.x, given.y, given.observed
-            self._correlations = None if self.constant else one_by_one
-            self.resample_seconds = estimated_seconds(x, y)[1]
-            return
-        correlations = by_unit.UnitCorrelations(centre(x, bias), y, units)
-        self.x, self.y = correlations.x, correlations.y
-        self._correlations = None if self.constant else correlations
-        self.resample_seconds = by_unit.unit_seconds(x, y.n)[1]
-        self.resample_bytes = correlations.resample_bytes
-        self.shares_work = correlations.shares_work
-        self.observed = self._unpermuted(y.n)
+    def without_rounding(self, changes: Array) -> Array:
+        """Changes of the correlation, with 0 for those within the rounding of the pooled sums."""
+        xp = namespace(changes)
+        rounding = POOLED_ROUNDING * self.x.norm * self.y.norm / math.prod(self.norms)
+        return xp.where(xp.abs(changes) > rounding, changes, xp.zeros_like(changes))
+
+
+def _what_is_left(x: Centred, removed: float) -> float:
+    """The norm within strata, or 0 if rounding alone explains it."""
+    squares = x.norm**2 - removed
+    return math.sqrt(squares) if squares > LEFT_BY_ROUNDING * x.norm**2 else 0.0
+
+
+def _can_store(x: Values) -> bool:
+    return x.n <= MOST_CENTRED_WHOLE or x.samples.metric == "precomputed"
+
+
+def _centred_by_blocks(x: Values, strata: Indices, bias: bool) -> Values:
+    """The matrix by its definition, for strata so far apart that the pooled sums cancel."""
+    d = x.samples
+    memory.reserve(40.0 * x.n**2, np.empty(0), "centring by strata", "Use fewer samples.")
+    matrix = to_numpy(d.block())
+    centred = centre_by_blocks(matrix, strata, bias)
+    centred = (centred + centred.T) / 2
+    centred[np.abs(centred) <= ROUNDING * np.abs(matrix).max()] = 0.0
+    return Values.of(Dissimilarity(beside(centred, d.points), "precomputed", d.unit), bias)

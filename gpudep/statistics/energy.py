@@ -10,11 +10,8 @@ import math
 import numpy as np
 
 from gpudep.geometry.dissimilarity import Dissimilarity
-from gpudep.runtime.arrays import Array, beside, device_of, lookup, namespace, to_numpy
+from gpudep.runtime.arrays import Array, beside, device_of, namespace, to_numpy
 from gpudep.runtime.memory import reserve
-from gpudep.statistics.dcov.centred import centre
-from gpudep.statistics.dcov.units import summed_by_unit
-from gpudep.statistics.dcov.values import Values
 from gpudep.statistics.distance_covariance import DistanceCovariance
 
 
@@ -43,27 +40,5 @@ def group_points(groups: Array) -> Dissimilarity:
 
 def energy_factor(statistic: DistanceCovariance) -> float:
     """What turns the correlation of x with `group_points` into energy."""
-    return math.prod(side.norm * side.values.samples.unit for side in (statistic.x, statistic.y))
-
-
-class UnitEnergy:
-    """Energy over `factor`, under permutations of whole units, which change the groups' sizes."""
-
-    def __init__(self, x: Dissimilarity, groups: Array, units: Array) -> None:
-        xp, count = namespace(units), groups.shape[0]
-        reserve(24.0 * count**2, units, f"a table of {count:,} units", "Use fewer units.")
-        centred = centre(Values.of(x, True), True)
-        self.sums, self.sizes = summed_by_unit(centred, units, count)
-        self.groups, self.norm = groups, centred.norm or math.inf
-        self.factor = centred.norm * centred.values.samples.unit
-        self.names = xp.arange(int(xp.max(groups)) + 1, device=device_of(units))[:, None]
-        k = self.names.shape[0]
-        self.resample_seconds, self.resample_bytes = 1e-10 * k * count**2, 32 * k * count
-        self.observed = float(self.permuted(xp.arange(count, device=device_of(units))[None, :])[0])
-
-    def permuted(self, index: Array) -> Array:
-        xp = namespace(index)
-        members = xp.astype(lookup(self.groups, index)[:, None, :] == self.names, xp.float64)
-        by_unit = xp.reshape(xp.reshape(members, (-1, index.shape[1])) @ self.sums, members.shape)
-        weights = pair_weights(members @ self.sizes)
-        return xp.sum(weights * (by_unit @ members.mT), axis=(1, 2)) / self.norm
+    units = (side.values.samples.unit for side in (statistic.x, statistic.y))
+    return math.prod(statistic.norms) * math.prod(units)

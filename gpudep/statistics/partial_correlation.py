@@ -3,6 +3,7 @@
 import math
 
 from gpudep.geometry.dissimilarity import Dissimilarity
+from gpudep.geometry.strata import Indices
 from gpudep.runtime.arrays import Array
 from gpudep.statistics.distance_covariance import DistanceCovariance
 
@@ -18,10 +19,15 @@ class PartialCorrelation:
     """
 
     def __init__(
-        self, x: Dissimilarity, y: Dissimilarity, z: Dissimilarity, resamples: int
+        self,
+        x: Dissimilarity,
+        y: Dissimilarity,
+        z: Dissimilarity,
+        strata: Indices | None,
+        resamples: int,
     ) -> None:
         def correlation(first: Dissimilarity, second: Dissimilarity) -> float:
-            statistic = DistanceCovariance(first, second, resamples=resamples)
+            statistic = DistanceCovariance(first, second, strata=strata, resamples=resamples)
             if resamples:
                 self.parts.append(statistic)
             return statistic.observed

@@ -127,7 +127,7 @@ def test_chi2_warns_on_rare_values(test):
 
 @pytest.mark.parametrize(
     "option",
-    [{"bias": True}, {"strata": [0, 1] * 25}, {"units": range(50)}, {"method": "blocks"}],
+    [{"bias": True}, {"strata": [0, 1] * 25}, {"units": range(50)}],
 )
 def test_chi2_is_refused_where_it_does_not_hold(xy, option):
     with pytest.raises(ValueError, match=f"does not hold with {next(iter(option))}"):
@@ -200,12 +200,8 @@ def test_otherwise_auto_permutes_within_orbits(design, test, device):
     assert again == pytest.approx(result.null_distribution[:50], abs=1e-14)
 
 
-@pytest.mark.parametrize("design", ["a line", "few free samples"])
-def test_where_orbits_do_not_pay_auto_permutes_until_the_outcome_is_plain(design):
-    n = 40_000 if design == "a line" else 2800
-    x, y = normal(2, n, 1 if design == "a line" else 2)
-    strata = np.arange(n) % 3 if design == "a line" else np.maximum(np.arange(n), 100)
-    result = gpudep.dcor(x, y, rng=0, strata=strata)
+def test_where_orbits_do_not_pay_auto_permutes_until_the_outcome_is_plain():
+    result = gpudep.dcor(*normal(2, 40_000), rng=0, strata=np.arange(40_000) % 3)
     assert result.null == "permutation"
     assert result.pvalue == 20 / result.n_resamples > 0.02
 
@@ -231,7 +227,6 @@ def test_evidence_that_orbits_could_hardly_move_is_permuted_plainly(design, monk
 
 @pytest.mark.parametrize("method", ["exact", "blocks"])
 def test_orbits_draw_very_many_resamples_only_for_a_small_p_value(method, monkeypatch):
-    monkeypatch.setattr(correlation_rule, "CHEAPLY_PERMUTED_BLOCKS", 0)
     x, y, options = designed("strata", 3200, np.random.default_rng(0))
     run = partial(gpudep.dcor, method=method, rng=0, **options)
     plain, strong = run(x, y, n_resamples=10**6), run(x, x + y, n_resamples=39_999)
@@ -243,8 +238,10 @@ def test_orbits_draw_very_many_resamples_only_for_a_small_p_value(method, monkey
 def test_auto_turns_to_blocks_when_all_pairs_are_too_slow(design, monkeypatch):
     x, y, options = designed(design, 4000, np.random.default_rng(0))
     null = "chi2-matched" if design == "plain" else "orbit-permutation"
-    monkeypatch.setattr(block_estimate, "SINGLE_PASS_BLOCK", 500)
+    monkeypatch.setattr(block_estimate, "SMALLEST_BLOCK", 500)
     monkeypatch.setattr(correlation_rule, "SLOWEST_STATISTIC", 3e-3)
+    monkeypatch.setattr(correlation_rule, "CHEAP_RESAMPLE", 0)
+    monkeypatch.setattr(correlation_rule, "WORTH_ORBITS", 1e6)
     for method, expected in (("auto", "blocks"), ("exact", "exact")):
         result = gpudep.dcor(x, y, method=method, rng=0, **options)
         assert (result.method, result.null) == (expected, null)
@@ -252,10 +249,39 @@ def test_auto_turns_to_blocks_when_all_pairs_are_too_slow(design, monkeypatch):
     assert gpudep.dcor(x[:, 0], y[:, 0], null=None).method == "exact"  # blocks would save nothing
 
 
-def test_permutations_that_are_asked_for_turn_to_small_blocks(monkeypatch):
-    run = partial(gpudep.dcor, *normal(2, 3000, 2), null="permutation", n_resamples=20, rng=0)
-    monkeypatch.setattr(correlation_rule, "SLOWEST_RESAMPLE", 1e-4)
-    assert tuple(run()) == tuple(run(method="blocks")) != tuple(run(method="exact"))
+@pytest.mark.filterwarnings("ignore:null=.chi2")
+@pytest.mark.parametrize("method", ["auto", "exact", "blocks"])
+@pytest.mark.parametrize("design", ["plain", *DESIGNS])
+@pytest.mark.parametrize("limit", ["SLOWEST_STATISTIC", "SLOWEST_RESAMPLE"])
+def test_naming_a_null_never_changes_the_statistic(limit, design, method, monkeypatch):
+    x, y, options = designed(design, 1500, np.random.default_rng(0))
+    monkeypatch.setattr(block_estimate, "SMALLEST_BLOCK", 300)
+    monkeypatch.setattr(correlation_rule, limit, 2e-4)
+    run = partial(gpudep.dcor, x, x + y, method=method, n_resamples=3, **options)
+    default = run()
+    for null in (None, "permutation", *["chi2"] * (not options)):
+        named = run(null=null)
+        assert (named.null, named.method) == (null, default.method)
+        assert named.statistic == pytest.approx(default.statistic, abs=1e-12)
+
+
+def test_the_subsample_null_is_refused_where_the_default_takes_blocks(monkeypatch):
+    monkeypatch.setattr(block_estimate, "SMALLEST_BLOCK", 300)
+    monkeypatch.setattr(correlation_rule, "SLOWEST_STATISTIC", 2e-4)
+    with pytest.raises(ValueError, match='add method="exact"'):
+        gpudep.dcor(*normal(2, 1500, 2), null="subsample")
+
+
+def test_the_chi_square_bound_holds_for_blocks(monkeypatch):
+    monkeypatch.setattr(block_estimate, "SMALLEST_BLOCK", 400)
+    x, y = np.random.default_rng(0).random((2, 1200))
+    for slope in (0, 0.1, 0.15):
+        run = partial(gpudep.dcor, x, y + slope * x, method="blocks", rng=0)
+        bound = run(null="chi2")
+        assert bound.pvalue == pytest.approx(
+            stats.chi2(1).sf(np.sqrt(3 * 400 * 397) * bound.statistic + 1), rel=0.01
+        )
+        assert bound.pvalue > min(run(null="permutation").pvalue - 0.01, 0.05)
 
 
 def test_more_samples_never_mean_fewer_pairs():
@@ -279,13 +305,9 @@ def test_uneven_blocks_count_by_their_pairs(monkeypatch):
 @pytest.mark.parametrize("method", ["exact", "blocks"])
 @pytest.mark.parametrize("design", DESIGNS)
 def test_orbits_give_uniform_p_values(design, method, monkeypatch):
-    monkeypatch.setattr(block_estimate, "SINGLE_PASS_BLOCK", 400)
-    for name, value in (
-        ("CHEAP_RESAMPLE", 0),
-        ("CHEAPLY_PERMUTED_BLOCKS", 0),
-        ("WORTH_ORBITS", 1e6),
-    ):
-        monkeypatch.setattr(correlation_rule, name, value)
+    monkeypatch.setattr(block_estimate, "SMALLEST_BLOCK", 400)
+    monkeypatch.setattr(correlation_rule, "CHEAP_RESAMPLE", 0)
+    monkeypatch.setattr(correlation_rule, "WORTH_ORBITS", 1e6)
     g, results = np.random.default_rng(2), []
     for _ in range(80):
         x, y, options = designed(design, 900, g)
@@ -295,10 +317,11 @@ def test_orbits_give_uniform_p_values(design, method, monkeypatch):
 
 
 @pytest.mark.parametrize("columns", [1, 2])
-def test_blocks_sum_the_covariances_and_variances_of_their_blocks(columns, device):
+def test_blocks_sum_the_covariances_and_variances_of_their_blocks(columns, device, monkeypatch):
+    monkeypatch.setattr(block_estimate, "SMALLEST_BLOCK", 512)
     x, y = normal(2, 1200, columns) * 7
     sums = np.zeros(3)
-    for members in Blocks.of(1200, block_estimate.PERMUTED_BLOCK).order.reshape(3, 400):
+    for members in Blocks.of(1200, 512).order.reshape(3, 400):
         a, b = (centred_matrix(cdist(v[members], v[members]), False) for v in (x, x + y))
         sums += (a * b).sum(), (a * a).sum(), (b * b).sum()
     result = gpudep.dcor(x, x + y, method="blocks", n_resamples=19, device=device)
@@ -307,27 +330,24 @@ def test_blocks_sum_the_covariances_and_variances_of_their_blocks(columns, devic
     assert (result.method, result.pvalue) == ("blocks", 0.05)
 
 
-@pytest.mark.parametrize("design", ["plain", "strata", "units", "matched"])
+@pytest.mark.parametrize("design", ["plain", "strata", "matched"])
 def test_blocks_give_uniform_p_values(design, monkeypatch):
     g, n = np.random.default_rng(1), 1200 if design == "matched" else 120
-    monkeypatch.setattr(block_estimate, "PERMUTED_BLOCK", 40)
-    monkeypatch.setattr(block_estimate, "SINGLE_PASS_BLOCK", n // 3)
-    monkeypatch.setattr(correlation_rule, "CHEAPLY_PERMUTED_BLOCKS", 1000)
+    monkeypatch.setattr(block_estimate, "SMALLEST_BLOCK", n // 3)
     monkeypatch.setattr(correlation_rule, "CHEAPLY_PERMUTED", 1000)
     groups, results = np.arange(n) % 12, []
     for _ in range(80):
         x, y = g.uniform(size=(2, n))
         if design == "strata":
             x, y = x + groups, y + groups
-        if design == "units":
-            x, y = x + g.normal(size=12)[groups], y[groups]
-        options = {design: groups} if design in ("strata", "units") else {}
+        options = {"strata": groups} if design == "strata" else {}
         results.append(gpudep.dcor(x, y, method="blocks", n_resamples=99, rng=g, **options))
     assert {r.null for r in results} == {"chi2-matched" if design == "matched" else "permutation"}
     assert stats.kstest([r.pvalue for r in results], "uniform").pvalue > 0.001
 
 
-def test_blocks_give_one_null_for_one_seed(device):
+def test_blocks_give_one_null_for_one_seed(device, monkeypatch):
+    monkeypatch.setattr(block_estimate, "SMALLEST_BLOCK", 512)
     x, y = normal(2, 1100, 2)
     first, second = (
         gpudep.dcor(x, y, method="blocks", n_resamples=30, rng=5, **how).null_distribution

@@ -9,9 +9,10 @@ from scipy import stats
 from gpudep.nulls.orbits import Orbits, orbit_null
 from gpudep.primitives.orbits import action
 from gpudep.runtime.arrays import to_numpy
-from gpudep.statistics.dcov import centred
+from gpudep.statistics.dcov import centred, stratum_effects
 from gpudep.statistics.distance_covariance import DistanceCovariance
-from tests.statistics.test_distance_covariance import measured, naive, variable
+from tests.statistics.test_distance_covariance import measured, variable
+from tests.statistics.test_stratum_effects import naive_within
 
 HOST, SEED = np.empty(0), (1, 2)
 
@@ -46,32 +47,18 @@ def test_each_resample_is_the_statistic_of_its_permutation(
     kinds, stored, bias, backend, monkeypatch
 ):
     monkeypatch.setattr(centred, "ALWAYS_STORED", stored)
+    monkeypatch.setattr(stratum_effects, "PRODUCTS_PER_COLUMN", 10)  # so that one stratum is large
     g = np.random.default_rng(0)
     strata = g.permutation(np.repeat(np.arange(7), [127, 3, 3, 2, 1, 7, 64]))
     x, y = (variable(kind, g, len(strata)) for kind in kinds.split("-"))
-    statistic = DistanceCovariance(measured(*x[:2], backend), measured(*y[:2], backend), bias=bias)
+    both = measured(*x[:2], backend), measured(*y[:2], backend)
+    statistic = DistanceCovariance(*both, bias=bias, strata=strata)
     orbits = Orbits.of(len(strata), strata)
     index = permutations(orbits, 3)
     assert (np.sort(index) == np.arange(len(strata))).all() and (strata[index] == strata).all()
-    expected = [naive(x[2], y[2][np.ix_(order, order)], bias)[0] for order in index]
+    expected = [naive_within(x[2], y[2][np.ix_(k, k)], strata, bias) for k in index]
     drawn = statistic.observed + to_numpy(orbits.changes(statistic, SEED, 3))
     assert drawn == pytest.approx(expected, abs=1e-13)
-
-
-def test_whole_units_of_one_size_and_stratum_trade_places():
-    g = np.random.default_rng(1)
-    sizes, strata = g.integers(1, 5, 700), g.integers(3, size=700)
-    units = g.permutation(np.repeat(np.arange(700), sizes)).astype(np.int32)
-    orbits = Orbits.of(700, strata, units)
-    for order in permutations(orbits, 4):
-        assert sorted(order) == list(range(len(units)))
-        given, taken = np.unique(np.c_[units, units[order]], axis=0).T
-        assert given.tolist() == list(range(700)) and np.mean(given == taken) < 0.15
-        assert (sizes[taken] == sizes).all() and (strata[taken] == strata).all()
-
-
-def test_units_of_different_sizes_cannot_move():
-    assert Orbits.of(9, units=np.repeat(np.arange(9), np.arange(1, 10))).lost == 1
 
 
 @pytest.mark.parametrize("size", range(2, 200))
@@ -92,14 +79,8 @@ def test_ties_survive_rounding_beside_an_outlier():
     g, strata = np.random.default_rng(2), np.arange(600) // 2
     x, y = (variable("cloud", g, 600) for _ in range(2))
     x[0][0], y[0][:, :] = 1e9, y[0][2 * strata]  # no permutation changes y
-    statistic = DistanceCovariance(measured(*x[:2]), measured(*y[:2]))
+    statistic = DistanceCovariance(measured(*x[:2]), measured(*y[:2]), strata=strata)
     assert (
         orbit_null(statistic.observed, Orbits.of(600, strata).changes(statistic, SEED, 99)).pvalue
         == 1
     )
-
-
-def test_no_block_is_too_small_for_a_statistic():
-    orbits = Orbits.of(131)  # two whole tiles, one of two samples and one of one
-    blocks = [members for members, _ in orbits.split(np.arange(132))]
-    assert sorted(np.concatenate(blocks)) == list(range(131)) and min(map(len, blocks)) >= 4

@@ -129,6 +129,13 @@ def subset_sums(g):
             yield g.random((3, n)) < 0.5, a, g.normal(size=n)
 
 
+def group_sums(g):
+    for n, bounds in ((67, [0, 1]), (301, [0, 2, 3, 70, *range(71, 300)])):
+        columns = g.integers(n, size=bounds[-1], dtype=np.int32)
+        for a in _shifted_matrices(g, n):
+            yield g.random(len(columns)), a, columns, bounds
+
+
 def earlier_minima(g):
     for n, m in ((1, 1), (2, 2), (64, 8), (67, 9), (301, 700)):
         ranks = g.integers(-m, m, size=(3, n), dtype=np.int32)

@@ -11,7 +11,7 @@ from gpudep.inputs.conversion import as_sample
 from gpudep.nulls.permutation import TIE
 from gpudep.runtime.arrays import to_numpy
 from gpudep.statistics import distance_covariance
-from gpudep.statistics.dcov import centred, matrix_sums, sorted_sums, units
+from gpudep.statistics.dcov import centred, matrix_sums, sorted_sums
 from gpudep.statistics.distance_covariance import ALGORITHMS, DistanceCovariance
 
 N = 70
@@ -110,59 +110,6 @@ def test_tables_span_several_tiles(stored, monkeypatch):
     x, y = variable("labels", g, 600), variable("cloud", g, 600)
     dcov = DistanceCovariance(measured(*x[:2]), measured(*y[:2]))
     assert dcov.observed == pytest.approx(naive(x[2], y[2], False)[0], abs=1e-14)
-
-
-@pytest.mark.parametrize("bias", [False, True])
-@pytest.mark.parametrize(
-    ("kinds", "n", "most"),
-    [("cloud-labels", 300, 99), ("line-cloud", N, 99), ("tied-linear", N, 99),
-     ("labels-line", N, 99), ("linear-counts", N, 99), ("line-line", N, 3)],
-)  # fmt: skip
-def test_units_give_the_statistic_of_y_repeated(kinds, n, most, bias, backend, monkeypatch):
-    g = np.random.default_rng(3)
-    monkeypatch.setattr(units, "MOST_UNITS", most)
-    unit = g.permutation(np.concatenate([np.arange(9), g.integers(6, size=n - 9)])).astype(np.int32)
-    x, y = variable(kinds.split("-")[0], g, n), variable(kinds.split("-")[1], g, 9)
-    index = shuffles(g, 9, 3)
-    dx, dy = measured(*x[:2], backend), measured(*y[:2], backend)
-    dcov = DistanceCovariance(dx, dy, bias=bias, units=backend(unit))
-    expected = naive(x[2], y[2][np.ix_(unit, unit)], bias)
-    assert (dcov.observed, dcov.covariance) == pytest.approx(expected, rel=1e-10)
-    expected = [naive(x[2], y[2][np.ix_(order[unit], order[unit])], bias)[0] for order in index]
-    assert to_numpy(dcov.permuted(backend(index))) == pytest.approx(expected, abs=1e-12)
-
-
-@pytest.mark.parametrize("bias", [False, True])
-@pytest.mark.parametrize("kind", ["cloud", "line"])
-def test_a_block_may_hold_none_of_some_units(kind, bias, backend):
-    g = np.random.default_rng(9)
-    unit = g.choice(np.int32([1, 2, 5, 6, 7]), 300)
-    x, y, index = variable(kind, g, 300), variable("cloud", g, 9), shuffles(g, 9, 3)
-    dx, dy = measured(*x[:2], backend), measured(*y[:2], backend)
-    dcov = DistanceCovariance(dx, dy, bias=bias, units=backend(unit))
-    expected = [naive(x[2], y[2][np.ix_(order[unit], order[unit])], bias)[0] for order in index]
-    assert to_numpy(dcov.permuted(backend(index))) == pytest.approx(expected, abs=1e-12)
-
-
-@pytest.mark.parametrize("far", [1e5, 1e9])
-def test_an_outlier_that_moves_to_a_unit_of_one_costs_no_digits(far, backend):
-    g = np.random.default_rng(10)
-    unit = np.repeat(np.arange(8, dtype=np.int32), [3, 1, 1, 4, 1, 2, 1, 5])
-    x, y, index = variable("cloud", g, 18), g.normal(size=(8, 2)), shuffles(g, 8, 12)
-    y[0, 0] = far
-    dy = np.sqrt(((np.longdouble(y[:, None]) - y) ** 2).sum(axis=2))
-    both = measured(*x[:2], backend), measured(y, Measure(), backend)
-    drawn = DistanceCovariance(*both, units=backend(unit)).permuted(backend(index))
-    expected = [naive(x[2], dy[np.ix_(order[unit], order[unit])], False)[0] for order in index]
-    assert to_numpy(drawn) == pytest.approx(np.float64(expected), abs=1e-15 * far)
-
-
-def test_a_resample_of_units_with_no_variance_gives_zero():
-    g = np.random.default_rng(4)
-    x, y = measured(g.normal(size=(9, 2)), Measure()), measured(np.array([0.7, 0, 0]), Measure())
-    dcov = DistanceCovariance(x, y, units=np.repeat(np.arange(3, dtype=np.int32), [4, 4, 1]))
-    assert dcov.observed != 0
-    assert dcov.permuted(np.array([[1, 2, 0]], dtype=np.int32))[0] == 0
 
 
 OUTLIER = np.where(np.arange(N) == 5, 1e6 / 3, 0.1)[:, None]

@@ -12,7 +12,7 @@ from gpudep.primitives.dispatch import registered
 from gpudep.primitives.tiles import LABEL, Shifted
 from gpudep.runtime.arrays import Array
 from gpudep.runtime.progress import progress_bar
-from gpudep.runtime.threads import spans
+from gpudep.runtime.threads import spans, spread, stop_if_failed
 
 
 @tight_loop
@@ -150,3 +150,47 @@ def subset_sums(members: Array, a: Shifted, own: Array) -> Array:
     words = filling.padded(bits, 8, np.uint8).view("<i8").T.astype(np.int64, "C")
     arguments = words, np.ascontiguousarray(own)
     return filling.summed_over_strips(_add_subsets, [x], arguments, x.work + count // 8, count)
+
+
+@tight_loop
+def _add_groups(
+    x: Layout, weights: Array, groups: Array, skipped: int, top: int, first: int, last: int,
+    tile: Array, out: Array,
+) -> None:  # fmt: skip
+    """One strip. The matrix is symmetric, so the weighted columns are laid out as its rows."""
+    sums = tile[1]
+    for left in range(first, last, SIDE):
+        fill_shifted(x, top, left, tile[0])
+        offset = top - skipped
+        height = min(SIDE, len(weights) - offset)
+        lowest = groups[offset]
+        for i in range(height):
+            weight = simd.splat(weights[offset + i])
+            row = (groups[offset + i] - lowest) * SIDE
+            continues = i > 0 and groups[offset + i] == groups[offset + i - 1]
+            for j in range(0, SIDE, simd.LANES):
+                before = simd.load(sums, row + j) if continues else simd.splat(0.0)
+                simd.store(sums, row + j, before + weight * simd.load(tile[0], i * SIDE + j))
+        for j in range(SIDE):
+            for group in range(groups[offset + height - 1] + 1 - lowest):
+                out[left + j, lowest + group] += sums[group, j]
+
+
+def group_sums(weights: Array, a: Shifted, columns: Array, bounds: Array) -> Array:
+    n = len(a.effects)
+    everyone = filling.padded(np.arange(n), SIDE, np.int32)
+    x = Source(a, np.concatenate([everyone, columns])[None, :])
+    groups = np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))
+    out = np.zeros((len(everyone), len(bounds) - 1))
+    skipped = len(everyone)
+
+    def band(part: slice) -> None:
+        scratch = filling.scratch()
+        for top in range(skipped, skipped + len(columns), SIDE):
+            stop_if_failed()
+            where = top, part.start, part.stop
+            _add_groups(x.at(*where), weights, groups, skipped, *where, scratch, out)
+
+    threaded = n * len(columns) * x.work > filling.THREADED_PAIRS
+    list((spread if threaded else map)(band, spans(len(everyone), 16 * SIDE)))
+    return out[:n]
