@@ -3,7 +3,7 @@ from pathlib import Path
 
 import gpudep
 
-LAYERS = ["runtime", "primitives", "inputs", "features", "geometry", "statistics"]
+LAYERS = ["runtime", "primitives", "inputs", "features", "geometry", "planning", "statistics"]
 LAYERS += ["nulls", "inference"]
 LAYERS += ["screening", "simulations", "clustering", "datasets", "plots", "io", "cli", "__main__"]
 

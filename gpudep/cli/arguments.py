@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from gpudep import __version__
+from gpudep.inference.registry import TESTS
 from gpudep.runtime.devices import DEVICE_NAME
 
-TESTS = ("dcor", "hsic", "mgc")
 GIVEN = "_given"  # the options seen so far, while parsing
 
 

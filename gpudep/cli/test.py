@@ -3,11 +3,11 @@
 import json
 from argparse import Namespace
 
-import gpudep
 from gpudep.cli.destinations import check_destinations, prepare_plots, save_figure
 from gpudep.cli.printing import show
 from gpudep.cli.running import running
 from gpudep.cli.variables import named_columns, read_variables
+from gpudep.inference.registry import TESTS
 from gpudep.io.formats import open_table
 from gpudep.io.metadata import find_columns
 from gpudep.io.plink.tables import sample_columns
@@ -30,7 +30,7 @@ def run(options: Namespace) -> None:
         notes = [*table.notes, *variables.notes]
         if not options.json:
             show([*variables.facts(), *(("note", note) for note in notes)])
-        result = getattr(gpudep, options.test)(
+        result = TESTS[options.test].run(
             **variables.arguments(),
             **{name: value for name, value in chosen.items() if value is not None},
             rng=options.seed,

@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpudep.geometry.dissimilarity import Dissimilarity
-from gpudep.geometry.measure import Bandwidth, Kernel, Metric, measures
+from gpudep.geometry.measure import Bandwidth, Kernel, Metric
 from gpudep.inference.graph_correlation import FEWEST_SAMPLES
 from gpudep.inference.graph_methods import IS_EXACT
 from gpudep.inference.pairing import Design, Pair, paired
+from gpudep.inference.registry import IndependenceTest, named_test
 from gpudep.inference.results import Result, null_fields
 from gpudep.inputs.options import check_choice, check_count
 from gpudep.nulls.permutation import NO_NULL, TIE, Permutable, monte_carlo, permutation_null
@@ -19,12 +20,9 @@ from gpudep.nulls.series import BlockFit, BlockShuffles, LagShuffles
 from gpudep.runtime.arrays import Array, beside, namespace
 from gpudep.runtime.devices import Execution
 from gpudep.runtime.progress import progress_bar
-from gpudep.statistics.distance_covariance import DistanceCovariance
-from gpudep.statistics.graph_correlation import graph_correlation
 from gpudep.statistics.grid_correlation import GridCorrelation, usual_seconds
 from gpudep.statistics.scale_grid import Grid
 
-NAMES = {"dcor": "Dcor", "hsic": "HSIC", "mgc": "MGC"}
 MOST_HOURS = 10  # on one core, for a method that the caller did not name
 FEWEST_TIMES = 2 * FEWEST_SAMPLES
 
@@ -65,7 +63,7 @@ def lagged(
     y: Any,
     *,
     max_lag: int,
-    test: Literal["dcor", "hsic", "mgc"] = "dcor",
+    test: str = "dcor",
     metric: Metric = "euclidean",
     kernel: Kernel = None,
     bandwidth: Bandwidth = None,
@@ -117,18 +115,15 @@ def lagged(
     >>> result.best_lag, result.pvalue
     (3, 0.001)
     """
-    check_choice("test", test, NAMES)
+    chosen = named_test(test)
     check_choice("null", null, ("auto", "block", None))
     check_choice("method", method, ("auto", "exact", *["grid"] * (test == "mgc")))
     max_lag = check_count("max_lag", max_lag, 0)
     resamples = check_count("n_resamples", n_resamples) if null else 0
-    kernel = "gaussian" if test == "hsic" and kernel is None else kernel
-    if test == "dcor" and kernel is not None:
-        raise ValueError('kernel applies to test="hsic" and test="mgc", not to test="dcor"')
     with paired(
         x,
         y,
-        measures(metric, kernel, bandwidth, for_ranks=test == "mgc"),
+        chosen.measures(metric, kernel, bandwidth),
         Design(nan_policy=nan_policy, rng=rng),
         Execution(device, workers, progress),
         fewest=FEWEST_TIMES,
@@ -145,7 +140,7 @@ def lagged(
             for position, lag in enumerate(lags):
                 in_x, in_y = _overlap(pair, lag)
                 statistic = _statistic(
-                    test, on_grid, _take(pair.x, in_x), _take(pair.y, in_y), resamples
+                    chosen, on_grid, _take(pair.x, in_x), _take(pair.y, in_y), resamples
                 )
                 dependence[position] = statistic.observed
                 if series:
@@ -157,7 +152,7 @@ def lagged(
         largest = float(dependence.max())
         drawn = monte_carlo("block", fit.widened(maxima), largest) if fit else NO_NULL
         return LaggedResult(
-            test=f"Lagged {NAMES[test]}",
+            test=f"Lagged {chosen.title}",
             statistic=largest,
             n=pair.n,
             method="grid" if on_grid else "exact",
@@ -209,8 +204,8 @@ def _take(series: Dissimilarity, used: NDArray[np.bool_]) -> Dissimilarity:
 
 
 def _statistic(
-    test: str, on_grid: bool, x: Dissimilarity, y: Dissimilarity, resamples: int
+    test: IndependenceTest, on_grid: bool, x: Dissimilarity, y: Dissimilarity, resamples: int
 ) -> Permutable:
-    if test == "mgc":
-        return GridCorrelation(x, y, Grid()) if on_grid else graph_correlation(x, y)
-    return DistanceCovariance(x, y, resamples=resamples)
+    if on_grid:
+        return GridCorrelation(x, y, Grid())
+    return test.statistic(x, y, strata=None, resamples=resamples)

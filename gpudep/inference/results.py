@@ -6,6 +6,7 @@ from typing import Any
 
 from gpudep.nulls.mixture import Mixture
 from gpudep.nulls.permutation import Null
+from gpudep.planning.rules import Plan
 from gpudep.runtime.arrays import Array
 from gpudep.runtime.devices import Place
 
@@ -46,10 +47,17 @@ class Result:
     null: str | None
     n_resamples: int
     null_distribution: Array | None
+    _plan: Plan | None = None  # for `explain`
     _null_law: Mixture | None = None  # for `plot`, if the null drew no resamples
 
     def __iter__(self) -> Iterator[float]:
         return iter((self.statistic, self.pvalue))
+
+    def explain(self) -> str:
+        """A few lines on the method and the null: why they were chosen, and what they cost."""
+        if self._plan is None:
+            return f"method: {self.method}.\nnull: {self.null or 'none'}."
+        return self._plan.explain()
 
     def _details(self) -> dict[str, str]:
         return {}

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Protocol
 
 from gpudep.nulls.mixture import Mixture
-from gpudep.nulls.resampling import Shuffles
+from gpudep.nulls.resampling import PermutationScheme
 from gpudep.runtime import threads
 from gpudep.runtime.arrays import Array, joined, namespace, on_cuda
 from gpudep.runtime.memory import batch_bytes, reserve
@@ -78,39 +78,42 @@ def _shares_work(statistic: Permutable) -> bool:
     return bool(getattr(statistic, "shares_work", False))
 
 
-def _batches(statistic: Permutable, shuffles: Shuffles, count: int) -> list[slice]:
-    seconds = statistic.resample_seconds + 5e-9 * shuffles.n
-    most = batch_bytes(shuffles.bounds) // (statistic.resample_bytes + 16 * shuffles.n)
-    if _shares_work(statistic) and not on_cuda(shuffles.bounds):
+def _batches(statistic: Permutable, scheme: PermutationScheme, count: int) -> list[slice]:
+    seconds = statistic.resample_seconds + 5e-9 * scheme.n
+    most = batch_bytes(scheme.like) // (statistic.resample_bytes + 16 * scheme.n)
+    if _shares_work(statistic) and not on_cuda(scheme.like):
         steps = max(SHARED_BATCH, int(threads.workers.get() / seconds))
         return threads.spans(count, min(most * threads.workers.get(), steps))
-    if on_cuda(shuffles.bounds):
+    if on_cuda(scheme.like):
         return threads.spans(count, min(most, int(CUDA_BATCH_CPU_SECONDS / seconds)))
     return threads.task_spans(count, seconds, most)
 
 
 def permutation_null(
-    statistic: Permutable, shuffles: Shuffles, n_resamples: int, *, stop_early: bool = False
+    statistic: Permutable, scheme: PermutationScheme, n_resamples: int, *, stop_early: bool = False
 ) -> Null:
     """Compare the statistic with its value under `n_resamples` permutations."""
-    reserve_distribution(n_resamples, shuffles.bounds)
+    reserve_distribution(n_resamples, scheme.like)
     with progress_bar(n_resamples, "permutations") as advance:
-        draw = partial(permuted_values, statistic, shuffles, advance)
+        draw = partial(permuted_values, statistic, scheme, advance)
         return sequential_null(draw, statistic.observed, n_resamples, stop_early)
 
 
 def permuted_values(
-    statistic: Permutable, shuffles: Shuffles, advance: Callable[[float], None], resamples: slice
+    statistic: Permutable,
+    scheme: PermutationScheme,
+    advance: Callable[[float], None],
+    resamples: slice,
 ) -> Array:
-    """The statistic under a range of the shuffles, drawn in batches."""
+    """The statistic under a range of the permutations, drawn in batches."""
     first = resamples.start
 
     def draw(batch: slice) -> Array:
-        values = statistic.permuted(shuffles.batch(slice(first + batch.start, first + batch.stop)))
+        values = statistic.permuted(scheme.batch(slice(first + batch.start, first + batch.stop)))
         advance(batch.stop - batch.start)
         return values
 
-    batches = _batches(statistic, shuffles, resamples.stop - first)
+    batches = _batches(statistic, scheme, resamples.stop - first)
     return joined(list((map if _shares_work(statistic) else threads.spread)(draw, batches)))
 
 

@@ -1,7 +1,7 @@
-"""Which permutations a null draws: of samples or of whole units, freely or within strata."""
+"""Which permutations a null draws."""
 
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,9 +25,27 @@ def draw_seed(rng: RandomSource) -> Seed:
     return int(words[0]), int(words[1])
 
 
+class PermutationScheme(Protocol):
+    """An endless, seeded sequence of permutations, from which `permutation_null` draws.
+
+    Resample b is a pure function of the seed and b, so batches may be cut anywhere.
+    """
+
+    @property
+    def n(self) -> int:
+        """How many items each resample moves, which sets the size of a batch."""
+
+    @property
+    def like(self) -> Array:
+        """Any array on the device where the permutations are made."""
+
+    def batch(self, resamples: slice) -> Array:
+        """(resamples, items) int32: item i takes the y of item `index[b, i]`."""
+
+
 @dataclass(frozen=True)
 class Shuffles:
-    """An endless, seeded sequence of permutations of n items, each item staying in its stratum."""
+    """The `PermutationScheme` in which n items move freely, or each within its stratum."""
 
     n: int
     seed: Seed
@@ -46,8 +64,11 @@ class Shuffles:
         position = np.argsort(order).astype(np.int32)
         return cls(n, seed, beside(bounds, like), beside(order, like), beside(position, like))
 
+    @property
+    def like(self) -> Array:
+        return self.bounds
+
     def batch(self, resamples: slice) -> Array:
-        """(resamples, n) int32: item i takes the y of item `index[b, i]`."""
         count = resamples.stop - resamples.start
         index = shuffled_positions(self.bounds, self.n, self.seed, resamples.start, count)
         if self.order is None:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpudep.geometry.dissimilarity import Dissimilarity
-from gpudep.nulls.resampling import Shuffles
+from gpudep.nulls.resampling import PermutationScheme, Shuffles
 from gpudep.runtime.arrays import (
     Array,
     beside,
@@ -118,28 +118,31 @@ def _repeated(values: Array, counts: Array) -> Array:
     return xp.take(values, xp.searchsorted(ends, places, side="right"))
 
 
-@dataclass(frozen=True, kw_only=True)
-class BlockShuffles(Shuffles):
-    """Rearrangements of a series that is closed into a circle and cut at random places."""
+@dataclass(frozen=True)
+class BlockShuffles:
+    """The `PermutationScheme` that closes a series into a circle and cuts it at random places."""
 
+    n: int
+    like: Array
+    plain: Shuffles
     blocks: int
     stored: Array | None = None  # every resample, since each lag asks for them again
 
     @classmethod
     def cutting(cls, plain: Shuffles, blocks: int, count: int) -> "BlockShuffles":
         """`count` rearrangements, with the seed and the device of `plain`."""
-        shuffles = cls(plain.n, plain.seed, plain.bounds, blocks=blocks)
-        if 16 * count * plain.n > batch_bytes(plain.bounds):
+        shuffles = cls(plain.n, plain.like, plain, blocks)
+        if 16 * count * plain.n > batch_bytes(plain.like):
             return shuffles
-        tasks = spans(count, count) if on_cuda(plain.bounds) else task_spans(count, 1e-8 * plain.n)
+        tasks = spans(count, count) if on_cuda(plain.like) else task_spans(count, 1e-8 * plain.n)
         return replace(shuffles, stored=joined(spread(shuffles.batch, tasks)))
 
     def batch(self, resamples: slice) -> Array:
         """The first entries of a permutation say where the blocks start, and in what order."""
         if self.stored is not None:
             return self.stored[resamples, :]
-        xp, n = namespace(self.bounds), self.n
-        starts = super().batch(resamples)[:, : self.blocks]
+        xp, n = namespace(self.like), self.n
+        starts = self.plain.batch(resamples)[:, : self.blocks]
         order, ascending = xp.argsort(starts, axis=1), xp.sort(starts, axis=1)
         ends = xp.concat([ascending[:, 1:], ascending[:, :1] + n], axis=1)
         lengths = xp.take_along_axis(ends - ascending, xp.argsort(order, axis=1), axis=1)
@@ -149,26 +152,28 @@ class BlockShuffles(Shuffles):
         return (xp.reshape(moves, (-1, n)) + times) % n
 
 
-@dataclass(frozen=True, kw_only=True)
-class LagShuffles(Shuffles):
-    """A series' rearrangements, as permutations of the samples that one lag uses."""
+@dataclass(frozen=True)
+class LagShuffles:
+    """A series' `PermutationScheme`, as permutations of the samples that one lag uses."""
 
-    series: Shuffles
+    n: int
+    like: Array
+    series: PermutationScheme
     used: int  # how many samples the lag uses
     items: Array  # (n,) int32: those samples in order, then the rest
 
     @classmethod
-    def within(cls, series: Shuffles, used: NDArray[np.bool_]) -> "LagShuffles":
-        items = beside(np.argsort(~used, kind="stable").astype(np.int32), series.bounds)
+    def within(cls, series: PermutationScheme, used: NDArray[np.bool_]) -> "LagShuffles":
+        items = beside(np.argsort(~used, kind="stable").astype(np.int32), series.like)
         count = int(used.sum())
-        return cls(series.n, series.seed, series.bounds, series=series, used=count, items=items)
+        return cls(series.n, series.like, series, count, items)
 
     def batch(self, resamples: slice) -> Array:
         """(resamples, used) int32. Every lag sees the same rearranged series.
 
         A sample that the lag does not use gives way to the one that moved into its place.
         """
-        xp, used = namespace(self.bounds), self.used
+        xp, used = namespace(self.like), self.used
         index = self.series.batch(resamples)
         if used == self.n:
             return index

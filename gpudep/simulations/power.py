@@ -1,22 +1,19 @@
 """How often a test rejects on a simulated relationship."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpudep.inference.distance_correlation import dcor, hsic
-from gpudep.inference.graph_correlation import mgc
-from gpudep.inputs.options import check_choice, check_count, check_flag, check_share
+from gpudep.inference.registry import named_test
+from gpudep.inputs.options import check_count, check_flag, check_share
 from gpudep.nulls.resampling import RandomSource, draw_seed
 from gpudep.runtime import threads
 from gpudep.runtime.devices import Execution
 from gpudep.simulations.relationships import simulate
 
-TESTS: dict[str, Callable[..., Any]] = {"dcor": dcor, "hsic": hsic, "mgc": mgc}
 # Larger replicates run one at a time, each on every core, so that memory holds only one.
 SIDE_BY_SIDE_UP_TO = 1000
 
@@ -103,7 +100,7 @@ def power(
     >>> gpudep.power("spiral", 100, test="mgc", noise=0, n_replicates=20, rng=0)
     Power 1.000 ± 0.000 at level 0.05, from 20 replicates
     """
-    check_choice("test", test, TESTS)
+    run = named_test(test).run
     n, n_replicates = check_count("n", n), check_count("n_replicates", n_replicates)
     n_resamples = check_count("n_resamples", n_resamples)
     independent = check_flag("independent", independent)
@@ -123,7 +120,7 @@ def power(
         x, y = simulate(name, n, dim=dim, noise=noise, rng=generator)
         if independent:
             y = simulate(name, n, dim=dim, noise=noise, rng=generator)[1]
-        return float(TESTS[test](x, y, rng=generator, workers=each, **options).pvalue)
+        return float(run(x, y, rng=generator, workers=each, **options).pvalue)
 
     with Execution(device, workers, progress).running((), 1e-9 * n * n * n_resamples):
         each = 1 if n <= SIDE_BY_SIDE_UP_TO else threads.workers.get()
