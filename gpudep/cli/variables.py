@@ -47,7 +47,7 @@ def read_variables(
     for role in roles:
         columns = [
             table.column(name, labels=table.find(name) in declared, covariate=role != "y")
-            for name in getattr(options, role)
+            for name in dict.fromkeys(getattr(options, role))
             for table in [table_with(name)]
         ]
         notes += [column.attrs["note"] for column in columns if "note" in column.attrs]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any
@@ -26,6 +27,12 @@ class PlinkSamples(Metadata):
 
     in_plink_format: bool = True
     allele_counts: Collection[str] = ()  # columns in which 0 is a value
+    numbered: bool = False  # whether the file has no header, so that PLINK 2's names serve too
+
+    def find(self, name: str) -> str | None:
+        if self.numbered:
+            name = re.sub(r"PHENO(?:1|(\d+))$", r"phenotype\1", name, flags=re.IGNORECASE)
+        return super().find(name)
 
     def column(self, name: str, *, labels: bool | None = None, covariate: bool = False) -> Any:
         found = self.find(name)

@@ -12,6 +12,7 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from gpudep.inputs.wording import listing
 from gpudep.io import cells
 from gpudep.io.dialect import Dialect, first_lines, sniff
 from gpudep.io.metadata import Metadata
@@ -91,32 +92,29 @@ def sample_columns(table: Table, columns: Sequence[int]) -> Metadata:
 
 
 def beside_genotypes(table: Metadata, sample_ids: NDArray[Any]) -> Metadata:
-    """A table about the samples of a PLINK file. It may be FID, IID and values with no header."""
+    """A table about the samples of a PLINK file. It may be IDs and values with no header."""
     if isinstance(table, PlinkSamples):
         return table
-    if _lacks_header(table, sample_ids):
-        first_row = pd.DataFrame([table.frame.columns.to_numpy()])
-        rest = table.frame.set_axis(first_row.columns, axis=1)
-        frame = pd.concat([first_row, rest], ignore_index=True)
-        frame.columns = pd.Index(["FID", "IID", *phenotype_names(frame.shape[1] - 2)])
-        frame.index += 1
-        note = (
-            f"{table.source} has no header, so its columns are taken as "
-            f"{', '.join(frame.columns[:4])}{' and so on' if frame.shape[1] > 4 else ''}."
-        )
-        return PlinkSamples(frame, table.source, table.decimal, [*table.notes, note])
-    return PlinkSamples(**vars(table), in_plink_format=False)
+    ids = _unnamed_ids(table, set(sample_ids))
+    if not ids:
+        return PlinkSamples(**vars(table), in_plink_format=False)
+    names = [*ids, *phenotype_names(len(table.names) - len(ids))]
+    rows = np.vstack([table.frame.columns, table.frame])
+    frame = pd.DataFrame(rows, index=range(1, len(rows) + 1), columns=names)
+    note = f"{table.source} has no header, so its columns are taken as {listing(names, 4)}."
+    return PlinkSamples(frame, table.source, table.decimal, [*table.notes, note], numbered=True)
 
 
-def _lacks_header(table: Metadata, sample_ids: NDArray[Any]) -> bool:
-    """Whether what was taken for the header is FID, IID and values, like the rows below it."""
+def _unnamed_ids(table: Metadata, sample_ids: set[str]) -> list[str]:
+    """The leading columns of IDs, if what was taken for the header is like the rows below it."""
     header = table.names
-    if len(header) < 3:
-        return False
-    known = set(sample_ids)
-    _, text = cells.numbers(pa.array(header[2:], pa.string()), table.decimal)
-    like_a_row = header[1] in known or not text.any()
-    return like_a_row and not known.isdisjoint(table.frame.iloc[:, 1])
+    _, text = cells.numbers(pa.array(header, pa.string()), table.decimal)
+    for ids in (["FID", "IID"], ["IID"]):
+        person = len(ids) - 1
+        if len(header) > len(ids) and not sample_ids.isdisjoint(table.frame.iloc[:, person]):
+            like_a_row = header[person] in sample_ids or not text[len(ids) :].any()
+            return ids if like_a_row else []
+    return []
 
 
 def refuse_convertible(path: Path, suffix: str) -> None:
