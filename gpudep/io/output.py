@@ -81,8 +81,20 @@ def _write_text(table: Any, file: BinaryIO, path: Path) -> None:
 
 
 def _write_workbook(table: pd.DataFrame, file: BinaryIO) -> None:
-    options = {"strings_to_formulas": False, "strings_to_urls": False, "in_memory": True}
+    options = {"in_memory": True}
     content = io.BytesIO()  # XlsxWriter would hide a full disk behind an error of its own
     with pd.ExcelWriter(content, "xlsxwriter", engine_kwargs={"options": options}) as book:
-        table.to_excel(book, index=False, freeze_panes=(1, 1))
+        workbook: Any = book.book
+        sheet = workbook.add_worksheet()
+        sheet.add_write_handler(str, _write_as_text)
+        table.to_excel(book, sheet_name=sheet.name, index=False, freeze_panes=(1, 1))
     file.write(content.getbuffer())
+
+
+def _write_as_text(sheet: Any, row: int, column: int, text: str, *style: Any) -> Any:
+    """Left to itself, XlsxWriter takes some text for a formula, a link or its own markup."""
+    if not text:
+        return sheet.write_blank(row, column, None, *style)
+    if text.startswith("<r>"):  # only as pieces of rich text, three at least, is this escaped
+        return sheet.write_rich_string(row, column, text[0], text[1], text[2:])
+    return sheet.write_string(row, column, text, *style)

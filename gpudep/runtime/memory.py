@@ -1,23 +1,12 @@
 """How much memory work may use, on the host or on a GPU."""
 
-from contextlib import suppress
-from pathlib import Path
-
 from gpudep.runtime.arrays import Array, on_cuda
+from gpudep.runtime.host_memory import free_host_bytes
 from gpudep.runtime.threads import side_by_side
 
 HOST_BATCH_BYTES = 32 << 20  # per worker; larger batches only leave the cache
 CUDA_BATCH_BYTES = 4 << 30
 NEVER_REFUSED_BYTES = 32 << 20  # asking the system costs more than small calls do
-
-
-def _host_bytes() -> int:
-    import psutil
-
-    free = psutil.virtual_memory().available
-    with suppress(OSError, ValueError):  # no container, or one without a limit
-        free = min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return int(free)
 
 
 def _cuda_bytes() -> int:
@@ -30,7 +19,7 @@ def _cuda_bytes() -> int:
 
 def free_bytes(like: Array) -> int:
     """What can still be allocated where `like` lives."""
-    return _cuda_bytes() if on_cuda(like) else _host_bytes()
+    return _cuda_bytes() if on_cuda(like) else free_host_bytes()
 
 
 def can_spare(size: int, like: Array, parts: int) -> bool:

@@ -23,7 +23,10 @@ _failures: ContextVar[list[BaseException] | None] = ContextVar("failures", defau
 
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """The cores that the process is pinned to, as by Slurm, or has a quota for, as in Docker."""
+    from joblib import cpu_count
+
+    return int(cpu_count())
 
 
 def spans(total: int, size: int) -> list[slice]:

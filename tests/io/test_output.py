@@ -2,6 +2,7 @@ import re
 import subprocess
 import sys
 import zipfile
+from xml.etree.ElementTree import fromstring
 
 import numpy as np
 import pandas as pd
@@ -42,6 +43,17 @@ def test_a_workbook_holds_names_as_text(tmp_path):
         strings = re.findall("<t>(.*?)</t>", book.read("xl/sharedStrings.xml").decode())
         assert b"<f>" not in book.read("xl/worksheets/sheet1.xml")
     assert set(NAMES) <= set(strings)
+
+
+@pytest.mark.parametrize("name", ["{=1+1}", "=1+1", "mailto:a", "007", "<r>a&b</r>"])
+def test_no_name_or_heading_is_taken_for_anything_but_text(name, tmp_path):
+    write_table(pd.DataFrame({name: [1.5]}, index=[name]), tmp_path / "t.xlsx")
+    with zipfile.ZipFile(tmp_path / "t.xlsx") as book:
+        strings = ["".join(s.itertext()) for s in fromstring(book.read("xl/sharedStrings.xml"))]
+        sheet = fromstring(book.read("xl/worksheets/sheet1.xml"))
+    cells = sheet.findall(".//{*}c[@t='s']/{*}v")
+    assert [strings[int(cell.text)] for cell in cells] == ["feature", name, name]
+    assert sheet.find(".//{*}hyperlink") is None
 
 
 WRITER = """
