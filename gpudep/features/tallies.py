@@ -54,6 +54,22 @@ def tally(features: Features, columns: NDArray[np.intp]) -> Tally:
     return result
 
 
+def log_depth(features: Features) -> NDArray[np.float64]:
+    """The logarithm of 1 plus each sample's total count."""
+    width = max(1, int(BLOCK_BYTES / max(features.bytes_per_feature, 1)))
+    totals = np.zeros(features.n_samples)
+    for start in range(0, features.n_features, width):
+        block = features.block(start, start + width)
+        counts = block.data if features.sparse else block
+        if features.discrete or (counts < 0).any():
+            raise ValueError("depth is a sum of counts, but the features are negative or labels")
+        if features.sparse:
+            totals += np.bincount(block.indices, np.nan_to_num(counts), features.n_samples)
+        else:
+            totals += np.nansum(block, axis=1, dtype=np.float64)
+    return np.log1p(totals)
+
+
 def _sample_mask(packed: Packed, n_samples: int) -> NDArray[np.uint64] | None:
     """Words with the low bit set of each selected sample, or None if one is selected twice."""
     words = -(-packed.codes.shape[1] // 8)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -97,20 +97,20 @@ def refuse_row_numbers(table: Table, match: Match, source: str) -> None:
             )
 
 
-def join(
+def pair(
     ids: NDArray[Any],
     own: Metadata | None,
     files: Sequence[Metadata],
     column: str | None,
     data_name: str,
-) -> tuple[NDArray[np.intp], list[Metadata], list[str]]:
-    """The samples that some file has, each file with a row for each of them, and notes."""
-    rows = []  # for each file, the row of each sample, or -1
+) -> tuple[NDArray[np.intp], list[NDArray[np.intp]], list[str]]:
+    """The samples that some file has, their rows in each file (-1 for none), and notes."""
+    rows = []
     notes = []
     for file in files:
-        row_ids = find_ids({"": ids}, file, column, data_name).ids
-        ours, theirs = _within_families(ids, own, row_ids, file)
-        if theirs is not row_ids and set(ours).isdisjoint(theirs):
+        match = find_ids({"": ids}, file, column, data_name)
+        ours, theirs = _within_families(ids, own, match.ids, file)
+        if theirs is not match.ids and set(ours).isdisjoint(theirs):
             raise ValueError(
                 f"{data_name} and {file.source} share no pair of FID and IID. They start with "
                 f"{listing(ours[:2])} and {listing(theirs[:2])}"
@@ -121,11 +121,7 @@ def join(
     covered = np.any([row >= 0 for row in rows], axis=0)
     places = " or ".join(file.source for file in files)
     notes = [*_left_out(ids[~covered], len(ids), data_name, places), *notes]
-    tables = []
-    for file, row in zip(files, rows, strict=True):
-        frame = file.frame.reset_index(drop=True).reindex(row[covered])
-        tables.append(replace(file, frame=frame.set_axis(pd.Index(ids[covered]))))
-    return np.flatnonzero(covered), tables, notes
+    return np.flatnonzero(covered), [row[covered] for row in rows], notes
 
 
 def _within_families(

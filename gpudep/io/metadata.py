@@ -5,6 +5,7 @@ from __future__ import annotations
 import unicodedata
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from numpy.typing import NDArray
 from gpudep.inputs.conversion import mostly_distinct
 from gpudep.inputs.wording import not_found
 from gpudep.io import cells
+from gpudep.io.naming import UNNAMED
 from gpudep.io.tables import Table
 
 
@@ -73,6 +75,18 @@ class Metadata:
             raise ValueError(f"{self.source} has {len(found)} columns named {name!r}")
         return found[0] if found else None
 
+    def matching(self, pattern: str) -> list[str]:
+        """The columns that a pattern such as "PC*" or "FILE:*" matches, apart from the IDs."""
+        pattern = pattern.removeprefix(f"{self.source}:").casefold()
+        ids = self.frame.index.astype(str)
+        return [
+            str(name)
+            for name, column in self.frame.items()
+            if fnmatchcase(str(name).casefold(), pattern)
+            and name not in (*UNNAMED, "FID", "#FID", "IID", "#IID", "SID")
+            and not (column.astype(str).str.strip() == ids)[column.notna()].all()
+        ]
+
     def require(self, name: str) -> str:
         """As `find`, but a column that is absent is an error."""
         found = self.find(name)
@@ -120,6 +134,11 @@ class Metadata:
 
         matrices = {name: pick(load) for name, load in self.matrices.items()}
         return replace(self, frame=self.frame.iloc[rows], matrices=matrices)
+
+    def lined_up(self, rows: NDArray[np.intp], ids: NDArray[Any]) -> Metadata:
+        """These rows, under these sample IDs. Row -1 is empty."""
+        frame = self.frame.reset_index(drop=True).reindex(rows)
+        return replace(self, frame=frame.set_axis(pd.Index(ids)))
 
     def _from_text(self, column: Any, labels: bool | None) -> Any:
         codes, distinct = pd.factorize(column.astype("string").fillna(""))

@@ -17,7 +17,8 @@ from gpudep.features.names import Renamed
 from gpudep.inputs.wording import listing, not_found
 from gpudep.io import table_source
 from gpudep.io.formats import is_table, locate, open_matrix, open_table
-from gpudep.io.joining import as_ids, join
+from gpudep.io.joining import as_ids, pair
+from gpudep.io.kinship import read_kinship
 from gpudep.io.metadata import Metadata
 from gpudep.io.opening import extension
 from gpudep.io.parquet import parts_of
@@ -42,6 +43,7 @@ class Study:
     notes: Sequence[str]
     raw_counts: bool = False
     own_table: bool = False  # whether the last table is the data's own
+    kinship: NDArray[Any] | None = None  # (samples, samples)
 
     def table_with(self, name: str) -> Metadata:
         """The metadata files that have this column, joined, or else the data's own table."""
@@ -61,8 +63,26 @@ class Study:
         return self.table_with(name).column(name, labels=labels, covariate=covariate)
 
     def take(self, rows: NDArray[np.intp]) -> Study:
+        """The study of the samples at these positions."""
+        features = self.features.select_samples(rows)
+        if features is self.features:
+            return self
         tables = [table.take(rows) for table in self.tables]
-        return replace(self, features=self.features.select_samples(rows), tables=tables)
+        kinship = None if self.kinship is None else self.kinship[np.ix_(rows, rows)]
+        return replace(self, features=features, tables=tables, kinship=kinship)
+
+    def with_kinship(self, path: File) -> Study:
+        """The study of the samples that a file's matrix of relatedness has, with that matrix."""
+        matrix, listed, files = read_kinship(Path(path))
+        own = self.tables[-1] if self.own_table else None
+        ids = as_ids(self.features.sample_ids)
+        samples, (rows,), notes = pair(ids, own, [listed], None, self.files[0].name)
+        return replace(
+            self.take(samples),
+            kinship=matrix[np.ix_(rows, rows)],
+            files=[*self.files, *files],
+            notes=[*self.notes, *notes],
+        )
 
     def where(self, name: str, *values: object) -> Study:
         """The study of the samples that have one of these values in a column."""
@@ -161,7 +181,8 @@ def read_study(
     if id_column is not None and not any(file.find(id_column) for file in files):
         files[0].require(id_column)
     ids = as_ids(features.sample_ids)
-    samples, tables, notes = join(ids, source.samples, files, id_column, path.name)
+    samples, rows, notes = pair(ids, source.samples, files, id_column, path.name)
+    tables = [file.lined_up(row, ids[samples]) for file, row in zip(files, rows, strict=True)]
     study = study.take(samples)
     return replace(
         study,

@@ -46,7 +46,7 @@ class TableMatrix(Stored):
                 "short, or was edited"
             )
         self.described = {table.header[i]: np.array(kept[i], dtype=object) for i in kept}
-        with damage_named(path, ValueError):
+        with damage_named(path, ValueError, OverflowError):
             self.annotations = table.annotations(self.described)
         self.sex = table.sex(self.described)
         self.genotypes = table.genotypes

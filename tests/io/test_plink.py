@@ -63,7 +63,7 @@ def test_case_and_control_are_read_however_a_fam_spells_them(cohort, written):
     assert status.tolist() == ["control", "case", "", "", "case"]
 
 
-@pytest.mark.parametrize("header", ["", "FID IID y z\n", "#FID\tIID\ty\tz\n"])
+@pytest.mark.parametrize("header", ["", "FID IID y z\n", "# made on Monday\n#FID\tIID\ty\tz\n"])
 @pytest.mark.parametrize("name", ["phenotype", "PHENO1"])
 def test_zero_is_missing_only_in_a_case_control_phenotype(cohort, header, name):
     text = header + "C t 2 0\nA\tp  1 0.5\nA q 0 -9\nB r -9 1\nB s 2 NA\n"
@@ -158,3 +158,56 @@ def test_expression_and_covariates_join_the_genotypes_with_samples_in_columns(sh
     for path, key in zip(files, (3, 0), strict=True):
         expected = pd.read_csv(path, sep=r"\s+", index_col=key)[ids].iloc[2]
         assert_allclose(study.column(expected.name), expected)
+
+
+@pytest.mark.parametrize(
+    ("options", "name"),
+    [
+        ("--make-rel", "k.rel"),
+        ("--make-rel square0 zs", "k.rel.zst"),
+        ("--make-rel bin", "k.rel.bin"),
+        ("--make-rel triangle bin4", "k.rel.bin"),
+        ("--make-grm-bin", "k"),
+        ("--make-grm-list", "k.grm"),
+        ("--make-king", "k.king"),
+        ("--make-king square bin", "k.king.bin"),
+    ],
+)
+def test_plink2s_kinship_is_lined_up_with_the_samples(plink2, tmp_path, options, name):
+    calls = np.random.default_rng(0).binomial(2, 0.4, size=(60, 80)).astype(np.float32)
+    people = pd.DataFrame({"fid": np.arange(60) // 2 + 1, "iid": np.arange(60) % 2 + 1}).astype(str)
+    variants = {"chromosome": ["1"] * 80}
+    bed_reader.to_bed("a.bed", calls, {**people.to_dict("list"), **variants})
+    plink2(f"--bfile a {options} --out k")
+    people.loc[0, "fid"] = "absent"
+    bed_reader.to_bed("b.bed", calls[::-1].copy(), {**people[::-1].to_dict("list"), **variants})
+    if "king" in name:  # Manichaikul et al. (2010), the estimate between families
+        heterozygous = (calls == 1).sum(axis=1)
+        squares = ((calls[:, None] - calls) ** 2).sum(axis=2)
+        expected = 1 - squares / (2 * np.minimum.outer(heterozygous, heterozygous))
+    else:
+        frequency = calls.mean(axis=0) / 2
+        scores = (calls - 2 * frequency) / np.sqrt(2 * frequency * (1 - frequency))
+        expected = scores @ scores.T / 80
+    study = read_study("b.bed").with_kinship(name)
+    assert_allclose(study.kinship, expected[:0:-1, :0:-1], atol=1e-5)
+    assert "Left out 1 of 60 samples of b.bed" in study.notes[0]
+
+
+def test_kinship_may_be_a_labelled_table_or_gctas_sparse_list(cohort, tmp_path):
+    expected = np.eye(5)
+    expected[[0, 3], [3, 0]] = 0.5
+    frame = pd.DataFrame(expected, list("pqrst"), list("pqrst"))
+    frame.loc[list("tsrqp"), list("qprst")].to_csv(tmp_path / "k.csv")
+    (tmp_path / "k.grm.id").write_text("A p\nA q\nB r\nB s\nC t\n")
+    (tmp_path / "k.grm.sp").write_text("0 0 1\n1 1 1\n2 2 1\n3 0 0.5\n3 3 1\n4 4 1\n")
+    for name in ("k.csv", "k.grm.sp"):
+        study = read_study(cohort).with_kinship(tmp_path / name)
+        assert_array_equal(study.kinship, expected)
+    assert_array_equal(study.where("phenotype", "case").kinship, np.eye(2))
+    np.savetxt(tmp_path / "bare.txt", expected)
+    with pytest.raises(ValueError, match="should name each sample"):
+        study.with_kinship(tmp_path / "bare.txt")
+    (tmp_path / "k.grm.bin").write_bytes(bytes(56))
+    with pytest.raises(ValueError, match="14 values make no matrix of the 5 samples"):
+        study.with_kinship(tmp_path / "k.grm.bin")

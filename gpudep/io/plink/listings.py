@@ -45,8 +45,7 @@ def describe(features: Features, variants: Path, samples: Path) -> PlinkSamples:
             "position": cells.whole_numbers(columns["POS"], missing=0),  # PLINK's unknown
             "allele": cells.repeated(columns["ALT"]),
         }
-    columns = _read(samples, _fam_header, ("IID",), everything=True)
-    written = pd.DataFrame({name: column.to_numpy() for name, column in columns.items()})
+    written = read_listing(samples, _fam_header, ["IID"])
     ids: NDArray[Any] = written["IID"].to_numpy()
     features.sample_ids = ids
     features.n_samples = len(ids)
@@ -68,6 +67,14 @@ def _fam_header(width: int) -> list[str]:
 def phenotype_names(count: int) -> list[str]:
     """For the columns of a file without a header."""
     return [f"phenotype{i + 1}" if i else "phenotype" for i in range(count)]
+
+
+def read_listing(
+    path: Path, implied_header: Callable[[int], Sequence[str]], needed: Collection[str]
+) -> pd.DataFrame:
+    """Every column as text. `implied_header` names so many columns, if the file does not."""
+    columns = _read(path, implied_header, needed, everything=True)
+    return pd.DataFrame({name: column.to_numpy() for name, column in columns.items()})
 
 
 def _read(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
+from itertools import dropwhile, filterfalse
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,11 @@ from gpudep.io.plink.listings import phenotype_names
 from gpudep.io.plink.samples import PlinkSamples, sample_table, sex_codes
 from gpudep.io.tables import Described, Table, TextTable
 
-_ID_HEADER = re.compile(r'\s*"?#?(FID|IID)\b', re.IGNORECASE)
+_ID_HEADER = re.compile(r'\s*"?#?(FID|IID)(["\s,;|]|$)', re.IGNORECASE)
+
+
+def _is_remark(line: str) -> bool:
+    return line.startswith("#") and not _ID_HEADER.match(line)
 
 
 class WhitespaceTable(TextTable):
@@ -28,10 +33,12 @@ class WhitespaceTable(TextTable):
 
     @staticmethod
     def recognises(lines: Sequence[str]) -> bool:
-        return bool(_ID_HEADER.match(lines[0]))
+        return bool(_ID_HEADER.match(next(filterfalse(_is_remark, lines), "")))
 
     def _sniff(self) -> Dialect:
         lines = first_lines(self.path)
+        if self.recognises(list(lines.values())):
+            lines = dict(dropwhile(lambda item: _is_remark(item[1]), lines.items()))
         widths = {len(line.split()) for line in lines.values()}
         other_marks = any(mark in line for line in lines.values() for mark in ",;|")
         if len(widths) == 1 and widths != {1} and not other_marks:
@@ -47,7 +54,8 @@ class Raw(WhitespaceTable):
 
     @staticmethod
     def recognises(lines: Sequence[str]) -> bool:
-        return bool(re.match(r"\W*(FID\W+)?IID\W+(SID\W+)?PAT\W+MAT\W+SEX\W+PHENOTYPE\b", lines[0]))
+        names = " ".join(re.split(r'[\s,;"]+', lines[0][:100]))
+        return bool(re.match(r" ?#?(FID )?IID (SID )?PAT MAT SEX PHENOTYPE ", names))
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)
@@ -85,7 +93,7 @@ class TransposedRaw(WhitespaceTable):
 def sample_columns(table: Table, columns: Sequence[int]) -> Metadata:
     """Some columns of a table with a row per sample, under PLINK's conventions if it is PLINK's."""
     metadata = Metadata.of(table, columns)
-    if not _ID_HEADER.match(table.header[0]):
+    if not (_ID_HEADER.match(table.header[0]) or {"FID", "IID"} <= set(table.header)):
         return metadata
     counts = table.header[table.first_value :] if table.genotypes else ()
     return PlinkSamples(**vars(metadata), allele_counts=counts)

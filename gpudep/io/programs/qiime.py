@@ -8,7 +8,7 @@ from gpudep.io.dialect import Dialect, first_lines, sniff, split_line
 from gpudep.io.tables import TextTable
 
 _HEADER = re.compile(r'"?(#Sample ?ID|(?i:sample-id))"?\t')
-_DIRECTIVE = re.compile(r'"?#(q2|sk):')  # the second is scikit-bio's
+_DIRECTIVE = re.compile(r' *"?#(q2|sk):')  # the second is scikit-bio's
 INSDC_MISSING = ("not applicable", "missing", "not provided", "not collected", "restricted access")
 
 
@@ -51,7 +51,7 @@ class QiimeMetadata(TextTable):
 
 
 def _is_comment(line: str) -> bool:
-    return line.startswith(("#", '"#'))
+    return line.lstrip(" ").startswith(("#", '"#'))
 
 
 class BiomTable(TextTable):
