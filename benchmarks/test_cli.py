@@ -1,5 +1,6 @@
 """Reading each file format at full size, and the command line from start to finish."""
 
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -44,6 +45,15 @@ def write_bed(folder):
     return folder / "snps.bed"
 
 
+def write_pgen(folder):
+    if shutil.which("plink2") is None:
+        pytest.skip("plink2 is not installed")
+    prefix = write_bed(folder).with_suffix("")
+    command = ["plink2", "--bfile", prefix, "--make-pgen", "--out", prefix]
+    subprocess.run(command, check=True, capture_output=True)
+    return prefix.with_suffix(".pgen")
+
+
 def table():
     values = np.random.default_rng(0).normal(size=(20_000, 500)).round(4)
     return pd.DataFrame(values).add_prefix("s").add_prefix("g", axis=0)
@@ -71,11 +81,12 @@ def write_parquet(folder):
     [
         ("h5ad (CSR), 100,000 cells x 20,000 genes, 5% non-zero", write_h5ad),
         ("PLINK, 5,000 samples x 500,000 SNPs", write_bed),
+        ("PLINK 2, the same as .pgen", write_pgen),
         ("CSV, 20,000 genes x 500 samples", write_csv),
         ("CSV, 30 samples in rows x 450,000 sites", write_wide_csv),
         ("Parquet, 20,000 genes x 500 samples", write_parquet),
     ],
-    ids=["h5ad", "bed", "csv", "wide", "parquet"],
+    ids=["h5ad", "bed", "pgen", "csv", "wide", "parquet"],
 )
 def test_reading(row, tmp_path, work, write):
     path = write(tmp_path)
