@@ -28,10 +28,16 @@ SERIES = {
 }
 
 
-def rate(test, series, n, replicates, **options):
+def with_gaps(series, share, g):
+    if not share:
+        return series
+    return np.where(g.random((len(series), 1)) < share, np.nan, series)
+
+
+def rate(test, series, n, replicates, missing, **options):
     g, rejected = np.random.default_rng([n, len(series)]), 0
     for _ in range(replicates):
-        x, y = SERIES[series](g, n), SERIES[series](g, n)
+        x, y = (with_gaps(SERIES[series](g, n), share, g) for share in missing)
         rejected += gpudep.lagged(x, y, test=test, rng=g, workers=1, **options).pvalue <= 0.05
     return rejected / replicates
 
@@ -44,8 +50,10 @@ def main():
     parser.add_argument("--replicates", type=int, default=2000)
     parser.add_argument("--resamples", type=int, default=39)
     parser.add_argument("--max-lag", type=int, default=1)
+    parser.add_argument("--missing", type=float, nargs=2, default=[0, 0], help="of x and of y")
     given = parser.parse_args()
     options = {"max_lag": given.max_lag, "n_resamples": given.resamples}
+    options |= {"missing": given.missing, "nan_policy": "omit"}
     print("| series | n |", " | ".join(given.tests), "|")
     print("| --- " * (2 + len(given.tests)) + "|")
     for series in given.series:

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from gpudep.geometry.scipy_metrics import scipy_distances
 from gpudep.inputs.conversion import distinct_rows
 from gpudep.primitives.distances import NORMS, distances
 from gpudep.runtime.arrays import Array, beside, joined, namespace, submatrix, to_numpy
 from gpudep.runtime.caching import cached_property
-from gpudep.runtime.threads import spans, spread, task_spans
+from gpudep.runtime.threads import spans
 
 ALL = slice(None)
 HASHED_COLUMNS = 64  # narrower rows sort about as fast as they hash
@@ -40,7 +41,7 @@ class Dissimilarity:
         x, y = self.points[rows, :], self.points[columns, :]
         if self.metric == "discrete" or self.metric in NORMS:
             return distances(x, y, "mismatches" if self.metric == "discrete" else self.metric)
-        return beside(_scipy_distances(to_numpy(x), to_numpy(y), self.metric), x)
+        return scipy_distances(x, y, self.metric)
 
     def through_kernel(self, distance: Array) -> Array:
         """The dissimilarity at each distance."""
@@ -102,15 +103,3 @@ def _plainly_distinct(points: Any) -> bool:
     # Small numbers differ in their high bytes alone. Adding 0.0 turns -0.0 into 0.0.
     bands = ((points[rows] + 0.0).view(np.uint64).byteswap() for rows in spans(n, (1 << 16) // p))
     return bool(np.unique(np.concatenate([band @ factors for band in bands])).size == n)
-
-
-def _scipy_distances(x: Any, y: Any, metric: Any) -> Any:
-    from scipy.spatial.distance import cdist
-
-    tasks = task_spans(len(x), y.size * 2e-9)
-    block = joined(spread(lambda rows: cdist(x[rows], y, metric), tasks))
-    if not np.isfinite(block).all():
-        raise ValueError(
-            f"metric={metric!r} is undefined between some samples, as it is for rows of zeros"
-        )
-    return block

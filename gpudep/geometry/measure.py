@@ -76,6 +76,11 @@ class Measure:
         return metrics.by_matrix(metrics.matrix_of(self.metric, sample, "metric"))
 
     def _from_kernel_matrix(self, sample: Sample) -> Dissimilarity:
+        if sample.holds_distances:
+            raise ValueError(
+                f'{sample.name} holds distances, not a kernel: pass it with metric="precomputed", '
+                "to dcor or mgc"
+            )
         if callable(self.kernel):
             kernel = metrics.matrix_of(self.kernel, sample, "kernel")
         else:

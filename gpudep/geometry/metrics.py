@@ -11,6 +11,7 @@ import numpy as np
 
 from gpudep.geometry.bijection import symmetric
 from gpudep.geometry.dissimilarity import Dissimilarity
+from gpudep.geometry.scipy_metrics import SCIPY_METRICS, russell_rao, scipy_points
 from gpudep.inputs.conversion import EXACT_INTEGERS, Sample, as_sample
 from gpudep.runtime.arrays import Array, beside, joined, namespace, on_cuda, to_numpy
 from gpudep.runtime.memory import reserve
@@ -22,11 +23,6 @@ FEW_VALUES = 1 << 14  # rescaling fewer on a GPU costs more in launches than cop
 MOSTLY_DISTINCT = 0.7  # with a larger share of distinct rows, ties save too little to look for
 
 ALIASES = {"minkowski": "euclidean", "manhattan": "cityblock", "l1": "cityblock", "l2": "euclidean"}
-# These run in SciPy, on the host.
-SCIPY_METRICS = (
-    *("braycurtis", "canberra", "dice", "jaccard", "jensenshannon", "rogerstanimoto"),
-    *("russellrao", "sokalsneath", "yule"),
-)
 METRICS = (
     *("euclidean", "sqeuclidean", "cityblock", "chebyshev", "seuclidean", "mahalanobis"),
     *("cosine", "correlation", "hamming", *ALIASES, *SCIPY_METRICS, "discrete", "precomputed"),
@@ -40,8 +36,11 @@ def by_name(sample: Sample, metric: str) -> Dissimilarity:
         return Dissimilarity(points, "discrete")
     if metric == "hamming":
         return Dissimilarity(points, "mismatches", unit=1 / points.shape[1])
+    if metric == "russellrao":
+        return by_matrix(russell_rao(sample))
     if metric in SCIPY_METRICS:
-        return Dissimilarity(points, metric, tolerance=TIE * math.sqrt(points.shape[1]))
+        tolerance = TIE * math.sqrt(points.shape[1])
+        return Dissimilarity(scipy_points(sample, metric), metric, tolerance=tolerance)
     if metric in ("cosine", "correlation"):
         return _angular(sample, metric)
     if metric in ("seuclidean", "mahalanobis"):
@@ -109,10 +108,9 @@ def _angular(sample: Sample, metric: str) -> Dissimilarity:
     size = xp.maximum(top, -bottom)
     undefined = top == bottom if metric == "correlation" else size == 0
     if bool(xp.any(undefined)):
-        raise ValueError(
-            f"metric={metric!r} is undefined for row {int(xp.nonzero(undefined)[0][0])} of "
-            f"{sample.name}, which is {'constant' if metric == 'correlation' else 'all zero'}"
-        )
+        row = sample.row_name(int(xp.nonzero(undefined)[0][0]))
+        fault = "constant" if metric == "correlation" else "all zero"
+        raise ValueError(f"metric={metric!r} is undefined for {row}, which is {fault}")
     points = points / size[:, None]
     if metric == "correlation":
         points = points - xp.mean(points, axis=1, keepdims=True)
@@ -163,7 +161,8 @@ def matrix_of(function: Callable[..., Any], sample: Sample, keyword: str) -> Arr
 
         rows = to_numpy(points).copy()
         matrix = squareform(pdist(rows, function))
-        np.fill_diagonal(matrix, [function(row, row) for row in rows])
+        if keyword == "kernel":
+            np.fill_diagonal(matrix, [function(row, row) for row in rows])
     if tuple(matrix.shape) != (n, n):
         raise ValueError(f"{name} must have shape {(n, n)}, not {tuple(matrix.shape)}")
     return symmetric(beside(to_numpy(matrix), points), name)

@@ -1,27 +1,31 @@
 """The public test for two time series."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.ndimage import maximum_filter1d
 
 from gpudep.geometry.dissimilarity import Dissimilarity
-from gpudep.geometry.measure import Bandwidth, Kernel, Metric
+from gpudep.geometry.measure import Bandwidth, Kernel, Measure, Metric
 from gpudep.inference.graph_correlation import FEWEST_SAMPLES
 from gpudep.inference.graph_methods import IS_EXACT
-from gpudep.inference.pairing import Design, Pair, paired
 from gpudep.inference.registry import IndependenceTest, named_test
 from gpudep.inference.results import Result, null_fields
+from gpudep.inputs.conversion import Sample
 from gpudep.inputs.options import check_choice, check_count
+from gpudep.inputs.samples import matched_samples, present_rows, samples_at
 from gpudep.nulls.permutation import NO_NULL, TIE, Permutable, monte_carlo, permutation_null
-from gpudep.nulls.resampling import RandomSource
+from gpudep.nulls.resampling import RandomSource, Shuffles, draw_seed
 from gpudep.nulls.series import BlockFit, BlockShuffles, LagShuffles
-from gpudep.runtime.arrays import Array, beside, namespace
-from gpudep.runtime.devices import Execution
+from gpudep.runtime.arrays import Array, beside
+from gpudep.runtime.devices import Execution, home
 from gpudep.runtime.progress import progress_bar
 from gpudep.statistics.grid_correlation import GridCorrelation, usual_seconds
 from gpudep.statistics.scale_grid import Grid
+
+Flags = NDArray[np.bool_]
 
 MOST_HOURS = 10  # on one core, for a method that the caller did not name
 FEWEST_TIMES = 2 * FEWEST_SAMPLES
@@ -47,7 +51,7 @@ class LaggedResult(Result):
     block_length: float | None
 
     def _details(self) -> dict[str, str]:
-        order = ("", " (x leads)", " (y leads)")[int(np.sign(self.best_lag))]
+        order = {1: " (x leads)", 0: "", -1: " (y leads)"}[int(np.sign(self.best_lag))]
         blocks = {"block length": f"{self.block_length:.1f}"} if self.block_length else {}
         return {"best lag": f"{self.best_lag}{order}", **blocks}
 
@@ -98,7 +102,8 @@ def lagged(
         For "mgc": "auto" uses a grid of scales beyond 4,000 times, and refuses a series that would
         take over ten hours on one core. The others are always exact.
     nan_policy : {"raise", "omit"}
-        "omit" leaves a gap at each time where x or y is missing, and the lags keep their meaning.
+        "omit" leaves a gap in the series that lacks a value. The other keeps its own at that time,
+        and the lags keep their meaning.
     n_resamples, rng, device, workers, progress
         As in `dcor`.
 
@@ -120,72 +125,144 @@ def lagged(
     check_choice("method", method, ("auto", "exact", *["grid"] * (test == "mgc")))
     max_lag = check_count("max_lag", max_lag, 0)
     resamples = check_count("n_resamples", n_resamples) if null else 0
-    with paired(
-        x,
-        y,
-        chosen.measures(metric, kernel, bandwidth),
-        Design(nan_policy=nan_policy, rng=rng),
-        Execution(device, workers, progress),
-        fewest=FEWEST_TIMES,
-        cpu_seconds=lambda n: (2 * max_lag + 1) * (20 + resamples) * 3e-10 * n * n,
-    ) as pair:
-        on_grid = method == "grid" or (method == "auto" and test == "mgc" and pair.n > IS_EXACT)
-        lags, scattered = _lags(pair, max_lag)
+    measures = dict(zip("xy", chosen.measures(metric, kernel, bandwidth), strict=True))
+    samples, present = _series(x, y, measures, nan_policy)
+    lags = _checked_lags(present, max_lag)
+    used = _with_a_partner(present, max_lag)
+    n = int(np.sum(used["x"] | used["y"]))
+    on_grid = method == "grid" or (method == "auto" and test == "mgc" and n > IS_EXACT)
+    seed = draw_seed(rng)
+
+    cpu_seconds = len(lags) * (20 + resamples) * 3e-10 * n * n
+    with Execution(device, workers, progress).running((x, y), cpu_seconds) as place:
+        series = {}
+        for name, sample in samples.items():
+            sample = samples_at(sample, np.flatnonzero(used[name]))
+            placed = replace(sample, values=place.put(sample.values))
+            series[name] = Series(measures[name].of(placed), used[name])
         if on_grid and method == "auto":
-            _check_length(pair.y, len(lags), resamples)
-        fit = BlockFit.of(pair.x, pair.y, scattered) if null else None
-        series = BlockShuffles.cutting(pair.shuffles, fit.blocks, resamples) if fit else None
-        xp, dependence, maxima = namespace(pair.x.points), np.empty(len(lags)), None
+            _check_length(series["y"].distances, len(lags), resamples)
+
+        # The null rearranges the series with more gaps, since more of its samples have a partner.
+        fixed, moved, steps = series["x"], series["y"], lags
+        if fixed.distances.n < moved.distances.n:
+            fixed, moved, steps = moved, fixed, -lags
+        fit = _block_fit(fixed, moved, steps) if null else None
+        if fit:
+            plain = Shuffles.of(moved.distances.n, seed, moved.distances.points)
+            rearrangements = BlockShuffles.cutting(plain, fit.blocks, resamples)
+
+        dependence = np.empty(len(lags))
+        maxima = None  # (resamples,): the largest statistic over the lags so far
         with progress_bar(len(lags), "lags" if max_lag else None) as advance:
-            for position, lag in enumerate(lags):
-                in_x, in_y = _overlap(pair, lag)
+            for position, lag in enumerate(steps):
+                in_fixed = fixed.has_partner(moved, lag)
+                in_moved = moved.has_partner(fixed, -lag)
                 statistic = _statistic(
-                    chosen, on_grid, _take(pair.x, in_x), _take(pair.y, in_y), resamples
+                    chosen, on_grid, fixed.take(in_fixed), moved.take(in_moved), resamples
                 )
                 dependence[position] = statistic.observed
-                if series:
-                    shuffles = LagShuffles.within(series, in_y)
+                if fit:
+                    shuffles = LagShuffles.within(rearrangements, in_moved)
                     draws = permutation_null(statistic, shuffles, resamples).distribution
-                    maxima = draws if maxima is None else xp.maximum(maxima, draws)
-                del statistic
+                    maxima = draws if maxima is None else place.xp.maximum(maxima, draws)
+                del statistic  # frees its matrices before the next lag's are made
                 advance(1)
+
         largest = float(dependence.max())
+        best_lags = lags[dependence >= largest - TIE]
         drawn = monte_carlo("block", fit.widened(maxima), largest) if fit else NO_NULL
+        origin = home((x, y))
         return LaggedResult(
             test=f"Lagged {chosen.title}",
             statistic=largest,
-            n=pair.n,
+            n=n,
             method="grid" if on_grid else "exact",
-            best_lag=int(min(lags[dependence >= largest - TIE][::-1], key=abs)),
-            lags=pair.home.put(lags),
-            dependence=pair.home.put(dependence),
-            block_length=pair.n / fit.blocks if fit else None,
-            **null_fields(drawn, pair.home),
+            best_lag=int(min(best_lags[::-1], key=abs)),
+            lags=origin.put(lags),
+            dependence=origin.put(dependence),
+            block_length=moved.distances.n / fit.blocks if fit else None,
+            **null_fields(drawn, origin),
         )
 
 
-def _overlap(pair: Pair, lag: int) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
-    """Which samples of x have a y `lag` steps later, and which samples of y those are."""
-    present = np.ones(pair.n, dtype=bool) if pair.kept is None else pair.kept
-    padded, times = np.pad(present, abs(lag)), np.flatnonzero(present) + abs(lag)
-    return padded[times + lag], padded[times - lag]
+@dataclass(frozen=True)
+class Series:
+    """The samples of one series, and the times at which they stand."""
+
+    distances: Dissimilarity
+    present: Flags  # (times,)
+
+    def has_partner(self, other: "Series", lag: int) -> Flags:
+        """For each sample, whether the other series has one `lag` steps later."""
+        return _later(other.present, lag)[self.present]
+
+    def take(self, wanted: Flags) -> Dissimilarity:
+        if wanted.all():
+            return self.distances
+        return self.distances.take(beside(np.flatnonzero(wanted), self.distances.points))
 
 
-def _lags(pair: Pair, max_lag: int) -> tuple[NDArray[np.int64], float]:
-    """The lags, and the largest share of samples that gaps take from one of them."""
-    if max_lag > pair.n // 2:
+def _later(present: Flags, lag: int) -> Flags:
+    """`present[t + lag]` for each time t, and False beyond the ends."""
+    start = abs(lag) + lag
+    return np.pad(present, abs(lag))[start : start + len(present)]
+
+
+def _series(
+    x: Any, y: Any, measures: dict[str, Measure], nan_policy: str
+) -> tuple[dict[str, Sample], dict[str, Flags]]:
+    """Both series at all times, and the times at which each is present."""
+    if x is None or y is None:
+        raise TypeError(f"{'x' if x is None else 'y'} must be an array of samples, not None")
+    samples = matched_samples(
+        {"x": x, "y": y},
+        discrete=[name for name in measures if measures[name].discrete],
+        square=[name for name in measures if measures[name].precomputed],
+    )
+    return samples, {name: present_rows(sample, nan_policy) for name, sample in samples.items()}
+
+
+def _with_a_partner(present: dict[str, Flags], max_lag: int) -> dict[str, Flags]:
+    """The times of each series that some lag uses."""
+    within_reach = {
+        name: maximum_filter1d(times, 2 * max_lag + 1, mode="constant")
+        for name, times in present.items()
+    }
+    return {"x": present["x"] & within_reach["y"], "y": present["y"] & within_reach["x"]}
+
+
+def _checked_lags(present: dict[str, Flags], max_lag: int) -> NDArray[np.int64]:
+    """From `-max_lag` to `max_lag`, if each leaves enough pairs."""
+    complete = int(np.sum(present["x"] & present["y"]))
+    if complete < FEWEST_TIMES:
         raise ValueError(
-            f"max_lag must be at most half the {pair.n} complete times, {pair.n // 2}, "
+            f"x and y need at least {FEWEST_TIMES} complete samples for this test, not {complete}"
+        )
+    if max_lag > complete // 2:
+        raise ValueError(
+            f"max_lag must be at most half the {complete} complete times, {complete // 2}, "
             f"not {max_lag}"
         )
-    ahead = np.arange(max_lag + 1)
-    pairs = np.array([_overlap(pair, lag)[0].sum() for lag in range(max_lag + 1)])
-    if (sparse := pairs < max(FEWEST_SAMPLES, pair.n // 2)).any():
-        raise ValueError(
-            f"the gaps in x and y leave only {pairs[sparse][0]} of {pair.n} complete times with a "
-            f"partner at lag {sparse.argmax()}. Lower max_lag, or use a coarser time step"
-        )
-    return np.arange(-max_lag, max_lag + 1), max(float(np.max(1 - (pairs + ahead) / pair.n)), 0)
+    lags = np.arange(-max_lag, max_lag + 1)
+    for lag in sorted(lags, key=lambda lag: (abs(lag), -lag)):
+        pairs = np.sum(present["x"] & _later(present["y"], lag))
+        if pairs < complete // 2:
+            raise ValueError(
+                f"the gaps in x and y leave only {pairs} of {complete} complete times with a "
+                f"partner at lag {lag}. Lower max_lag, or use a coarser time step"
+            )
+    return lags
+
+
+def _block_fit(fixed: Series, moved: Series, lags: NDArray[np.int64]) -> BlockFit:
+    """The fit at the times that both series have."""
+    # A sample that has no partner, other than at the ends, gives way to one from elsewhere.
+    unbroken = min(moved.has_partner(fixed, -lag).sum() + abs(lag) for lag in lags)
+    scattered = max(1 - unbroken / moved.distances.n, 0.0)
+    x = fixed.take(fixed.has_partner(moved, 0))
+    y = moved.take(moved.has_partner(fixed, 0))
+    return BlockFit.of(x, y, scattered)
 
 
 def _check_length(y: Dissimilarity, lags: int, resamples: int) -> None:
@@ -197,10 +274,6 @@ def _check_length(y: Dissimilarity, lags: int, resamples: int) -> None:
             'core. Use test="dcor", a smaller max_lag, fewer resamples or a coarser time step, or '
             'pass method="grid" to run it anyway'
         )
-
-
-def _take(series: Dissimilarity, used: NDArray[np.bool_]) -> Dissimilarity:
-    return series if used.all() else series.take(beside(np.flatnonzero(used), series.points))
 
 
 def _statistic(

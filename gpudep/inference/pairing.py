@@ -47,7 +47,6 @@ class Pair:
     units: Array | None  # always None
     home: Place  # where results go
     z: Dissimilarity | None = None
-    kept: Any = None  # which of the given rows remain, if some were dropped
     sizes: dict[str, Any] = field(default_factory=dict)  # the fields of a Result that count samples
 
     @property
@@ -101,9 +100,8 @@ def paired(
         if len(first_rows) < fewest:
             raise ValueError(f"this test needs at least {fewest} units, not {len(first_rows)}")
         sizes = {"n": len(rows), "n_units": len(first_rows), "n_thinned": complete - len(rows)}
-        if len(rows) < complete:
-            samples[first] = samples_at(samples[first], rows, first in square)
-        samples[second] = samples_at(samples[second], rows[first_rows], second in square)
+        samples[first] = samples_at(samples[first], rows)
+        samples[second] = samples_at(samples[second], rows[first_rows])
         if strata is not None:
             sample_strata = np.unique(strata[rows], return_inverse=True)[1]
             strata = sample_strata[first_rows]
@@ -123,4 +121,4 @@ def paired(
         dy = measured(second, strata)
         dz = measured("z", strata) if "z" in by_name else None
         shuffles = Shuffles.of(dy.n, seed, dy.points, strata)
-        yield Pair(dx, dy, shuffles, strata, None, home((x, y, z)), dz, samples[first].kept, sizes)
+        yield Pair(dx, dy, shuffles, strata, None, home((x, y, z)), dz, sizes)

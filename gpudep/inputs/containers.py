@@ -13,11 +13,15 @@ def _is(data: object, package: str, *kinds: str) -> bool:
     return module is not None and isinstance(data, tuple(getattr(module, kind) for kind in kinds))
 
 
+def is_distance_matrix(data: object) -> bool:
+    return _is(data, "skbio", "DistanceMatrix")
+
+
 def has_index(data: Any) -> bool:
-    """Whether the caller has named the samples: a pandas object, or xarray with a coordinate."""
+    """Whether the caller has named the samples, by an index, a coordinate or IDs."""
     if _is(data, "xarray", "DataArray", "Dataset"):
         return next(iter(data.dims), None) in data.indexes
-    return _is(data, "pandas", "Series", "DataFrame")
+    return _is(data, "pandas", "Series", "DataFrame") or is_distance_matrix(data)
 
 
 def familiar(data: Any, name: str) -> Any:
@@ -26,6 +30,8 @@ def familiar(data: Any, name: str) -> Any:
         return _widened(data)
     if array_api_compat.is_torch_array(data):
         return _from_torch(data)
+    if is_distance_matrix(data):
+        return data.to_data_frame()
     if _is(data, "xarray", "DataArray", "Dataset"):
         if len(data.dims) > 1 + _is(data, "xarray", "DataArray"):
             raise ValueError(f"{name} has too many dimensions: {tuple(data.dims)}")

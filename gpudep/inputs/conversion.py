@@ -36,6 +36,13 @@ class Sample:
     values: Array  # (n, p) float64
     labels: bool = False
     kept: NDArray[np.bool_] | None = None  # which of the given rows remain, if some were dropped
+    given_rows: NDArray[np.intp] | None = None  # where the caller has each row, if not in place
+    square: bool = False  # a precomputed (n, n) matrix
+    holds_distances: bool = False  # by its type or its form, so that it cannot be a kernel
+
+    def row_name(self, row: int) -> str:
+        """A row as the caller knows it, for an error message."""
+        return f"row {row if self.given_rows is None else self.given_rows[row]} of {self.name}"
 
 
 def is_pandas(data: object) -> bool:

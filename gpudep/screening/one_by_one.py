@@ -64,12 +64,12 @@ class OneByOne(PopulationTails):
 
     def _side(self, present: NDArray[np.bool_]) -> Side:
         study = self.study
-        y, units = samples_at(study.y, np.flatnonzero(present), False), None
+        y, units = samples_at(study.y, np.flatnonzero(present)), None
         strata = None if study.strata is None else study.strata[present]
         if study.units is not None:
             codes = distinct_rows(study.units[present, None].astype(np.float64))[1]
             first, units = first_members(codes), self.place.put(codes.astype(np.int32))
-            y, strata = samples_at(y, first, False), None if strata is None else strata[first]
+            y, strata = samples_at(y, first), None if strata is None else strata[first]
         measured = study.measures[1].of(replace(y, values=self.place.put(y.values)))
         return Side(
             measured, units, strata, Shuffles.of(measured.n, study.seed, measured.points, strata)

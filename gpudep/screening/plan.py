@@ -79,7 +79,7 @@ class Plan:
         """y on the items that are shuffled: samples, or units."""
         y, units = self.study.y, self.study.units
         return self.study.measures[1].of(
-            y if units is None else samples_at(y, first_members(units), False)
+            y if units is None else samples_at(y, first_members(units))
         )
 
     @cached_property

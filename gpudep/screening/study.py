@@ -180,10 +180,7 @@ def study_of(
         first = distinct_rows(y.values[complete])[0]
         present = np.unique(y.values[np.isfinite(y.values)])
         label_names = names[np.searchsorted(present, y.values[complete][first, 0])]
-    kept = {
-        name: samples_at(sample, np.flatnonzero(complete), False)
-        for name, sample in samples.items()
-    }
+    kept = {name: samples_at(sample, np.flatnonzero(complete)) for name, sample in samples.items()}
     strata, units = label_codes(kept.get("strata")), label_codes(kept.get("units"))
     shuffled_strata(kept["y"], strata, units)  # refuses a design that cannot be permuted
     members = None if groups is None else _members(groups, features)

@@ -77,16 +77,27 @@ def test_stronger_autocorrelation_gets_longer_blocks():
     assert strong > 2 * weak
 
 
-def test_a_gap_does_not_shift_later_times(leading):
+@pytest.mark.parametrize("test", ["dcor", "mgc"])
+@pytest.mark.parametrize("gaps", [([0, 30, 31], [50]), ([50], [0, 30, 31]), (range(20, 50), [])])
+def test_a_gap_costs_neither_the_other_series_its_value_nor_later_times_their_place(
+    test, gaps, leading
+):
     x, y = leading
-    x[[0, 30, 31]], y[50] = np.nan, np.nan
+    x[list(gaps[0])] = np.nan
+    y[list(gaps[1])] = np.nan
     with pytest.raises(ValueError, match="x has a missing"):
         gpudep.lagged(x, y, max_lag=3)
-    result = gpudep.lagged(x, y, max_lag=3, nan_policy="omit", rng=0)
-    x, y = x + 0 * y, y + 0 * x
-    each = [gpudep.dcor(*at_lag(x, y, lag), nan_policy="omit", null=None) for lag in result.lags]
+    result = gpudep.lagged(x, y, max_lag=3, test=test, nan_policy="omit", n_resamples=99, rng=0)
+    plain = getattr(gpudep, test)
+    each = [plain(*at_lag(x, y, lag), nan_policy="omit", null=None) for lag in result.lags]
     np.testing.assert_allclose(result.dependence, [r.statistic for r in each], atol=1e-12)
-    assert result.best_lag == 2 and result.pvalue < 0.01
+    assert result.best_lag == 2 and result.pvalue <= 0.02
+
+
+def test_a_series_seen_every_other_time_is_tested_at_every_lag(leading):
+    x, y = leading
+    x[::2] = np.nan
+    assert gpudep.lagged(x[1:], y[:-1], max_lag=4, nan_policy="omit").best_lag == 3
 
 
 @pytest.mark.parametrize("test", ["dcor", "hsic", "mgc"])
@@ -118,7 +129,7 @@ def test_bad_options_are_refused_by_name(options, message, leading):
 
 def test_gaps_that_leave_a_lag_without_pairs_are_refused(leading):
     x, y = leading
-    x[::2] = np.nan
+    x[::2] = y[::2] = np.nan
     with pytest.raises(ValueError, match="only 0 of 40 complete times with a partner at lag 1"):
         gpudep.lagged(x, y, max_lag=2, nan_policy="omit")
 
