@@ -13,7 +13,8 @@ FIGURES = (".png", ".pdf", ".svg")
 
 
 def check_destinations(outputs: Iterable[Path | None], inputs: Iterable[Path | None]) -> None:
-    paths, sources = [path for path in outputs if path], [path for path in inputs if path]
+    paths = [path for path in outputs if path]
+    sources = [path for path in inputs if path]
     for path in paths:
         folder = path.resolve().parent
         if any(_same(path, source) for source in sources):

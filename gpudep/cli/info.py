@@ -50,7 +50,8 @@ def _gpus() -> list[tuple[str, str]]:
     rows = [("cuda", f"CuPy {cupy.__version__}, CUDA {runs}, driver for CUDA {drives}")]
     for number in range(runtime.getDeviceCount()):
         gpu = runtime.getDeviceProperties(number)
-        size, capability = gpu["totalGlobalMem"] / 2**30, f"{gpu['major']}.{gpu['minor']}"
+        size = gpu["totalGlobalMem"] / 2**30
+        capability = f"{gpu['major']}.{gpu['minor']}"
         about = f"{gpu['name'].decode()}, {size:.0f} GiB, compute capability {capability}"
         rows.append((f"cuda:{number}", about))
     return rows

@@ -27,7 +27,8 @@ def show(facts: Facts) -> None:
 def show_top(table: Any) -> None:
     from gpudep.plots.screening import strongest
 
-    if len(top := strongest(table, 10)):
+    top = strongest(table, 10)
+    if len(top):
         print(f"\n{readable(top).to_string(index=False)}", flush=True)
 
 

@@ -42,7 +42,8 @@ def _adapt(data: Any, layer: str | None, use_raw: bool) -> Features:
         return data
     if isinstance(data, str) or hasattr(data, "__fspath__"):
         raise TypeError("features is a path. Open it first, with gpudep.io.read_features.")
-    if not is_pandas(table := familiar(data, "features")):
+    table = familiar(data, "features")
+    if not is_pandas(table):
         return _from_matrix(table)
     features = _from_frame(table.to_frame() if table.ndim == 1 else table)
     if not has_index(data):  # the index is the conversion's, so y is paired by position
@@ -63,7 +64,8 @@ def check_matrix_choice(layer: str | None, use_raw: bool, layers: Any, has_raw: 
 def _from_anndata(adata: Any, layer: str | None, use_raw: bool) -> Features:
     check_matrix_choice(layer, use_raw, adata.layers, adata.raw is not None)
     holder = adata.raw if use_raw else adata
-    names, ids = holder.var_names.to_numpy(), adata.obs_names.to_numpy()
+    names = holder.var_names.to_numpy()
+    ids = adata.obs_names.to_numpy()
     if not adata.isbacked or layer is not None:  # anndata holds layers in memory even when backed
         matrix = holder.X if layer is None else adata.layers[layer]
         if matrix is None:
@@ -88,7 +90,8 @@ def _holds_objects(dtype: Any) -> bool:
 def _from_frame(frame: Any) -> Features:
     import pandas as pd
 
-    names, ids = frame.columns.to_numpy(), frame.index.to_numpy()
+    names = frame.columns.to_numpy()
+    ids = frame.index.to_numpy()
     if any(map(_holds_objects, set(frame.dtypes))):
         frame = frame.convert_dtypes()
         for position in np.flatnonzero(list(map(_holds_objects, frame.dtypes))).tolist():
@@ -107,7 +110,8 @@ def _from_frame(frame: Any) -> Features:
         else:
             values = frame.astype("Float64").to_numpy(dtype=np.float64, na_value=np.nan)
         return _from_matrix(values, names, ids)
-    if times := [name for name, dtype in frame.dtypes.items() if dtype.kind in "mM"]:
+    times = [name for name, dtype in frame.dtypes.items() if dtype.kind in "mM"]
+    if times:
         raise TypeError(f"features has times in {listing(times)}. Convert them to numbers.")
     if any(dtype.kind in "iufc" for dtype in frame.loc[:, frame.notna().any().to_numpy()].dtypes):
         raise ValueError(
@@ -140,8 +144,8 @@ def _from_matrix(
     if matrix.ndim != 2:
         raise ValueError(f"features must have shape (samples, features), but has {matrix.shape}.")
     if matrix.dtype.kind in "OUST":
-        table = _from_frame(require("pandas", "screen").DataFrame(matrix))
-        table.names, table.sample_ids = table.names if names is None else names, ids
+        table = _from_frame(require("pandas", "screen").DataFrame(matrix, columns=names))
+        table.sample_ids = ids
         return table
     if matrix.dtype.kind not in "biuf":
         raise TypeError(f"features must hold real numbers or labels, but holds {matrix.dtype}.")

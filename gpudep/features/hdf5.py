@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib import import_module
@@ -22,14 +21,12 @@ from gpudep.runtime.extras import require
 R_MISSING_INTEGER = -(2**31)  # R's NA, which its writers store as it is
 
 
-class HDF5Matrix(Stored):
+class HDF5Matrix(Stored, spool.Spooled):
     """A dense, CSR or CSC matrix in AnnData's layout, or a matrix in Cell Ranger's."""
 
     def __init__(self, path: str | os.PathLike[str], key: str) -> None:
         self.path = Path(path).absolute()
         super().__init__([self.path], self.path, key)
-        self._lock = threading.Lock()
-        self._spool: spool.Spool | None = None
         with open_hdf5(self.path) as file:
             self.key = key if key in file else key.replace("/", ".")  # "raw.X" before anndata 0.7
             node = file[self.key]
@@ -47,12 +44,9 @@ class HDF5Matrix(Stored):
         if self._layout == "csc":
             with open_hdf5(self.path) as file:
                 return self._compressed(file[self.key], start, stop, self.n_samples).T
-        with self._lock:
-            if self._spool is None:
-                self._spool = spool.Spool(self._pieces())
-        return self._spool.read(start, stop)
+        return super()._read(start, stop)
 
-    def _pieces(self) -> Iterator[tuple[int, int, Block]]:
+    def _pieces(self) -> spool.Pieces:
         row_bytes = self.bytes_per_feature * self.n_features / self.n_samples
         height = max(1, int(spool.PIECE_BYTES / max(row_bytes, 1)))
         with open_hdf5(self.path) as file:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -11,7 +9,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from gpudep.features import spool
-from gpudep.features.matrix import Block, Deferred, Features
+from gpudep.features.matrix import Block, Deferred
 from gpudep.inputs.conversion import is_sparse
 
 LAZY_PACKAGES = ("anndata", "dask", "h5py", "zarr")  # anndata's are its sparse datasets
@@ -22,7 +20,7 @@ def is_lazy(matrix: Any) -> bool:
     return not loaded and type(matrix).__module__.partition(".")[0] in LAZY_PACKAGES
 
 
-class LazyMatrix(Features):
+class LazyMatrix(spool.Spooled):
     """Copied a slice at a time, when it is first read, into storage that is ordered by feature."""
 
     def __init__(self, matrix: Any, names: NDArray[Any], sample_ids: NDArray[Any]) -> None:
@@ -30,8 +28,6 @@ class LazyMatrix(Features):
         self.names = names
         self.sample_ids = sample_ids
         self.n_samples = len(sample_ids)
-        self._lock = threading.Lock()
-        self._spool: spool.Spool | None = None
         corner = _loaded(matrix[:256, :256])
         self.sparse = is_sparse(corner)
         self._by_feature = self.sparse and corner.format == "csc"
@@ -43,13 +39,7 @@ class LazyMatrix(Features):
     def __reduce__(self) -> tuple[Any, ...]:
         return Deferred, (LazyMatrix, self.matrix, self.names, self.sample_ids)
 
-    def _read(self, start: int, stop: int) -> Block:
-        with self._lock:
-            if self._spool is None:
-                self._spool = spool.Spool(self._pieces())
-        return self._spool.read(start, stop)
-
-    def _pieces(self) -> Iterator[tuple[int, int, Block]]:
+    def _pieces(self) -> spool.Pieces:
         if self._by_feature:
             width = self._width(spool.PIECE_BYTES)
             for start in range(0, self.n_features, width):

@@ -174,7 +174,10 @@ class Selection(Features):
         columns: NDArray[np.intp] | None = None,
         labels: tuple[NDArray[Any], NDArray[Any]] | None = None,
     ) -> None:
-        self.base, self.rows, self.columns, self._labels = base, rows, columns, labels
+        self.base = base
+        self.rows = rows
+        self.columns = columns
+        self._labels = labels
         kept_rows = slice(None) if rows is None else rows
         kept_columns = slice(None) if columns is None else columns
         self.n_samples = base.n_samples if rows is None else len(rows)
@@ -183,7 +186,8 @@ class Selection(Features):
         if labels is not None:
             self.names, self.sample_ids = labels
         self.annotations = {key: values[kept_columns] for key, values in base.annotations.items()}
-        self.sparse, self.discrete = base.sparse, base.discrete
+        self.sparse = base.sparse
+        self.discrete = base.discrete
         self.genotypes = base.genotypes
         self.sex = None if base.sex is None else base.sex[kept_rows]
         # Whole features are read before their rows are picked.
@@ -236,7 +240,8 @@ class InMemory(Features):
         self.matrix = matrix
         self.n_samples, n_features = matrix.shape
         self.names = np.arange(n_features) if names is None else names
-        self.sample_ids, self.discrete = sample_ids, discrete
+        self.sample_ids = sample_ids
+        self.discrete = discrete
         self.sparse = hasattr(matrix, "indptr")
         size = matrix.data.nbytes + matrix.indices.nbytes if self.sparse else matrix.nbytes
         self.bytes_per_feature = size / max(n_features, 1)

@@ -10,16 +10,20 @@ from __future__ import annotations
 import tempfile
 import threading
 import weakref
-from collections.abc import Iterable
+from abc import abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from gpudep.features.matrix import Block, join_blocks
+from gpudep.features.matrix import Block, Features, join_blocks
 from gpudep.inputs.conversion import is_sparse
+from gpudep.runtime.caching import cached_property
+
+Pieces: TypeAlias = Iterator[tuple[int, int, Block]]  # first row, first column, matrix
 
 PIECE_BYTES = 2**26  # the size of piece that readers aim for
 MEMORY_BYTES = 2**27  # a larger spool moves to a temporary file
@@ -40,15 +44,37 @@ class _Piece:
     indptr: NDArray[Any] | None = None
 
 
+class Spooled(Features):
+    """Features that are copied into a spool when they are first read."""
+
+    _filled: Spool | None = None
+
+    @abstractmethod
+    def _pieces(self) -> Pieces: ...
+
+    @cached_property
+    def _filling(self) -> threading.Lock:
+        return threading.Lock()
+
+    def _spool(self) -> Spool:
+        with self._filling:
+            if self._filled is None:
+                self._filled = Spool(self._pieces(), self.n_samples)
+        return self._filled
+
+    def _read(self, start: int, stop: int) -> Block:
+        return self._spool().read(start, stop)
+
+
 class Spool:
-    """A matrix put together from pieces, each given as (first row, first column, matrix).
+    """A matrix put together from pieces.
 
     Pieces span either all features or all samples. Dense ones come in order. Sparse ones that
     span all features may overlap, and are summed. The temporary file has no name, so it goes away
     however the process ends.
     """
 
-    def __init__(self, pieces: Iterable[tuple[int, int, Block]], n_samples: int = 0) -> None:
+    def __init__(self, pieces: Pieces, n_samples: int = 0) -> None:
         self._file = tempfile.SpooledTemporaryFile(MEMORY_BYTES)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
         self._lock = threading.Lock()
@@ -80,8 +106,10 @@ class Spool:
         return _Piece(*place, self._write(matrix.data), self._write(indices), matrix.indptr)
 
     def _load(self, piece: _Piece, start: int, stop: int) -> Block:
-        height, width = len(piece.rows), len(piece.columns)
-        start, stop = (min(max(i - piece.columns.start, 0), width) for i in (start, stop))
+        height = len(piece.rows)
+        start, stop = (
+            min(max(i - piece.columns.start, 0), len(piece.columns)) for i in (start, stop)
+        )
         if piece.indices is None or piece.indptr is None:
             values = self._fetch(piece.values, start * height, stop * height)
             return values.reshape(stop - start, height).T

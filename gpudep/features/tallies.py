@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 from gpudep.features.matrix import Block, Features
 from gpudep.features.packed import Packed
 from gpudep.runtime import threads
-
-BLOCK_BYTES = 2**23  # unpacked; packed, such a block and its temporaries stay in the cache
+from gpudep.runtime.blocks import blocks
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,19 +46,16 @@ def tally(features: Features, columns: NDArray[np.intp]) -> Tally:
         for name, values in vars(part).items():
             getattr(result, name)[block] = values
 
-    width = max(1, int(BLOCK_BYTES / max(features.bytes_per_feature, 1)))
-    blocks = [columns[start : start + width] for start in range(0, len(columns), width)]
-    if blocks:
-        threads.spread(count, blocks, "Filtering")
+    if len(columns):
+        threads.spread(count, _cut(features, columns), "Filtering")
     return result
 
 
 def log_depth(features: Features) -> NDArray[np.float64]:
     """The logarithm of 1 plus each sample's total count."""
-    width = max(1, int(BLOCK_BYTES / max(features.bytes_per_feature, 1)))
     totals = np.zeros(features.n_samples)
-    for start in range(0, features.n_features, width):
-        block = features.block(start, start + width)
+    for columns in _cut(features, np.arange(features.n_features)):
+        block = features.block(columns[0], columns[-1] + 1)
         counts = block.data if features.sparse else block
         if features.discrete or (counts < 0).any():
             raise ValueError("depth is a sum of counts, but the features are negative or labels")
@@ -68,6 +64,12 @@ def log_depth(features: Features) -> NDArray[np.float64]:
         else:
             totals += np.nansum(block, axis=1, dtype=np.float64)
     return np.log1p(totals)
+
+
+def _cut(features: Features, columns: NDArray[np.intp]) -> list[NDArray[np.intp]]:
+    # Packed calls take a sixteenth of their unpacked size, and have three temporaries.
+    spans = blocks(len(columns), columns, item_bytes=features.bytes_per_feature / 4, in_cache=True)
+    return [columns[span] for span in spans]
 
 
 def _sample_mask(packed: Packed, n_samples: int) -> NDArray[np.uint64] | None:

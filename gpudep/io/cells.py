@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-Cells: TypeAlias = Any  # an Arrow array or chunked array
+Cells: TypeAlias = Any  # an Arrow array or chunked array, or a sequence of strings
 
 # In lower case. "None" or "-" can be a real label, so they mean missing only among numbers.
 MISSING_LABELS = ("", "na", "n/a", "n.a.", "nan", "#n/a", "<na>", "null")
@@ -18,6 +18,7 @@ _NUMBER = r"^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
 
 def numbers(cells: Cells, decimal: str) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
     """The cells as numbers with NaN for missing, and a mask of the cells that are other text."""
+    cells = _in_arrow(cells)
     if decimal == ",":
         cells = pc.replace_substring(cells, ".", "·")  # a point may group thousands: refuse it
     if "," in decimal:
@@ -37,6 +38,7 @@ def numbers(cells: Cells, decimal: str) -> tuple[NDArray[np.float64], NDArray[np
 
 def whole_numbers(cells: Cells, missing: int | None = None) -> NDArray[np.int64]:
     """Integers, which R may have written as 1e+05. Anything else is a `ValueError`."""
+    cells = _in_arrow(cells)
     if cells.type == pa.string():
         values, text = numbers(cells, ".")
         if text.any():
@@ -56,12 +58,16 @@ def repeated(cells: Cells) -> NDArray[Any]:
 
 def times(written: NDArray[Any]) -> NDArray[Any] | None:
     """ISO 8601 dates and times with NaT for missing, or None if any cell is something else."""
-    cells = pa.array(written, pa.string())
+    cells = _in_arrow(written)
     cells = _blank(cells, pc.is_in(pc.utf8_lower(cells), pa.array(MISSING_LABELS)))
     try:
         return np.asarray(pc.cast(cells, pa.timestamp("us")))
     except pa.ArrowInvalid:
         return None
+
+
+def _in_arrow(cells: Cells) -> Cells:
+    return cells if isinstance(cells, pa.Array | pa.ChunkedArray) else pa.array(cells, pa.string())
 
 
 def _blank(cells: Cells, where: Cells) -> Cells:
@@ -70,7 +76,7 @@ def _blank(cells: Cells, where: Cells) -> Cells:
 
 def names(cells: Cells) -> NDArray[Any]:
     """The cells as text that compares as it looks: trimmed, and with accents composed."""
-    text = pc.fill_null(pc.cast(cells, pa.string()), "")
+    text = pc.fill_null(pc.cast(_in_arrow(cells), pa.string()), "")
     text = pc.utf8_trim_whitespace(pc.replace_substring(text, "\N{NO-BREAK SPACE}", " "))
     words = np.array(text, dtype=object)
     # Arrow 17's utf8_normalize decomposes when it is asked to compose.

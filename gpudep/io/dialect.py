@@ -38,7 +38,8 @@ def sniff(path: Path, lines: Mapping[int, str], separators: str = SEPARATORS) ->
     body = [row for row in rows[len(rows) // 2 :] if len(row) == width]
     filled = [i for i, cells in enumerate(zip(*body, strict=True)) if any(cells)]
     for titles, (number, row) in enumerate(zip(lines, rows[:-1], strict=False)):
-        if header := _as_header(row, rows[titles + 1], width, filled):
+        header = _as_header(row, rows[titles + 1], width, filled)
+        if header:
             data = rows[titles + 1 :]
             used = [
                 i

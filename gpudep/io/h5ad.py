@@ -25,7 +25,9 @@ def read_h5ad(path: Path, layer: str | None, use_raw: bool) -> Source:
 class AnnDataFile(HDF5Matrix):
     def __init__(self, path: Path, layer: str | None, use_raw: bool) -> None:
         anndata = require("anndata", "io")
-        key = "raw/X" if use_raw else "X" if layer is None else f"layers/{layer}"
+        key = "raw/X" if use_raw else "X"
+        if layer is not None:
+            key = f"layers/{layer}"
         with open_hdf5(path) as file:
             has_raw = "raw/X" in file or "raw.X" in file
             check_matrix_choice(layer, use_raw, file.get("layers", ()), has_raw)

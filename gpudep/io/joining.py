@@ -46,7 +46,8 @@ def find_ids(
     if named is not None:
         positions = [names.index(named)]
     candidates = [(names[i], as_ids(metadata.frame.iloc[:, i])) for i in positions]
-    family, person = _family_column(metadata), metadata.find("IID")
+    family = _family_column(metadata)
+    person = metadata.find("IID")
     if named is None and family and person:
         ids = as_ids(metadata.frame[person])
         candidates = [(name, values) for name, values in candidates if name != family]
@@ -157,7 +158,8 @@ def _pair_rows(
     sample_ids: NDArray[Any], row_ids: NDArray[Any], data_name: str, source: str
 ) -> NDArray[np.intp]:
     """Each sample's row, or -1."""
-    samples, rows = pd.Index(sample_ids), pd.Index(row_ids)
+    samples = pd.Index(sample_ids)
+    rows = pd.Index(row_ids)
     has_row = samples.isin(rows) & (samples != "")
     has_sample = rows.isin(samples) & (rows != "")
     for ids, name in ((samples[has_row], data_name), (rows[has_sample], source)):

@@ -43,7 +43,7 @@ def read_kinship(path: Path) -> tuple[NDArray[Any], Metadata, list[Path]]:
 def _labelled(path: Path) -> tuple[NDArray[Any], pd.DataFrame]:
     table = table_source.self_contained(open_table(path), None, "rows", ()).features
     rows = pd.Index(table.names)
-    columns = pd.Index(table.sample_ids)
+    columns = pd.Index(np.asarray(table.sample_ids))
     if rows.has_duplicates or sorted(rows) != sorted(columns):
         raise ValueError(
             f"{path} should name each sample once in its header and once in its first column, but "

@@ -34,7 +34,7 @@ class MatrixMarket:
         if banner & {"symmetric", "skew-symmetric", "hermitian", "complex"}:
             raise ValueError(f"{path} is symmetric or complex, where genes by cells are needed")
         with damage_named(path, ValueError):
-            sizes = cells.whole_numbers(pa.array(header[-1].split(), pa.string())).tolist()
+            sizes = cells.whole_numbers(header[-1].split()).tolist()
             if (len(sizes), self._width) not in ((2, 1), (3, 2), (3, 3)):
                 raise ValueError("it has no line of sizes with entries below it")
         self.shape = sizes[0], sizes[1]

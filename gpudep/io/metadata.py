@@ -96,7 +96,7 @@ class Metadata:
 
     def numbers(self, name: str) -> NDArray[np.float64]:
         """A column's numbers, with NaN for whatever else it holds."""
-        written = pa.array(self.frame[name].astype("string").fillna("").tolist(), pa.string())
+        written = self.frame[name].astype("string").fillna("").tolist()
         return cells.numbers(written, self.decimal)[0]
 
     def column(self, name: str, *, labels: bool | None = None, covariate: bool = False) -> Any:
@@ -142,8 +142,8 @@ class Metadata:
 
     def _from_text(self, column: Any, labels: bool | None) -> Any:
         codes, distinct = pd.factorize(column.astype("string").fillna(""))
-        written = cells.names(pa.array(distinct.tolist(), pa.string()))
-        values, text = cells.numbers(pa.array(written, pa.string()), self.decimal)
+        written = cells.names(distinct.tolist())
+        values, text = cells.numbers(written, self.decimal)
         if not labels and not text.any():
             return pd.Series(values[codes], index=column.index, name=column.name)
         if not labels and not np.isnan(values).all():
@@ -155,7 +155,8 @@ class Metadata:
             )
         # A few dates that repeat name batches, and stay labels.
         varied = not labels and mostly_distinct(text.sum(), text[codes].sum())
-        if varied and (times := cells.times(written)) is not None:
+        times = cells.times(written) if varied else None
+        if times is not None:
             return pd.Series(times[codes], index=column.index, name=column.name)
         words = pd.Categorical(written).take(codes)
         result = self._from_categories(pd.Series(words, column.index, name=column.name), labels)
@@ -196,7 +197,8 @@ def find_columns(table: Table, names: Collection[str], advice: str = "") -> list
     empty = pd.DataFrame(np.empty((0, len(table.header))), columns=table.header)
     positions = set()
     for name in names:
-        if (found := Metadata(empty, table.path.name).find(name)) is None:
+        found = Metadata(empty, table.path.name).find(name)
+        if found is None:
             raise ValueError(not_found("column", name, table.header, table.path.name) + advice)
         positions.add(table.header.index(found))
     return sorted(positions)

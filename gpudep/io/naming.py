@@ -27,7 +27,8 @@ def choose_key(table: Table, in_rows: bool) -> tuple[int | None, list[int]]:
     """
     if table.first_value:
         return table.key, list(range(table.first_value, len(table.header)))
-    header, text = table.header, table.text_columns()
+    header = table.header
+    text = table.text_columns()
     key = next((i for i, name in enumerate(header) if ID_NAME.fullmatch(name)), None)
     if header[0] in UNNAMED and all(map(ROW_NUMBER.fullmatch, table.first_cells(0))):
         for other in filter(None, (key, 1 if 1 in text else None)):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -14,7 +14,6 @@ import pyarrow.parquet
 from numpy.typing import NDArray
 
 from gpudep.features import spool
-from gpudep.features.matrix import Block
 from gpudep.features.stored import damage_named
 from gpudep.io import cells
 from gpudep.io.naming import ID_NAME
@@ -116,7 +115,7 @@ class ParquetTable(Table):
     def text_columns(self) -> list[int]:
         return [i for i, name in enumerate(self.header) if not self._is_numeric(name)]
 
-    def pieces(self, columns: Sequence[int], kept: Kept) -> Iterator[tuple[int, int, Block]]:
+    def pieces(self, columns: Sequence[int], kept: Kept) -> spool.Pieces:
         for column, text in kept.items():
             text.extend(self.first_cells(column))
         narrow = all(self._types.get(self.header[i]) == pa.float32() for i in columns)

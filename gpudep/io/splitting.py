@@ -32,7 +32,8 @@ def split(lines: list[str], dialect: Dialect, path: Path) -> Columns:
 
 
 def _with_arrow(lines: list[str], dialect: Dialect, path: Path) -> Any:
-    data, keys = "\n".join(lines).encode(), [str(i) for i in range(len(dialect.header))]
+    data = "\n".join(lines).encode()
+    keys = [str(i) for i in range(len(dialect.header))]
     ragged: list[Any] = []
     whole = pyarrow.csv.ReadOptions(column_names=keys, block_size=len(data) + 1, use_threads=False)
     parsing = pyarrow.csv.ParseOptions(

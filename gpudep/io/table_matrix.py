@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from gpudep.features import spool
 from gpudep.features.matrix import Block
@@ -31,7 +30,7 @@ class TableMatrix(Stored):
         ids = kept[key]
         blank: dict[int, Any] = {}  # by each piece's first feature
 
-        def pieces() -> Iterator[tuple[int, int, Block]]:
+        def pieces() -> spool.Pieces:
             for row, column, values in table.pieces(columns, kept):
                 piece = (column, row, values.T) if in_rows else (row, column, values)
                 blank[piece[1]] = blank.get(piece[1], True) & np.isnan(piece[2]).all(axis=0)
@@ -50,9 +49,11 @@ class TableMatrix(Stored):
             self.annotations = table.annotations(self.described)
         self.sex = table.sex(self.described)
         self.genotypes = table.genotypes
-        axes = np.array(ids, dtype=object), np.array(table.header, dtype=object)[list(columns)]
-        self.in_rows, self.header = in_rows, axes[1]
-        self.names, self.sample_ids = axes if in_rows else axes[::-1]
+        self.in_rows = in_rows
+        self.header = np.array(table.header, dtype=object)[list(columns)]
+        row_names = np.array(ids, dtype=object)
+        self.names = row_names if in_rows else self.header
+        self.sample_ids = self.header if in_rows else row_names
         self.empty = self.names[np.concatenate(list(blank.values()))]  # features with no value
         self.n_samples = self._spool.n_samples
         self.bytes_per_feature = self._spool.nbytes / self.n_features
@@ -63,7 +64,8 @@ class TableMatrix(Stored):
 
 def doubts(matrix: TableMatrix) -> list[str]:
     """Notes on features that may be remarks or totals, and on names that may be data."""
-    file, notes = matrix.path.name, []
+    file = matrix.path.name
+    notes = []
     for kind, found in (
         ("with no values", list(matrix.empty)),
         ("with no name", [f"number {i + 1}" for i in np.flatnonzero(matrix.names == "")]),
@@ -76,7 +78,7 @@ def doubts(matrix: TableMatrix) -> list[str]:
             )
     axes = {"features": matrix.names, **({"samples": matrix.header} if matrix.in_rows else {})}
     for axis, names in axes.items():
-        values, text = cells.numbers(pa.array(names, pa.string()), ".,")
+        values, text = cells.numbers(names, ".,")
         if not text.any() and (np.nansum(values % 1) or 2 * len(np.unique(values)) < len(values)):
             notes.append(
                 f"The names of the {axis} of {file} look like data: {listing(names, 3)}. If they "

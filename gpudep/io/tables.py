@@ -13,7 +13,6 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from gpudep.features import spool
-from gpudep.features.matrix import Block
 from gpudep.io import cells
 from gpudep.io.dialect import BLANK, Dialect, first_lines, sniff, tidy
 from gpudep.io.opening import text_chunks
@@ -79,7 +78,7 @@ class Table(ABC):
         """The columns that hold text and no numbers."""
 
     @abstractmethod
-    def pieces(self, columns: Sequence[int], kept: Kept) -> Iterator[tuple[int, int, Block]]:
+    def pieces(self, columns: Sequence[int], kept: Kept) -> spool.Pieces:
         """These columns as numbers, in pieces for a spool. `kept` must hold the key column."""
 
 
@@ -97,7 +96,7 @@ class TextTable(Table):
         self.path = path
         self.files = [path]
         self._dialect = self._sniff()
-        self.header = cells.names(pa.array(self._dialect.header))[self._dialect.used].tolist()
+        self.header = cells.names(self._dialect.header)[self._dialect.used].tolist()
         self.decimal = self._dialect.decimal
         if self._dialect.titles and not self.first_value:
             self.notes = [f"The header of {path.name} is on line {self._dialect.header_line}."]
@@ -126,7 +125,7 @@ class TextTable(Table):
         values, text = (part[:50] for part in self._numbers(self._head))
         return np.flatnonzero(text.any(axis=0) & np.isnan(values).all(axis=0)).tolist()
 
-    def pieces(self, columns: Sequence[int], kept: Kept) -> Iterator[tuple[int, int, Block]]:
+    def pieces(self, columns: Sequence[int], kept: Kept) -> spool.Pieces:
         ids = kept[self.key]
         last = list(columns) == list(range(columns[0], len(self.header)))  # which needs no copy
         for chunk in self._chunks(spool.PIECE_BYTES // 3):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import csv
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from scipy import sparse
 
 from gpudep.features import spool
 from gpudep.features.hdf5 import HDF5Matrix, open_hdf5
-from gpudep.features.matrix import Block, Features
+from gpudep.features.matrix import Features
 from gpudep.features.side_by_side import SideBySide
 from gpudep.features.stored import Stored, damage_named
 from gpudep.inputs.wording import listing, not_found
@@ -59,7 +59,7 @@ def read_tenx(path: Path, genome: str | None) -> Source:
     return Source(features.select_features(genomes == genome), files, raw_counts=raw_counts)
 
 
-class TenxFolder(Stored):
+class TenxFolder(Stored, spool.Spooled):
     """`path` is the folder, or its matrix.mtx. The three names may share a prefix, as in GEO."""
 
     def __init__(self, path: Path) -> None:
@@ -75,13 +75,9 @@ class TenxFolder(Stored):
         self.n_samples = len(self.sample_ids)
         self.sparse = True
         self.whole_numbers = True
-        self._spool = spool.Spool(self._pieces(), self.n_samples)
-        self.bytes_per_feature = 1.5 * self._spool.nbytes / self.n_features  # indices widen
+        self.bytes_per_feature = 1.5 * self._spool().nbytes / self.n_features  # indices widen
 
-    def _read(self, start: int, stop: int) -> Block:
-        return self._spool.read(start, stop)
-
-    def _pieces(self) -> Iterator[tuple[int, int, Block]]:
+    def _pieces(self) -> spool.Pieces:
         matrix = MatrixMarket(self.files[0])
         if matrix.shape != (self.n_features, self.n_samples):
             raise ValueError(
@@ -160,13 +156,15 @@ def _name_genes(features: Features, ids: NDArray[Any], *more: NDArray[Any]) -> N
 
 def _three_files(path: Path) -> list[Path]:
     found = [path] if path.is_file() else sorted(path.iterdir())
-    matches = [(file, match[1]) for file in found if (match := _MATRIX_NAME.fullmatch(file.name))]
-    if len({prefix for _, prefix in matches}) != 1:
+    matrices = [file for file in found if _MATRIX_NAME.fullmatch(file.name)]
+    prefixes = {_MATRIX_NAME.sub(r"\1", file.name) for file in matrices}
+    if len(prefixes) != 1:
         raise ValueError(
             f"{path} should lead to one 10x matrix.mtx or matrix.mtx.gz, but has "
-            f"{listing(file.name for file, _ in matches) or 'none'}"
+            f"{listing(file.name for file in matrices) or 'none'}"
         )
-    matrix, prefix = matches[0]
+    matrix = matrices[0]
+    (prefix,) = prefixes
     files = [matrix]
     for stems in (("features", "genes"), ("barcodes",)):
         names = [f"{prefix}{stem}.tsv{end}" for stem in stems for end in (".gz", "")]

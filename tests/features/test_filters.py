@@ -7,10 +7,10 @@ import pytest
 from scipy import sparse
 
 from gpudep import Filters
-from gpudep.features import tallies
 from gpudep.features.adapters import as_features
 from gpudep.features.filters import apply_filters
 from gpudep.io import read_features
+from gpudep.runtime import blocks
 
 bed_reader = pytest.importorskip("bed_reader")
 g = np.random.default_rng(0)
@@ -27,7 +27,7 @@ def bed(folder, calls=CALLS, **properties):
 @pytest.mark.parametrize("rows", [np.arange(101), np.arange(100, 20, -2), np.arange(80) // 2])
 @pytest.mark.parametrize("kind", ["dense", "sparse", "packed"])
 def test_filters_count_the_selected_samples(tmp_path, monkeypatch, kind, rows):
-    monkeypatch.setattr(tallies, "BLOCK_BYTES", 5000)
+    monkeypatch.setattr(blocks, "CACHE_BYTES", 1250)
     matrix = sparse.csr_array(CALLS) if kind == "sparse" else CALLS
     features = bed(tmp_path) if kind == "packed" else as_features(matrix)
     filters = Filters(max_missing=0.2, min_maf=0.05, min_nonzero=12)

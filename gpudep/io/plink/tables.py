@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from gpudep.inputs.wording import listing
@@ -85,7 +84,7 @@ class TransposedRaw(WhitespaceTable):
     def annotations(self, described: Described) -> Mapping[str, NDArray[Any]]:
         return {
             "chromosome": described["CHR"],
-            "position": cells.whole_numbers(pa.array(described["POS"], pa.string()), missing=0),
+            "position": cells.whole_numbers(described["POS"], missing=0),
             "allele": described["COUNTED"],
         }
 
@@ -116,7 +115,7 @@ def beside_genotypes(table: Metadata, sample_ids: NDArray[Any]) -> Metadata:
 def _unnamed_ids(table: Metadata, sample_ids: set[str]) -> list[str]:
     """The leading columns of IDs, if what was taken for the header is like the rows below it."""
     header = table.names
-    _, text = cells.numbers(pa.array(header, pa.string()), table.decimal)
+    _, text = cells.numbers(header, table.decimal)
     for ids in (["FID", "IID"], ["IID"]):
         person = len(ids) - 1
         if len(header) > len(ids) and not sample_ids.isdisjoint(table.frame.iloc[:, person]):

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from gpudep.io import cells
@@ -45,6 +44,6 @@ def bed_positions(
     chromosomes: NDArray[Any], starts: NDArray[Any], ends: NDArray[Any]
 ) -> dict[str, NDArray[Any]]:
     """BED counts starts from 0, and results count positions from 1. Unknown ones are 0."""
-    first = cells.whole_numbers(pa.array(starts, pa.string()), missing=-1) + 1
-    last = cells.whole_numbers(pa.array(ends, pa.string()), missing=0)
+    first = cells.whole_numbers(starts, missing=-1) + 1
+    last = cells.whole_numbers(ends, missing=0)
     return {"chromosome": chromosomes, "position": first, "end": np.maximum(first, last)}

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
-import pyarrow as pa
 
 from gpudep.features.stored import damage_named
 from gpudep.io import cells
@@ -37,7 +36,7 @@ class Gct(TextTable):
         head = list(first_lines(self.path).items())
         with damage_named(self.path, ValueError, IndexError):
             written = re.findall(r'[^\s,;|"]+', head[1][1])
-            sizes = cells.whole_numbers(pa.array(written, pa.string())).tolist()
+            sizes = cells.whole_numbers(written).tolist()
             self.declared_rows, self._declared_samples = sizes[:2]
             about_features, about_samples = sizes[2:] or (1, 0)
         self.first_value = 1 + about_features
