@@ -27,7 +27,7 @@ import gpudep
 from benchmarks.chi_square_tails import critical_values, described, print_row
 from benchmarks.rotations import rotator
 from gpudep.inference import correlation_rule
-from gpudep.nulls import versions
+from gpudep.nulls import block_permutation
 from gpudep.runtime.atomic import replacing
 
 FORMAT = 1
@@ -38,7 +38,7 @@ SIZES = [500, 5000, 20_000]
 ROUNDS, STANDARD_ERRORS = 5, 2.122  # a one-sided 95% bound after five looks (Pocock, 1977)
 # A first look only ends tests whose p-value is large, and would leave too few draws.
 NO_FIRST_LOOK = (
-    patch.object(versions, "PLAINLY_LARGE", 1),
+    patch.object(block_permutation, "PLAINLY_LARGE", 1),
     patch.object(correlation_rule, "PASS_RESAMPLES", 1 << 30),
 )
 
@@ -162,7 +162,7 @@ def power(alternative, n, options):
     nulls = [
         ("exact", drawn(method="exact", null="permutation").null_distribution),
         ("grid", drawn(method="grid", null="permutation").null_distribution),
-        ("grid", drawn(**named("subsample", options)).null_distribution),
+        ("grid", drawn(method="grid", **named("subsample", options)).null_distribution),
     ]
     rows, deadline = [], time.perf_counter() + options.seconds
     while not rows or (len(rows) < options.draws and time.perf_counter() < deadline):

@@ -1,9 +1,10 @@
-"""Whole tests of MGC's exact nulls for large samples with `strata` or `units`.
+"""Whole tests of MGC with `strata`.
 
     python -m benchmarks.design_calibration rates --samples 1000
-    python -m benchmarks.design_calibration power --samples 300
+    python -m benchmarks.design_calibration designs --samples 300
+    python -m benchmarks.design_calibration copies --samples 300
 
-Every sample is drawn afresh. The samples are small, so the rule for "auto" is scaled down.
+Every sample is drawn afresh. The samples are small, so the rules for "auto" are scaled down.
 """
 
 import argparse
@@ -14,8 +15,7 @@ import numpy as np
 
 import gpudep
 from benchmarks.chi_square_tails import print_row, rate_cells
-from gpudep.inference import graph_methods
-from gpudep.nulls import versions
+from gpudep.planning import mgc as rules
 
 LEVELS = np.array([0.5, 0.2, 0.05, 0.01])
 KINDS = {
@@ -26,31 +26,56 @@ KINDS = {
 mgc = partial(gpudep.mgc, scales=16, workers=1)
 
 
-def with_strata(draw, g):
+def with_strata(draw, method, g):
     """Four strata, each of which scales both variables alike."""
     strata = g.integers(4, size=200)
     x, y = draw(g, (2, 200)) * (1 + strata)
-    result = mgc(x, y, strata=strata, method="grid", n_resamples=299, rng=g)
-    assert result.null == "block-permutation"
-    return result.pvalue
-
-
-def with_units(draw, g):
-    """200 units of uneven size, whose samples share a part of x."""
-    units = np.r_[np.arange(200), g.geometric(3 / 200, 300) % 200]
-    x, y = draw(g, 500) + draw(g, 200)[units], draw(g, 200)[units]
-    return mgc(x, y, units=units, method="blocks", n_resamples=99, rng=g).pvalue
+    scales = None if method == "exact" else 16
+    return mgc(x, y, strata=strata, method=method, scales=scales, n_resamples=299, rng=g).pvalue
 
 
 def rates(samples):
     print_row("null", "data", *LEVELS)
     print_row(*["---"] * (2 + len(LEVELS)))
-    for null, pvalue in (("block-permutation", with_strata), ("blocks of units", with_units)):
+    for null, method in (("permutation", "exact"), ("block-permutation", "grid")):
         for seed, (name, draw) in enumerate(KINDS.items()):
             g = np.random.default_rng(seed)
-            pvalues = np.array([pvalue(draw, g) for _ in range(samples)])
+            pvalues = np.array([with_strata(draw, method, g) for _ in range(samples)])
             hits = np.sum(pvalues[:, None] <= LEVELS, axis=0)
             print_row(null, name, *rate_cells(hits, samples, LEVELS))
+
+
+def opposed_effect(g):
+    strata = np.arange(120) % 2
+    y = g.random(120) < np.where(strata, 0.8, 0.2)
+    return 3 * strata - 0.7 * y + g.normal(size=120), y, strata
+
+
+def shifted_wave(g):
+    strata, e = np.arange(120) % 6, g.normal(size=120)
+    shift = 3 * g.normal(size=6)[strata]
+    return e + shift, np.cos(2 * e) + 0.7 * g.normal(size=120) + shift, strata
+
+
+def matched_pairs(g):
+    strata, y = np.arange(30) // 2, np.arange(30) % 2 == 0
+    return 3 * g.normal(size=15)[strata] + 1.1 * y + g.normal(size=30), y, strata
+
+
+def designs(samples):
+    """Rejections at 0.05. Precomputed distances cannot be shifted to their stratum's median."""
+    print_row("design", "MGC", "MGC, precomputed", "Dcor")
+    print_row(*["---"] * 4)
+    for design in (opposed_effect, shifted_wave, matched_pairs):
+        g, pvalues = np.random.default_rng(0), []
+        for x, y, strata in (design(g) for _ in range(samples)):
+            options = {"strata": strata, "n_resamples": 199, "rng": g, "workers": 1}
+            matrices = (np.abs(np.subtract.outer(1.0 * v, v)) for v in (x, y))
+            pvalues.append(gpudep.mgc(x, y, **options).pvalue)
+            pvalues.append(gpudep.mgc(*matrices, metric="precomputed", **options).pvalue)
+            pvalues.append(gpudep.dcor(x, y, **options).pvalue)
+        rejected = np.reshape(pvalues, (samples, -1)) <= 0.05
+        print_row(design.__name__.replace("_", " "), *map("{:.2f}".format, rejected.mean(axis=0)))
 
 
 def partly_equal(draw, share, g):
@@ -70,18 +95,18 @@ ALTERNATIVES = {
 }
 
 
-def power(samples):
+def copies(samples):
     """Rejections at 0.05, by each null on the same samples."""
-    counts = 16, 8, 4
-    print_row("alternative", "permutation", *(f"{v} versions" for v in counts), "blocks")
+    counts = 16, 8
+    print_row("alternative", "permutation", *(f"{v} copies" for v in counts), "blocks")
     print_row(*["---"] * (3 + len(counts)))
     for seed, (name, sample) in enumerate(ALTERNATIVES.items()):
         g, pvalues = np.random.default_rng(seed), []
         for _ in range(samples):
-            run = partial(mgc, *sample(g), strata=np.zeros(300), n_resamples=299, rng=g)
+            run = partial(mgc, *sample(g), n_resamples=299, rng=g)
             pvalues.append(run(method="grid", null="permutation").pvalue)
             for count in counts:
-                with patch.object(versions, "VERSIONS", (min(counts), count)):
+                with patch.multiple(rules, MOST_COPIES=count, VARIANCE_RATIO=1):
                     pvalues.append(run(method="grid").pvalue)
             pvalues.append(run(method="blocks").pvalue)
         rejected = np.reshape(pvalues, (samples, -1)) <= 0.05
@@ -90,8 +115,8 @@ def power(samples):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("table", choices=["rates", "power"])
+    parser.add_argument("table", choices=["rates", "designs", "copies"])
     parser.add_argument("--samples", type=int, default=200)
     options = parser.parse_args()
-    with patch.multiple(graph_methods, PERMUTES_FULLY=0, PERMUTES_ALL_PAIRS=0):
-        {"rates": rates, "power": power}[options.table](options.samples)
+    with patch.multiple(rules, PERMUTES_FULLY=0, PERMUTES_ALL_PAIRS=0):
+        {"rates": rates, "designs": designs, "copies": copies}[options.table](options.samples)

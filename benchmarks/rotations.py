@@ -14,8 +14,8 @@ from gpudep.inputs.conversion import as_sample
 from gpudep.primitives.binned import unpacked
 from gpudep.primitives.regions import smoothed_maxima
 from gpudep.runtime.threads import spans
-from gpudep.statistics.grid_correlation import GridCorrelation
-from gpudep.statistics.scale_grid import Grid
+from gpudep.statistics.mgc.binning import Grid
+from gpudep.statistics.mgc.grid import GridCorrelation
 
 BAND = 64  # diagonals in one matrix product
 

@@ -11,10 +11,10 @@ SETUP = """
 import numpy, gpudep
 x, y = numpy.random.default_rng(0).normal(size=(2, {n}, 5))
 y[:, 0] += x[:, 0] ** 2
-for options in ({{"method": "blocks"}}, {{"null": "subsample"}}):
+for options in ({{"method": "blocks"}}, {{"method": "grid", "null": "subsample"}}):
     gpudep.mgc(x[:100], y[:100], n_resamples=9, **options)
 """
-STEPS = [10, 30, 100, 300, 1000, 3000, 4000, 4001, 10_000, 30_000, 100_000, 300_000, 1_000_000]
+STEPS = [10, 30, 100, 300, 1000, 2000, 2001, 4000, 4001, 10_000, 30_000, 100_000]
 
 
 def sample(n):
@@ -28,11 +28,11 @@ def sample(n):
     [
         (20_000, "grid", "8 s, 600 MB"),
         (100_000, "grid", "120 s, 1 GB"),
-        (10**6, "blocks", "60 s, 2 GB"),
+        (10**6, "blocks", "2 GB"),
     ],
 )
-def test_default_call(row, n, method, target):
-    call = f"assert gpudep.mgc(x, y, rng=0).method == {method!r}"
+def test_large_samples(row, n, method, target):
+    call = f"gpudep.mgc(x, y, method={method!r}, rng=0)"
     seconds, megabytes = in_new_process(SETUP.format(n=n), call)
     work = f"MGC test, n = {n:,}, 5-D, {'all pairs' if method == 'grid' else method}"
     row(work, seconds, target=target, megabytes=megabytes)
@@ -46,11 +46,11 @@ def default_row(row, n, device, **notes):
         result = gpudep.mgc(x, y, rng=0, device=device)
         used.update(method=result.method, null=result.null)
 
-    gpudep.mgc(x[:100], y[:100], null="subsample", device=device)
+    gpudep.mgc(x[:100], y[:100], method="grid", null="subsample", device=device)
     seconds = best_seconds(call)
     row(f"MGC test, n = {n:,}, 5-D, {used['method']}, {used['null']} null", seconds, **notes)
 
 
-@pytest.mark.parametrize("n", [n for n in STEPS if n not in (100_000, 1_000_000)])
+@pytest.mark.parametrize("n", [n for n in STEPS if n not in (100_000,)])
 def test_steps(row, n):
     default_row(row, n, "cpu")

@@ -50,7 +50,9 @@ def test_permutations(row, n, p, kind):
     x, y = sample(n, p, kind)
     work = f"MGC, 999 permutations, n = {n:,}, {p}-D {kind}"
     peers = {"SciPy": scipy_seconds(n, p, kind)}
-    row(work, lambda: gpudep.mgc(x, y, rng=0), peers=peers, target="150x", rounds=2)
+    row(
+        work, partial(gpudep.mgc, x, y, method="exact", rng=0), peers=peers, target="150x", rounds=2
+    )
 
 
 @pytest.mark.parametrize(("n", "p"), [(100, 1), (1000, 10)])
@@ -79,14 +81,6 @@ def test_grid_permutations(row):
     work = "MGC, 999 permutations of the grid, n = 7,000, 5-D"
     gpudep.mgc(x[:100], y[:100], method="grid")
     row(work, best_seconds(lambda: gpudep.mgc(x, y, null="permutation", rng=0)))
-
-
-@pytest.mark.parametrize(("n", "count"), [(100_000, 2000), (100_000, 30_000)])
-def test_many_units(row, n, count):
-    (x, y), units = sample(n, 5), np.random.default_rng(0).integers(count, size=n)
-    gpudep.mgc(x[:100], y[:100], units=np.arange(100), method="blocks")
-    seconds = best_seconds(lambda: gpudep.mgc(x, y[units], units=units, rng=0))
-    row(f"MGC test, n = {n:,}, 5-D, {count:,} units, blocks", seconds)
 
 
 def test_small_sample(row):

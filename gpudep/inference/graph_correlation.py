@@ -57,8 +57,7 @@ def mgc(
         computes the statistic alone.
     method : {"auto", "exact", "grid", "blocks"}
         Every scale; a grid of scales, in memory linear in n; or an estimate from disjoint blocks,
-        in time linear in n. "auto" is exact up to 4,000 samples, and turns to blocks above
-        120,000.
+        in time linear in n. "auto" is exact up to 4,000 samples, and a grid above.
     scales : int or sequence of int, optional
         How many scales the grid has on each axis (64), or their neighbour ranks.
     n_resamples : int
@@ -66,7 +65,7 @@ def mgc(
     subsample_size : int, optional
         For `null="subsample"`. The default is 1,024, or 2,048 if the data need it.
     strata : array-like, (n,), optional
-        Permute only within these groups, such as batches.
+        Compare and permute samples only within these groups, such as batches.
     units : array-like, (n,), optional
         Permute y between these groups, such as donors, when it belongs to the group.
     nan_policy : {"raise", "omit"}
@@ -117,7 +116,8 @@ def mgc_result(pair: Pair, outcome: Outcome, kernel: Kernel) -> MGCResult:
         test="MGC" if kernel is None else "Kernel MGC",
         statistic=found.statistic,
         **pair.sizes,
-        method=outcome.method,
+        method=str(outcome.plan.method.name),
+        _plan=outcome.plan,
         optimal_scale=found.optimal_scale,
         mgc_map=pair.home.put(found.correlations),
         scales=(pair.home.put(found.scales[0]), pair.home.put(found.scales[1])),

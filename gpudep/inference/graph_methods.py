@@ -1,37 +1,33 @@
-"""How MGC is computed and which null it gets. The data decide both, and never the device."""
+"""MGC of a pair: its options checked, its rule looked up, and its statistic and null computed."""
 
-import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from gpudep.geometry.dissimilarity import Dissimilarity
 from gpudep.inference.pairing import Pair
 from gpudep.inputs.options import check_choice, check_count
-from gpudep.nulls import subsample, versions
-from gpudep.nulls.permutation import NO_NULL, Null, permutation_null
-from gpudep.runtime.threads import serial_blas
-from gpudep.statistics import grid_correlation
-from gpudep.statistics.block_correlation import (
-    LARGEST_SIZES,
-    USUAL_SIZES,
-    BlockCorrelation,
-    blocks_for,
+from gpudep.nulls.block_permutation import (
+    block_permutation_null,
+    copies_of_disjoint_blocks,
+    null_of_copies,
+    permutations_within,
 )
-from gpudep.statistics.graph_correlation import SECONDS_PER_PAIR, LocalMap, graph_correlation
-from gpudep.statistics.grid_correlation import GridCorrelation
-from gpudep.statistics.rank_tables import table_seconds
-from gpudep.statistics.scale_grid import Grid
-from gpudep.statistics.unit_blocks import UnitBlockCorrelation, groups_for
-from gpudep.statistics.unit_correlation import UnitCorrelation, has_few_units
-
-# The largest n at which "auto" still ...
-PERMUTES_FULLY = 3_000
-IS_EXACT = 4_000
-PERMUTES_ALL_PAIRS = 10_000
-PERMUTES_ON_REQUEST = 40_000  # all pairs 999 times, which takes an hour on one core
-VISITS_ALL_PAIRS = 120_000
-TINY_UNIT = 4  # samples, below which blocks of units lose much power
-NARROW_COLUMNS = 100  # in a variable, beyond which distances cost more than all the rest
+from gpudep.nulls.permutation import NO_NULL, Null, permutation_null
+from gpudep.nulls.resampling import others_within
+from gpudep.nulls.subsample import check_subsample_options, mgc_subsample_null, spread_enough
+from gpudep.planning import mgc as rules
+from gpudep.planning.rules import Plan, choose
+from gpudep.runtime.caching import cached_property
+from gpudep.runtime.threads import serial_blas
+from gpudep.statistics.blocks import Blocks
+from gpudep.statistics.mgc import exact, grid
+from gpudep.statistics.mgc.binning import Grid
+from gpudep.statistics.mgc.blocks import block_correlation
+from gpudep.statistics.mgc.exact import graph_correlation, table_pairs
+from gpudep.statistics.mgc.grid import GridCorrelation
+from gpudep.statistics.mgc.local_map import LocalMap
+from gpudep.statistics.mgc.subsample import SubsampleDraws
+from gpudep.statistics.mgc.variable import Variable
 
 
 @dataclass(frozen=True)
@@ -70,125 +66,109 @@ class Options:
                 f'null="subsample" is for a grid of scales, not for method="{method}". '
                 "Leave out one of the two"
             )
-        size = subsample.check_subsample_options(null, subsample_size, grouped)
-        grid = None if scales is None else Grid.of(scales)
-        return cls(null, method, check_count("n_resamples", n_resamples), grid, size)
+        size = check_subsample_options(null, subsample_size, grouped)
+        asked = None if scales is None else Grid.of(scales)
+        return cls(null, method, check_count("n_resamples", n_resamples), asked, size)
 
     def cpu_seconds(self, n: int) -> float:
         """A rough cost on one core."""
-        permuted = min(n, IS_EXACT) ** 2 * SECONDS_PER_PAIR * self.n_resamples * bool(self.null)
-        return permuted + grid_correlation.SECONDS_PER_PAIR * n * min(n, VISITS_ALL_PAIRS)
+        permutations = self.n_resamples if self.null else 0
+        permuted = min(n, rules.IS_EXACT) ** 2 * exact.SECONDS_PER_PAIR * permutations
+        return permuted + grid.SECONDS_PER_PAIR * n**2
 
 
 @dataclass(frozen=True)
 class Outcome:
-    method: str
+    plan: Plan
     local_map: LocalMap
     null: Null
 
 
 def graph_test(pair: Pair, options: Options) -> Outcome:
     """MGC of a pair, with its null."""
-    method = _method(pair, options) if options.method == "auto" else options.method
-    if method == "exact":
-        statistic = graph_correlation(pair.x, pair.y, pair.units)
-        return Outcome(method, statistic.local_map, _permuted(statistic, pair, options))
-    if pair.units is not None:
-        return _of_units(pair, options, method)
-    return _on_blocks(pair, options) if method == "blocks" else _on_grid(pair, options)
+    facts = _Facts(pair, options)
+    method = choose(rules.METHODS, facts, options.method)
+    facts.method = method.name
+    # Blocks have only their own null, so the result names it whatever was asked for.
+    asked = "auto" if method.name == "blocks" and options.null else options.null
+    null = choose(rules.NULLS, facts, asked)
+    plan = Plan(method, null, f"n = {pair.n:,}")
+    if method.name == "blocks":
+        return Outcome(plan, *_on_blocks(pair, options))
+
+    statistic = facts.on_grid if method.name == "grid" else graph_correlation(*facts.variables)
+    draws = options.n_resamples
+    if null.name == "permutation":
+        drawn = permutation_null(statistic, pair.shuffles, draws, stop_early=null.stops_early)
+    elif null.name == "subsample":
+        typical = facts.typical_subsample
+        with serial_blas():
+            source = typical or SubsampleDraws(facts.on_grid, facts.subsample_sizes[-1])
+            drawn = mgc_subsample_null(source, pair.shuffles.seed, draws, typical is not None)
+    elif null.name == "block-permutation":
+        copies = rules.copies(facts)
+        drawn = block_permutation_null(facts.on_grid, pair.shuffles, pair.strata, copies, draws)
+    else:
+        drawn = NO_NULL
+    return Outcome(plan, statistic.local_map, drawn)
 
 
-def _costs_like_samples(pair: Pair) -> float:
-    """The n of untied data whose exact permutations cost as much as these data's."""
-    if pair.n <= PERMUTES_FULLY:
-        return pair.n
-    seconds = table_seconds(pair.x.distinct.values.n, pair.y.distinct.values.n)
-    return min(pair.n, math.sqrt(seconds / SECONDS_PER_PAIR))
-
-
-def _as_if_narrow(*measures: Dissimilarity) -> float:
-    """The n of narrow data whose pass over all pairs costs as much as these variables'."""
-    columns = sum(d.points.shape[1] for d in measures if d.metric != "precomputed")
-    return measures[0].n * math.sqrt(max(1 / 2 + columns / (len(measures) * NARROW_COLUMNS * 2), 1))
-
-
-def _method(pair: Pair, options: Options) -> str:
-    if options.null == "subsample":
-        return "grid"
-    if options.grid is None and _costs_like_samples(pair) <= IS_EXACT:
-        return "exact"
-    slow = _as_if_narrow(pair.x, pair.y) > VISITS_ALL_PAIRS
-    if pair.units is not None:
-        most = PERMUTES_ALL_PAIRS if pair.n < TINY_UNIT * pair.y.n else IS_EXACT
-        slow |= bool(options.null) and pair.n > most and not has_few_units(pair.n, pair.y.n)
-    elif options.null == "permutation":
-        slow |= _as_if_narrow(pair.y) * math.sqrt(options.n_resamples / 999) > PERMUTES_ON_REQUEST
-    return "blocks" if slow else "grid"
-
-
-def _permuted(statistic: Any, pair: Pair, options: Options, *, cheap: bool = False) -> Null:
+def _on_blocks(pair: Pair, options: Options) -> tuple[LocalMap, Null]:
+    blocks = Blocks.of(pair.n, rules.block_size(pair.n), pair.strata)
+    copies = copies_of_disjoint_blocks(blocks.count, options.n_resamples) if options.null else 1
+    permutations = permutations_within(blocks, copies, pair.shuffles, pair.strata)
+    scales = options.grid or Grid()
+    local_map, sums = block_correlation(pair.x, pair.y, scales, pair.strata, blocks, permutations)
     if options.null is None:
-        return NO_NULL
-    stop = options.null == "auto" and not cheap and _costs_like_samples(pair) > PERMUTES_FULLY
-    return permutation_null(statistic, pair.shuffles, options.n_resamples, stop_early=stop)
+        return local_map, NO_NULL
+    return local_map, null_of_copies(sums, blocks.count, pair.shuffles, options.n_resamples)
 
 
-def _on_grid(pair: Pair, options: Options) -> Outcome:
-    statistic = GridCorrelation(pair.x, pair.y, options.grid or Grid())
-    if options.null == "subsample":
-        draws = pair.shuffles.seed, options.n_resamples, options.subsample_size
-        null = subsample.graph_subsample_null(statistic, *draws)
-    elif options.null == "auto" and pair.n > PERMUTES_FULLY:
-        null = _fastest_valid(statistic, pair, options)
-    else:
-        null = _permuted(statistic, pair, options)
-    return Outcome("grid", statistic.local_map, null)
+class _Facts(rules.Facts):
+    """The rules' questions about one call. What a check computes is kept for the null."""
 
+    def __init__(self, pair: Pair, options: Options) -> None:
+        self.pair = pair
+        self.options = options
+        self.variables = pair.x, pair.y, pair.strata
+        self.n = pair.n
+        self.y_columns = 0 if pair.y.metric == "precomputed" else int(pair.y.points.shape[1])
+        self.has_strata = pair.strata is not None
+        self.has_scales = options.grid is not None
+        self.names_method = options.method != "auto"
+        self.n_resamples = options.n_resamples
+        sizes = (options.subsample_size,) if options.subsample_size else rules.SUBSAMPLE_SIZES
+        self.subsample_sizes = sorted({min(size, pair.n) for size in sizes})
 
-def _fastest_valid(statistic: GridCorrelation, pair: Pair, options: Options) -> Null:
-    sizes, count = subsample.graph_sizes(pair.x, pair.y), options.n_resamples
-    if pair.strata is None:
-        null = subsample.checked_graph_null(statistic, sizes, pair.shuffles.seed, count)
-        if null is not None:
-            return null
-    # A few versions cannot say how rarely a few dominant samples meet.
-    worth_permuting = _as_if_narrow(pair.y) <= PERMUTES_ALL_PAIRS and (
-        pair.strata is None or versions.few_can_move(pair.x, pair.y, pair.strata) or not any(sizes)
-    )
-    if worth_permuting or count <= versions.recombined_versions(pair.n) ** 2:
-        return _permuted(statistic, pair, options)
-    return versions.recombined_null(statistic, pair.shuffles, pair.strata, count)
+    @cached_property
+    def on_grid(self) -> GridCorrelation:
+        pair = self.pair
+        return GridCorrelation(pair.x, pair.y, self.options.grid or Grid(), pair.strata)
 
+    def _spread_sizes(self) -> Iterator[int]:
+        """The sizes of subsample that no few samples dominate."""
+        x, y, _ = self.variables
+        return (size for size in self.subsample_sizes if spread_enough(x, y, size, self.n))
 
-def _on_blocks(pair: Pair, options: Options) -> Outcome:
-    """The blocks are of y's points, which may be units."""
-    grid, draws, of_units = options.grid or Grid(), options.n_resamples, pair.units is not None
-    if of_units:
-        blocks = groups_for(pair.y.n, pair.strata)
-    else:
-        takes_over = options.method == "auto" and pair.n > VISITS_ALL_PAIRS
-        blocks = blocks_for(pair.n, pair.strata, LARGEST_SIZES if takes_over else USUAL_SIZES)
-    each = versions.versions_for(blocks.count, draws) if options.null else 1
-    within = versions.permuted_versions(blocks, each, pair.shuffles, pair.strata)
-    statistic = (
-        UnitBlockCorrelation(pair.x, pair.y, pair.units, grid, blocks, within)
-        if of_units
-        else BlockCorrelation(pair.x, pair.y, grid, blocks, within)
-    )
-    null = NO_NULL
-    if options.null:
-        null = versions.picked_null(statistic, statistic.count, each, pair.shuffles, draws)
-    return Outcome("blocks", statistic.local_map, null)
+    @cached_property
+    def typical_subsample(self) -> SubsampleDraws | None:
+        """The smallest of those that has the whole sample's variance."""
+        for size in self._spread_sizes():
+            statistic = self.on_grid
+            with serial_blas():
+                draws = SubsampleDraws(statistic, size)
+            ratios = draws.x.variance_ratio, draws.y.variance_ratio
+            if all(1 / rules.VARIANCE_RATIO < ratio < rules.VARIANCE_RATIO for ratio in ratios):
+                return draws
+        return None
 
+    def table_pairs(self) -> float:
+        x, y, strata = self.variables
+        return table_pairs(Variable.of(x, strata).m, Variable.of(y, strata).m)
 
-def _of_units(pair: Pair, options: Options, method: str) -> Outcome:
-    few = has_few_units(pair.n, pair.y.n)
-    if method == "blocks" and not few:
-        return _on_blocks(pair, options)
-    blocks = blocks_for(pair.n) if method == "blocks" else None
-    statistic = UnitCorrelation(pair.x, pair.y, pair.units, options.grid or Grid(), blocks)
-    cheap = few and statistic.resample_seconds < SECONDS_PER_PAIR * PERMUTES_FULLY**2
-    with serial_blas():
-        return Outcome(
-            method, statistic.local_map, _permuted(statistic, pair, options, cheap=cheap)
-        )
+    def few_decide(self) -> bool:
+        x, y, strata = self.variables
+        if strata is None:
+            return self.typical_subsample is None
+        moving = others_within(strata, x.distinct.codes, y.distinct.codes).sum()
+        return moving < rules.FEWEST_MOVING or not any(self._spread_sizes())

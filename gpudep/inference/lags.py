@@ -10,7 +10,6 @@ from scipy.ndimage import maximum_filter1d
 from gpudep.geometry.dissimilarity import Dissimilarity
 from gpudep.geometry.measure import Bandwidth, Kernel, Measure, Metric
 from gpudep.inference.graph_correlation import FEWEST_SAMPLES
-from gpudep.inference.graph_methods import IS_EXACT
 from gpudep.inference.registry import IndependenceTest, named_test
 from gpudep.inference.results import Result, null_fields
 from gpudep.inputs.conversion import Sample
@@ -19,11 +18,12 @@ from gpudep.inputs.samples import matched_samples, present_rows, samples_at
 from gpudep.nulls.permutation import NO_NULL, TIE, Permutable, monte_carlo, permutation_null
 from gpudep.nulls.resampling import RandomSource, Shuffles, draw_seed
 from gpudep.nulls.series import BlockFit, BlockShuffles, LagShuffles
+from gpudep.planning.mgc import IS_EXACT
 from gpudep.runtime.arrays import Array, beside
 from gpudep.runtime.devices import Execution, home
 from gpudep.runtime.progress import progress_bar
-from gpudep.statistics.grid_correlation import GridCorrelation, usual_seconds
-from gpudep.statistics.scale_grid import Grid
+from gpudep.statistics.mgc.binning import Grid
+from gpudep.statistics.mgc.grid import GridCorrelation, usual_seconds
 
 Flags = NDArray[np.bool_]
 

@@ -19,7 +19,7 @@ from gpudep.nulls.permutation import NO_NULL, Permutable, permutation_null
 from gpudep.nulls.resampling import Codes, RandomSource
 from gpudep.runtime.devices import Execution
 from gpudep.statistics.distance_covariance import DistanceCovariance
-from gpudep.statistics.graph_correlation import graph_correlation
+from gpudep.statistics.mgc.exact import graph_correlation
 
 
 class Statistic(Protocol):
@@ -99,7 +99,7 @@ class IndependenceTest:
 def _exact_mgc(
     x: Dissimilarity, y: Dissimilarity, *, strata: Codes | None, resamples: int
 ) -> Permutable:
-    return graph_correlation(x, y)
+    return graph_correlation(x, y, strata)
 
 
 TESTS = {

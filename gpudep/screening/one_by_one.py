@@ -25,7 +25,7 @@ from gpudep.screening.records import Records, Status, count
 from gpudep.screening.study import FEWEST_SAMPLES
 from gpudep.statistics.chains import chains_of, directions_of
 from gpudep.statistics.distance_covariance import DistanceCovariance
-from gpudep.statistics.graph_correlation import GraphCorrelation, graph_correlation
+from gpudep.statistics.mgc.exact import FromPairs, FromTable, graph_correlation
 
 SHARED_SHUFFLE_BYTES = 64 << 20
 BATCH_SECONDS = 0.1
@@ -90,7 +90,7 @@ class OneByOne(PopulationTails):
         sample = as_sample(values[present], name, discrete=discrete)
         x = study.measures[0].of(replace(sample, values=self.place.put(sample.values)))
         if study.test == "mgc":
-            return graph_correlation(x, side.y, side.units), side
+            return graph_correlation(x, side.y), side
         if side.units is not None:
             x = between_units(x, to_numpy(side.units))
         return DistanceCovariance(x, side.y, resamples=resamples), side
@@ -104,7 +104,7 @@ class OneByOne(PopulationTails):
             statistic, side = self._prepare(row, values, min(stop, 999))
             if unseen:
                 record["statistic"], record["open"] = statistic.observed, True
-                if isinstance(statistic, GraphCorrelation):
+                if isinstance(statistic, FromPairs | FromTable):
                     record["scale"] = statistic.local_map.optimal_scale
             self._permute(record, statistic, side, stop)
 

@@ -23,7 +23,7 @@ from gpudep.screening.one_by_one import dense
 from gpudep.screening.study import FEWEST_SAMPLES, measures_for
 from gpudep.statistics import many_pairs
 from gpudep.statistics.distance_covariance import DistanceCovariance
-from gpudep.statistics.graph_correlation import graph_correlation
+from gpudep.statistics.mgc.exact import graph_correlation
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -2,25 +2,24 @@ import _thread
 import threading
 import time
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import gpudep
-from gpudep.inference import graph_methods
-from gpudep.nulls import subsample, versions
+from gpudep.planning import mgc as mgc_rules
+from gpudep.planning.rules import markdown
 from gpudep.runtime import memory
-from gpudep.statistics.block_correlation import Sizes
 
 
 @pytest.fixture
 def small_limits(monkeypatch):
     """The automatic rule at a tenth of its sizes."""
     for name in ("PERMUTES_FULLY", "IS_EXACT", "PERMUTES_ALL_PAIRS"):
-        monkeypatch.setattr(graph_methods, name, getattr(graph_methods, name) // 10)
-    monkeypatch.setattr(graph_methods, "VISITS_ALL_PAIRS", 1500)
-    monkeypatch.setattr(versions, "SAMPLE_VERSIONS", 3200)
-    monkeypatch.setattr(subsample, "GRAPH_SIZES", (256,))
+        monkeypatch.setattr(mgc_rules, name, getattr(mgc_rules, name) // 10)
+    monkeypatch.setattr(mgc_rules, "COPIED_SAMPLES", 3200)
+    monkeypatch.setattr(mgc_rules, "SUBSAMPLE_SIZES", (256,))
 
 
 def parabola(n, noise=1.0):
@@ -32,11 +31,11 @@ def parabola(n, noise=1.0):
 @pytest.mark.parametrize(
     ("n", "grouped", "method", "null"),
     [
-        (400, {}, "exact", "permutation"),
+        (200, {}, "exact", "permutation"),
+        (400, {}, "exact", "subsample"),
         (401, {}, "grid", "subsample"),
-        (1501, {}, "blocks", "permutation"),
         (401, {"strata": np.arange(401) % 2}, "grid", "block-permutation"),
-        (1501, {"strata": np.arange(1501) % 2}, "blocks", "permutation"),
+        (401, {"method": "blocks"}, "blocks", "block-permutation"),
     ],
 )
 def test_auto_goes_by_size_and_design_and_finds_a_parabola(small_limits, n, grouped, method, null):
@@ -44,7 +43,7 @@ def test_auto_goes_by_size_and_design_and_finds_a_parabola(small_limits, n, grou
     assert (result.method, result.null, result.pvalue) == (method, null, 0.01)
 
 
-@pytest.mark.parametrize(("n", "null"), [(800, "permutation"), (1400, "block-permutation")])
+@pytest.mark.parametrize(("n", "null"), [(1000, "permutation"), (1001, "block-permutation")])
 def test_auto_permutes_when_a_few_samples_dominate(small_limits, n, null):
     g = np.random.default_rng(0)
     x, y = g.normal(size=(2, n)) + 1e4 * (g.random((2, n)) < 0.005)
@@ -63,11 +62,30 @@ def test_auto_permutes_when_one_small_stratum_holds_the_evidence(small_limits):
     assert (result.method, result.null) == ("grid", "permutation")
 
 
-def test_blocks_that_take_over_keep_their_pairs_as_n_grows(small_limits, monkeypatch):
-    monkeypatch.setattr(graph_methods, "USUAL_SIZES", Sizes(600_000, 50, 100))
-    monkeypatch.setattr(graph_methods, "LARGEST_SIZES", Sizes(600_000, 50, 1000))
-    for n, method, size in ((2000, "auto", 286), (6000, "auto", 100), (2000, "blocks", 100)):
-        assert gpudep.mgc(*parabola(n), method=method, null=None).scales[0][-1] == size
+def test_auto_never_leaves_out_pairs(monkeypatch):
+    monkeypatch.setattr(memory, "free_bytes", lambda _: 10**8)
+    with pytest.raises(MemoryError, match="MGC on 64 scales of 300,000 samples"):
+        gpudep.mgc(*parabola(300_000))
+
+
+def test_explain_gives_the_rule(small_limits):
+    text = gpudep.mgc(*parabola(401), n_resamples=9).explain()
+    assert "method: grid, because" in text and "null: subsample, because" in text
+
+
+def test_the_manual_has_the_tables_of_rules():
+    manual = (Path(__file__).parents[2] / "docs" / "large-samples.md").read_text("utf-8")
+    assert markdown(mgc_rules.METHODS, "method") in manual
+    assert markdown(mgc_rules.NULLS, "null") in manual
+
+
+@pytest.mark.parametrize("n", [150, 300, 1100])
+@pytest.mark.filterwarnings("ignore:a subsample")
+def test_naming_a_null_never_changes_the_statistic(small_limits, n):
+    nulls = "auto", "permutation", "subsample", None
+    results = [gpudep.mgc(*parabola(n), null=null, n_resamples=9) for null in nulls]
+    assert len({(result.method, result.statistic) for result in results}) == 1
+    assert [result.null for result in results[1:]] == list(nulls[1:])
 
 
 def test_few_distinct_values_are_exact_at_any_size():

@@ -12,7 +12,8 @@ from gpudep.inputs.conversion import as_sample
 from gpudep.primitives.cpu.sampled_rows import _Screen
 from gpudep.primitives.sampled_rows import sampled_rows, screened_maxima
 from gpudep.runtime.arrays import to_numpy
-from gpudep.statistics.graph_correlation import OverPairs, OverTables, graph_correlation
+from gpudep.statistics.mgc.exact import FromPairs, FromTable, graph_correlation
+from gpudep.statistics.mgc.variable import Variable
 
 
 def scipy_mgc(x, y, **options):
@@ -49,8 +50,12 @@ KINDS = ["linear", "wave", "independent", "cauchy", "multivariate", "tied", "few
 KINDS += ["few values in x", "binary y", "binary x"]
 
 
-def dissimilarities(*samples):
-    return [Measure().of(as_sample(values, "x")) for values in samples]
+def dissimilarities(*samples, **measure):
+    return [Measure(**measure).of(as_sample(values, "x")) for values in samples]
+
+
+def from_pairs(x, y):
+    return FromPairs(*map(Variable.of, dissimilarities(x, y)))
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -95,13 +100,13 @@ def test_each_resample_is_scipys_statistic_of_the_permuted_data(kind):
 def test_sampled_rows_never_miss_a_region(n, change, monkeypatch):
     monkeypatch.setattr("gpudep.primitives.cpu.sampled_rows.tried", lambda make, *_: make())
     x, y = change(*np.random.default_rng(3).random((2, n)))
-    statistic = OverPairs(*dissimilarities(x, y), None)
+    statistic = from_pairs(x, y)
     index = np.argsort(np.random.default_rng(0).random((300, n))).astype("i4")
     for b in range(30):  # dependence from none to strong, so that some maps are on the edge
         pairs = np.argsort(x + 3 * np.random.default_rng(b).random(n) * (b % 10))
         index[b, pairs] = np.argsort(y if b < 15 else abs(y - 0.5))
     codes = statistic.y_codes[index]
-    whole = statistic.maxima(codes, statistic.y, statistic.smoothing, False)
+    whole = statistic.maxima(codes, False)
     values = screened_maxima(statistic.x, statistic.y, codes, statistic.smoothing, {})
     assert (whole.cell != statistic.local_map.correlations.size - 1).sum() > 3
     np.testing.assert_allclose(values, whole.statistic, rtol=0, atol=1e-12)
@@ -111,10 +116,10 @@ def test_sampled_rows_bound_the_map_from_above():
     """With the threshold just under a sampled cell's correlation, the screen must not pass it."""
     g = np.random.default_rng(1)
     for x, y in (g.normal(size=(2, 203)), g.lognormal(size=(2, 203)).round(2)):
-        statistic = OverPairs(*dissimilarities(x, y), None)
+        statistic = from_pairs(x, y)
         codes = statistic.y_codes[np.argsort(g.random((20, 203)))]
         spacing, _ = sampled_rows(statistic.smoothing)
-        maps = statistic.maxima(codes, statistic.y, statistic.smoothing, True).maps
+        maps = statistic.maxima(codes, True).maps
         peaks = np.maximum(
             maps[:, spacing - 1 :: spacing].max(axis=(1, 2)), maps[:, -1].max(axis=1)
         )
@@ -127,7 +132,7 @@ def test_sampled_rows_bound_the_map_from_above():
 
 @pytest.mark.parametrize("n", [49, 151, 370])
 def test_no_region_fits_between_two_sampled_rows(n):
-    statistic = OverPairs(*dissimilarities(*np.random.default_rng(0).random((2, n))), None)
+    statistic = from_pairs(*np.random.default_rng(0).random((2, n)))
     spacing, sampled = sampled_rows(statistic.smoothing)
     assert (spacing - 1) * n < statistic.smoothing.least_area
     assert len(sampled.x.total) == -(-n // spacing)
@@ -135,22 +140,8 @@ def test_no_region_fits_between_two_sampled_rows(n):
 
 def test_few_distinct_values_need_no_matrix_of_pairs():
     x, y = relationship("few values", 200_000)
-    assert isinstance(graph_correlation(*dissimilarities(x, y)), OverTables)
+    assert isinstance(graph_correlation(*dissimilarities(x, y)), FromTable)
     assert gpudep.mgc(x, y, null="permutation", method="exact", n_resamples=9).pvalue == 0.1
-
-
-@pytest.mark.parametrize("decimals", [0, 6])
-@pytest.mark.parametrize("even", [False, True])
-def test_a_resample_of_units_is_scipys_statistic_of_the_reassigned_data(decimals, even):
-    g = np.random.default_rng(0)
-    units = g.choice(6, size=120, p=[0.05, 0.05, 0.1, 0.2, 0.25, 0.35]).astype("i4")
-    units = np.arange(120, dtype="i4") % 6 if even else units
-    x, y = ((units + g.normal(size=120)) * 10**decimals).round(), np.array([0.0, 1, 1, 4, 9, 25])
-    index = np.argsort(g.random((10, 6))).astype("i4")
-    drawn = graph_correlation(*dissimilarities(x, y), units).permuted(index)
-    np.testing.assert_allclose(
-        drawn, [scipy_mgc(x, y[i][units]).statistic for i in index], atol=1e-9
-    )
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,9 @@ from gpudep.primitives.distances import NORMS
 from gpudep.primitives.neighbours import sorted_neighbours as sort_rows
 from gpudep.primitives.regions import Scales, Smoothing
 from gpudep.primitives.tiles import KERNELS, Shifted
-from gpudep.statistics.local_correlations import Ranked, centred_neighbours, smoothing_for
+from gpudep.statistics.mgc.local_map import smoothing_for
+from gpudep.statistics.mgc.ranking import as_centres, as_neighbours
+from gpudep.statistics.mgc.variable import Variable
 
 
 def shuffled_positions(g):
@@ -66,8 +68,8 @@ def smoothed_maxima(g):
 def permuted_maxima(g):
     for n, draw in ((5, g.normal), (67, g.lognormal), (90, g.geometric), (370, g.normal)):
         x, y = (Measure().of(as_sample(draw(0.1, size=n), name)) for name in "xy")
-        x_scales, around = centred_neighbours(x)
-        y_scales, reverse = Ranked.of(y.distinct.values).reversed(y.distinct.counts, n)
+        x_scales, around = as_centres(Variable.of(x))
+        y_scales, reverse = as_neighbours(Variable.of(y))
         index = g.permuted(np.tile(y.distinct.codes, (3, 1)), axis=1)
         bowl = np.argsort(np.argsort(np.abs(x.points[:, 0] - np.median(x.points))))
         index[0] = y.distinct.codes[np.argsort(y.points[:, 0])][bowl]
@@ -242,4 +244,4 @@ def table_histograms(g):
 def contingency_tables(g):
     index = np.argsort(g.random((3, 77))).astype(np.int32)
     x, y = (g.integers(size, size=77, dtype=np.int32) for size in (5, 3))
-    yield index, np.flatnonzero(x), x, y, (5, 3)
+    yield index, x, y, (5, 3)

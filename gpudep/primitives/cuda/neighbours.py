@@ -19,7 +19,7 @@ def reverse_neighbours(
     mirrored, grid = xp.empty((m, m), dtype=xp.uint16), blocks(m * m, 256)
     launch("neighbours.cu:mirror_ranks", grid, 256, (order, rank, m, mirrored))
 
-    ends = to_numpy(xp.stack([distance[:, 0], distance[:, -1], means, counts]))
+    ends = to_numpy(xp.stack([distance.min(axis=1), distance.max(axis=1), means, counts]))
     extent, pairs = 2 * float(np.abs(ends[:3]).max()), float(ends[3].sum()) ** 2
     per_unit = [math.ldexp(1.0, 62 - math.frexp(pairs * extent**power)[1]) for power in (1, 2)]
     sums = xp.zeros((COPIES, 2, 2, scales), dtype=xp.uint64)

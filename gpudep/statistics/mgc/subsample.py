@@ -26,10 +26,11 @@ from gpudep.runtime.arrays import (
     sum_by_bin,
     to_numpy,
 )
+from gpudep.runtime.memory import reserve
 from gpudep.runtime.threads import spans
-from gpudep.statistics.grid_correlation import STORED_SECONDS_PER_PAIR, GridCorrelation
-from gpudep.statistics.grid_sums import OwnSums, own_sums
-from gpudep.statistics.scale_grid import Binned
+from gpudep.statistics.mgc.binning import Binned
+from gpudep.statistics.mgc.grid import STORED_SECONDS_PER_PAIR, GridCorrelation
+from gpudep.statistics.mgc.tile_sums import OwnSums, own_sums
 
 QUADRATIC_PATTERNS = 6  # in which the degenerate part is swapped
 PATTERNS = 16  # in which the linear part is
@@ -62,9 +63,8 @@ class Decomposition:
         effects = xp.zeros((n, 3, bins), dtype=xp.float64, device=device_of(total))
         squares = xp.cumulative_sum(sums.squares) - total**2 / (n * (n - 1))
         for rows in spans(n, 1 << 14):
-            centre, neighbour = (
-                xp.cumulative_sum(margin, axis=1) - total / n for margin in sums.margins_of(rows)
-            )
+            centre = xp.cumulative_sum(sums.as_centre[rows, :], axis=1) - total / n
+            neighbour = xp.cumulative_sum(sums.as_neighbour[rows, :], axis=1) - total / n
             effects[rows, 0, :] = (centre + neighbour) / math.sqrt(2 * (n - 2))
             effects[rows, 1, :] = (centre - neighbour) / math.sqrt(2 * n) * (1 - 2 * transposed)
             squares -= xp.sum(effects[rows, ...] ** 2, axis=(0, 1))
@@ -98,14 +98,14 @@ def _root_ratio(wanted: Array, found: Array, weight: Array) -> Array:
     return xp.sqrt(xp.where(usable, wanted, 0.0) / xp.where(usable, found, 1.0))
 
 
-def _sandwiched(words: Array, patterns: Array, bins: int) -> Array:
+def _sandwiched(packed: Array, patterns: Array, bins: int) -> Array:
     """(K, r, r) UᵀAU, where A keeps the entries up to each bin."""
-    xp, (m, count) = namespace(words), patterns.shape
-    out = xp.zeros((count, bins, count), dtype=xp.float64, device=device_of(words))
+    xp, (m, count) = namespace(packed), patterns.shape
+    out = xp.zeros((count, bins, count), dtype=xp.float64, device=device_of(packed))
     for rows in spans(m, (1 << 18) // m):
-        values, cells = unpacked(words[rows, :])
+        values, cells = unpacked(packed[rows, :])
         height = values.shape[0]
-        cells += bins * xp.arange(height, dtype=xp.int64, device=device_of(words))[:, None]
+        cells += bins * xp.arange(height, dtype=xp.int64, device=device_of(packed))[:, None]
         for column in range(count):
             sums = sum_by_bin(cells, values * patterns[:, column], height * bins)
             out[:, :, column] += patterns[rows, :].T @ xp.reshape(sums, (height, bins))
@@ -124,14 +124,14 @@ class Side:
 
     Attributes
     ----------
-    words : (m, m) the subsample's matrix
+    matrix : (m, m) the subsample's packed matrix
     gain : (K,) the factor on its remainder that gives the degenerate part its whole variance
     mean, part_mean : (K,) the whole sample's mean, and the subsample's times the gain
     patterns, near : (n, r) the orthonormal patterns, and (m, r) their nearest in the subsample
     inner : (K, q, q) the remainder in the first q patterns
     loadings : (r, 3 K) the effects in the patterns
     linear : (m, 6 K) effects that stand in for the whole sample's, then the subsample's own
-    shortfall : the whole sample's distance variance over the subsample's
+    variance_ratio : the whole sample's distance variance over the subsample's
     """
 
     def __init__(
@@ -140,12 +140,12 @@ class Side:
         xp, n, m = namespace(variable.codes), variable.n, size
         chosen = spread_subsample(xp.take(variable.centres.means, variable.codes), m)
         subsample = variable.take(chosen)
-        self.words = subsample.matrix(transposed)
+        self.matrix = subsample.matrix(transposed)
         whole = Decomposition.of(sums, n, transposed)
         part = Decomposition.of(own_sums(subsample), m, transposed)
         growth = math.sqrt(n * (n - 3) / (m * (m - 3)))
         ratio = _root_ratio(whole.remainder, part.remainder * growth**2, scales.weight)
-        self.gain, self.shortfall = ratio * math.sqrt(growth), float(ratio[-1]) ** 2
+        self.gain, self.variance_ratio = ratio * math.sqrt(growth), float(ratio[-1]) ** 2
         self.mean, self.part_mean = whole.mean, part.mean * self.gain
 
         features, weight = _flat(whole.effects), xp.tile(scales.weight, (3,))
@@ -166,10 +166,9 @@ class Side:
     def _remainder(self, part: Decomposition) -> Array:
         """The subsample's, in its patterns. Mean and effects reach those only by their diagonal."""
         m, near = self.near.shape[0], self.near
-        additive = part.mean / math.sqrt(m * (m - 1)) + part.effects[:, 0, :] * math.sqrt(
-            2 / (m - 2)
-        )
-        whole = _sandwiched(self.words, near, additive.shape[1])
+        mean = part.mean / math.sqrt(m * (m - 1))
+        additive = mean + part.effects[:, 0, :] * math.sqrt(2 / (m - 2))  # (m, K)
+        whole = _sandwiched(self.matrix, near, additive.shape[1])
         return whole + (near.T * additive.T[:, None, :]) @ near
 
     def _extend(self, features: Array, weight: Array, chosen: Array) -> Array:
@@ -188,10 +187,11 @@ class Side:
         return self.near @ self.loadings + rest * _root_ratio(left, xp.sum(rest**2, axis=0), weight)
 
 
-class SubsampledCorrelation:
+class SubsampleDraws:
     """MGC under the null, from a permutation of a subsample and one of all samples."""
 
     def __init__(self, statistic: GridCorrelation, size: int) -> None:
+        reserve(16.0 * size**2, statistic.x.codes, "the subsample", "Lower subsample_size.")
         self.smoothing, self.size, self.n = statistic.smoothing, size, statistic.x.n
         self.x = Side(statistic.x, statistic.x_sums, self.smoothing.x, size, False)
         self.y = Side(statistic.y, statistic.y_sums, self.smoothing.y, size, True)
@@ -212,25 +212,25 @@ class SubsampledCorrelation:
     def permuted(self, index: Array) -> Array:
         """(B,) statistics. Each row permutes the subsample's positions, then all samples'."""
         xp, x, y, (rows, columns) = namespace(index), self.x, self.y, self.shape
-        count, part, whole = (
-            index.shape[0],
-            index[:, : self.size],
-            index[:, self.size :] - self.size,
-        )
+        count = index.shape[0]
+        part = index[:, : self.size]  # (B, m)
+        whole = index[:, self.size :] - self.size  # (B, n)
 
         def moved(values: Array, index: Array, width: int) -> Array:
             taken = xp.take(values, xp.reshape(index, (-1,)), axis=0)
             return xp.reshape(taken, (count, values.shape[0] * values.shape[1] // width, width))
 
-        sums = pair_histograms(x.words, y.words, part, self.shape)
+        sums = pair_histograms(x.matrix, y.matrix, part, self.shape)
         sums = xp.cumulative_sum(xp.cumulative_sum(sums, axis=2), axis=1)
         sums *= x.gain[:, None] * y.gain
         sums += x.mean[:, None] * y.mean - x.part_mean[:, None] * y.part_mean
         sums += xp.reshape(x.linear, (-1, rows)).T @ moved(y.linear, part, columns)
-        if patterns := x.patterns.shape[1] and y.patterns.shape[1]:
+        patterns = y.patterns.shape[1]
+        if patterns and x.patterns.shape[1]:  # swap the subsample's share for the whole sample's
             shrink = math.sqrt((self.size - 1) / (self.n - 1))
             sums += self._in_patterns(x.patterns.T @ moved(y.patterns, whole, patterns))
             sums -= self._in_patterns(shrink * x.near.T @ moved(y.near, part, patterns))
+        # Back from cumulated sums to a histogram.
         sums[:, 1:, :] = sums[:, 1:, :] - sums[:, :-1, :]
         sums[:, :, 1:] = sums[:, :, 1:] - sums[:, :, :-1]
         return smoothed_maxima(sums, self.smoothing, False).statistic

@@ -4,14 +4,10 @@ from scipy.spatial.distance import cdist
 from scipy.stats import rankdata
 
 import gpudep
-from gpudep.geometry.measure import Measure
-from gpudep.inputs.conversion import as_sample
-from gpudep.nulls.versions import versions_for
+from gpudep.nulls.block_permutation import copies_of_disjoint_blocks
 from gpudep.runtime.arrays import to_numpy
-from gpudep.statistics import grid_correlation, grid_sums, unit_blocks
-from gpudep.statistics.block_correlation import Sizes, blocks_for, pair_count
 from gpudep.statistics.blocks import Blocks
-from gpudep.statistics.scale_grid import Grid
+from gpudep.statistics.mgc import tile_sums
 
 N = 150
 G = np.random.default_rng(0)
@@ -29,8 +25,8 @@ SAMPLES = {
 
 @pytest.fixture(autouse=True)
 def small_tiles(monkeypatch):
-    monkeypatch.setattr(grid_sums, "HOST_TILE", 64)
-    monkeypatch.setattr(grid_sums, "CUDA_TILE", 64)
+    monkeypatch.setattr(tile_sums, "HOST_TILE", 64)
+    monkeypatch.setattr(tile_sums, "CUDA_TILE", 64)
 
 
 def assert_part_of(grid, exact):
@@ -72,12 +68,12 @@ def test_wide_distances_that_are_stored_keep_every_tie(method, repeats, metric, 
 
 
 @pytest.mark.parametrize("name", ["spiral", "labels"])
-@pytest.mark.parametrize("cache", [0, 8 * N * N, 1 << 20])
+@pytest.mark.parametrize("cache", [0, 1 << 20])
 @pytest.mark.parametrize("strata", [None, np.arange(N) % 3])
 def test_a_grid_of_every_scale_has_the_exact_null(name, cache, strata, monkeypatch, device):
-    monkeypatch.setattr(grid_correlation, "CACHE_BYTES", cache)
-    monkeypatch.setattr(grid_correlation, "SPARE_BYTES", 0)
-    monkeypatch.setattr(grid_correlation, "batch_bytes", lambda _: 0)
+    monkeypatch.setattr("gpudep.statistics.mgc.grid.CACHE_BYTES", cache)
+    monkeypatch.setattr("gpudep.statistics.mgc.grid.SPARE_BYTES", 0)
+    monkeypatch.setattr("gpudep.statistics.mgc.grid.batch_bytes", lambda _: 0)
     settings = {"n_resamples": 20, "rng": 0, "strata": strata}
     exact = gpudep.mgc(*SAMPLES[name], **settings)
     grid = gpudep.mgc(*SAMPLES[name], scales=N, device=device, **settings)
@@ -86,42 +82,31 @@ def test_a_grid_of_every_scale_has_the_exact_null(name, cache, strata, monkeypat
     np.testing.assert_allclose(grid.null_distribution, exact.null_distribution, atol=1e-10)
 
 
-@pytest.mark.parametrize("count", [9, 70, 75])
-@pytest.mark.parametrize("spare", [0, 1 << 20])
-def test_units_on_a_grid_of_every_scale_have_the_exact_null(count, spare, monkeypatch, device):
-    monkeypatch.setattr(grid_correlation, "SPARE_BYTES", spare)
-    g = np.random.default_rng(count)
-    units = g.integers(count, size=N) if N % count else np.arange(N) % count
-    y = g.normal(size=count).round(1)[units]
-    settings = {"n_resamples": 10, "rng": 0, "units": units}
-    exact = gpudep.mgc(y**2 + T, y, **settings)
-    grid = gpudep.mgc(y**2 + T, y, scales=N, device=device, **settings)
-    assert_part_of(grid, exact)
-    np.testing.assert_allclose(grid.null_distribution, exact.null_distribution, atol=1e-10)
-
-
 @pytest.mark.filterwarnings("ignore:a subsample")
 def test_a_precomputed_matrix_gives_its_points_result(device):
     x, y = SAMPLES["several columns"]
-    for keywords in ({"method": "blocks"}, {"null": "subsample", "subsample_size": 100}):
+    for keywords in (
+        {"method": "blocks"},
+        {"null": "subsample", "subsample_size": 100, "scales": 64},
+    ):
         settings = {"n_resamples": 30, "rng": 0, "device": device, **keywords}
         points = gpudep.mgc(x, y, **settings)
         matrices = gpudep.mgc(cdist(x, x), cdist(y, y), metric="precomputed", **settings)
         np.testing.assert_allclose(matrices.null_distribution, points.null_distribution, atol=1e-9)
 
 
-def kept(values, ranks, centred=True):
+def kept(values, ranks):
     """(scales, s, s) centred distances within each scale, less their mean, off the diagonal."""
     s, distance = len(values), np.abs(values[:, None] - values)
     entries, pairs = distance - distance.sum(axis=0) / (s - 1), ~np.eye(s, dtype=bool)
     local = pairs * entries * (rankdata(distance, "dense", axis=0) <= ranks[:, None, None])
-    return pairs * (local - centred * local.sum(axis=(1, 2), keepdims=True) / (s * (s - 1)))
+    return pairs * (local - local.sum(axis=(1, 2), keepdims=True) / (s * (s - 1)))
 
 
 def test_blocks_average_each_blocks_local_covariances(device):
     x, y = SAMPLES["spiral"]
     result = gpudep.mgc(x, y, method="blocks", scales=10, null=None, device=device)
-    blocks, covariance, x_variance, y_variance = blocks_for(N), 0, 0, 0
+    blocks, covariance, x_variance, y_variance = Blocks.of(N, 38), 0, 0, 0
     for members in map(blocks.members, range(blocks.count)):
         a, b = kept(x[members], result.scales[0]), kept(y[members], result.scales[1])
         covariance += np.einsum("kij,lji->kl", a, b)
@@ -132,44 +117,9 @@ def test_blocks_average_each_blocks_local_covariances(device):
     np.testing.assert_allclose(result.mgc_map[1:, 1:], expected, atol=1e-10)
 
 
-@pytest.mark.parametrize(("most_picks", "size"), [(128, 4000), (3, 20)])
-def test_groups_of_units_average_each_groups_local_covariances(most_picks, size, monkeypatch):
-    monkeypatch.setattr(unit_blocks, "MOST_PICKS", most_picks)
-    monkeypatch.setattr(unit_blocks, "SAMPLE_SIZES", Sizes(0, size, size))
-    g = np.random.default_rng(0)
-    units = np.r_[np.arange(130), g.integers(130, size=170)].astype("i4")
-    y, groups = g.normal(size=130), unit_blocks.groups_for(130)
-    x, moved = y[units] ** 2 + g.normal(size=300), np.arange(130, dtype="i4")
-    for members in map(groups.members, range(groups.count)):
-        moved[members] = g.permutation(members)
-    measures = (Measure().of(as_sample(values, "x")) for values in (x, y))
-    statistic = unit_blocks.UnitBlockCorrelation(*measures, units, Grid(8), groups, moved[None, :])
-    second = np.arange(2 * statistic.count)[None, :] ^ 1
-    found = statistic.local_map.correlations, statistic._maxima(second, True)[0].maps[0]
-    for mgc_map, by_sample in zip(found, (y[units], y[moved][units]), strict=True):
-        covariance = x_variance = y_variance = 0
-        for group in range(groups.count):
-            samples = np.flatnonzero(groups.codes[units] == group)
-            whole, blocks = (
-                kept(by_sample[samples], statistic.local_map.scales[1]),
-                Blocks.of(len(samples), size),
-            )
-            apart = units[samples, None] != units[samples]
-            between = apart * (whole - whole[:, apart].mean(axis=1)[:, None, None])
-            for members in map(blocks.members, range(blocks.count)):
-                a = kept(x[samples[members]], statistic.local_map.scales[0])
-                entries = kept(x[samples[members]], statistic.local_map.scales[0], centred=False)
-                covariance += np.einsum("kij,lji->kl", entries, between[:, members][:, :, members])
-                x_variance += np.einsum("kij,kji->k", a, a)
-            share = pair_count(blocks) / (len(samples) * (len(samples) - 1))
-            y_variance += share * np.einsum("kij,kji->k", whole, whole)
-        expected = covariance[1:, 1:] / np.sqrt(np.outer(x_variance, y_variance)[1:, 1:])
-        np.testing.assert_allclose(mgc_map[1:, 1:], np.minimum(expected, 1), atol=1e-10)
-
-
 @pytest.mark.parametrize("blocks", [1, 2, 4, 50, 5000])
 def test_blocks_have_far_more_combinations_than_resamples(blocks):
-    assert versions_for(blocks, 999) ** blocks > 3 * 999
+    assert copies_of_disjoint_blocks(blocks, 999) ** blocks > 3 * 999
 
 
 @pytest.mark.parametrize(
@@ -178,10 +128,8 @@ def test_blocks_have_far_more_combinations_than_resamples(blocks):
         {"method": "grid"},
         {"method": "blocks"},
         {"null": "subsample", "subsample_size": 64},
-        {"method": "grid", "units": np.arange(90) // 10},
-        {"method": "blocks", "units": np.arange(90) // 10},
-        {"method": "grid", "units": np.arange(90) // 10 * 10 + np.arange(90) % 10 // 3},
-        {"method": "blocks", "units": np.arange(90) // 10 * 10 + np.arange(90) % 10 // 3},
+        {"method": "grid", "strata": np.arange(90) % 4},
+        {"method": "blocks", "strata": np.arange(90) % 2},
     ],
     ids=lambda keywords: "-".join(map(str, keywords))[:24],
 )

@@ -1,0 +1,18 @@
+"""Multiscale graph correlation. Start with `definition`, to which the tests hold the rest.
+
+| module              | job                                                                  |
+|---------------------|----------------------------------------------------------------------|
+| `definition`        | the five steps, on whole matrices                                    |
+| `variable`          | a variable's distinct points, and their centring within strata       |
+| `local_map`         | local variances, the threshold and the map, as every fast form holds |
+| `ranking`           | step 1 at every scale                                                |
+| `exact`             | every scale, from all pairs or from a contingency table              |
+| `grid`              | a grid of scales in linear memory, on `binning` and `tile_sums`      |
+| `blocks`            | an estimate from disjoint blocks, in linear time                     |
+| `strata_threshold`  | how far strata alone raise the map                                   |
+| `block_permutation` | exact null draws from a few permuted copies of each block            |
+| `subsample`         | null draws at the cost of a subsample's pairs                        |
+
+A *histogram* holds the sums of products of x's and y's centred distances by their pair of ranks.
+Cumulating it along both axes gives every local covariance. Permuting y changes nothing else.
+"""

@@ -1,0 +1,188 @@
+"""One variable on a grid of scales. A *bin* holds the ranks between two scales of the grid."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpudep.geometry.dissimilarity import ALL, Dissimilarity
+from gpudep.geometry.wide import stored_for_ranks
+from gpudep.primitives.binned import MOST_BINS, Centres, binned_words
+from gpudep.primitives.cuts import rank_cuts
+from gpudep.runtime.arrays import Array, beside, device_of, joined, namespace, on_cuda, submatrix
+from gpudep.runtime.caching import cached_property
+from gpudep.runtime.memory import batch_bytes
+from gpudep.runtime.threads import serial_blas, spans, spread
+from gpudep.statistics.mgc.variable import StratumEffects, Variable
+
+Ranks = NDArray[np.int64]
+
+DEFAULT_SCALES = 64  # a histogram of 64 x 64 fits a core's first cache, or a GPU's shared memory
+PROBED_SAMPLES = 8
+# Pairs in a stripe of rows on the host: within the second cache, or worth a call to the sort.
+CACHED_PAIRS = 1 << 17
+SORTED_PAIRS = 1 << 21
+STRIPE_BYTES_PER_PAIR = 48
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The scales asked for: a number of them, or their ranks. The largest is always one."""
+
+    scales: int | tuple[int, ...] = DEFAULT_SCALES
+
+    @classmethod
+    def of(cls, scales: Any) -> "Grid":
+        """From the public keyword."""
+        given = np.asarray(scales, dtype=object)
+        if given.size and all(np.issubdtype(type(value), np.integer) for value in given.flat):
+            if given.ndim == 0 and 2 <= scales <= MOST_BINS:
+                return cls(int(scales))
+            if given.ndim == 1 and given.min() > 0 and len(set(given)) < MOST_BINS:
+                return cls(tuple(sorted({min(int(rank), 1 << 62) for rank in given})))
+        raise ValueError(
+            f"scales must be a number of scales from 2 to {MOST_BINS}, or a sequence of up to "
+            f"{MOST_BINS - 1} positive neighbour ranks, not {scales!r}"
+        )
+
+    def ranks(self, measure: Dissimilarity, most: int) -> Ranks:
+        """The scales below the largest, which is at most `most`. Small ones lie closer together."""
+        if isinstance(self.scales, tuple):
+            return np.array([rank for rank in self.scales if rank < most], dtype=np.int64)
+        values = measure.distinct.values
+        largest = min(values.n, most)
+        if largest > self.scales:  # ties among distances can leave far fewer ranks than values
+            largest = min(max(_probed_ranks(values), self.scales), largest)
+        step = np.arange(1, min(self.scales, largest), dtype=np.int64)
+        spare_ranks = max(largest - self.scales, 0)
+        return step + spare_ranks * step**2 // self.scales**2
+
+
+def _probed_ranks(values: Dissimilarity) -> int:
+    """The largest rank around a few of the points."""
+    probes = range(0, values.n, math.ceil(values.n / PROBED_SAMPLES))
+    distance = joined([values.distances(slice(row, row + 1)) for row in probes])
+    no_scales = beside(np.empty(0, dtype=np.int64), values.points)
+    return int(namespace(distance).max(rank_cuts(distance, values.tolerance, no_scales).ranks))
+
+
+def edges_up_to(ranks: Ranks, largest: int) -> Ranks:
+    """`Scales.edges` for a variable with `largest` ranks."""
+    return np.concatenate([[0], ranks[ranks < largest], [largest]]).astype(np.int64)
+
+
+def _stripe_height(measure: Dissimilarity, n: int, host_pairs: int) -> int:
+    """Rows to take against n points: more for wide points, which each stripe reads anew."""
+    points = measure.points
+    if on_cuda(points):
+        return max(batch_bytes(points) // STRIPE_BYTES_PER_PAIR // n, 1)
+    return max(host_pairs // n, min(int(points.shape[1]), 64), 8)
+
+
+@dataclass(frozen=True)
+class Binned:
+    """A variable whose centred distances and their bins can be worked out for any tile."""
+
+    points: Dissimilarity  # the m distinct ones
+    codes: Array  # (n,) int32: each sample's point
+    centres: Centres  # each point's mean distance, and the distances at which its bins end
+    edges: Ranks  # (bins + 1,) as in `Scales`
+    effects: StratumEffects | None
+    given: Dissimilarity | None = None  # the samples, if they are at hand
+
+    @classmethod
+    def of(cls, variable: Variable, ranks: Ranks, label: str | None = None) -> "Binned":
+        """It costs a sort of each point's distances."""
+        distinct = variable.distinct
+        xp = namespace(distinct.codes)
+        device = device_of(distinct.codes)
+        points = stored_for_ranks(distinct.values)
+        wanted = beside(ranks, distinct.codes)
+        width = len(ranks) // 8 * 8 + 8  # whole vectors, with at least one infinite limit
+        limits = xp.full((points.n, width), math.inf, dtype=xp.float64, device=device)
+        means = xp.zeros(points.n, dtype=xp.float64, device=device)
+
+        def rank(rows: slice) -> tuple[Array, Array]:
+            distance = points.distances(rows)
+            found = rank_cuts(distance, points.tolerance, wanted)
+            limits[rows, : len(ranks)] = found.distance
+            if variable.strata is None:  # centring within strata leaves means of 0
+                means[rows] = points.through_kernel(distance) @ distinct.counts / (variable.n - 1)
+            return found.ranks, found.extent
+
+        stripes = spans(points.n, _stripe_height(points, points.n, SORTED_PAIRS))
+        with serial_blas():
+            largest_ranks, extents = zip(*spread(rank, stripes, label), strict=True)
+        extent = float(xp.max(points.through_kernel(joined(extents))))
+        # A centred distance is a distance less one mean, or with strata less two effects.
+        bound = (2.5 if variable.strata is None else 4.5) * extent
+        size = math.ldexp(1.0, max(math.frexp(bound)[1], -900))
+        edges = edges_up_to(ranks, int(xp.max(joined(largest_ranks))))
+        centres = Centres(limits, means, size)
+        return cls(points, distinct.codes, centres, edges, variable.effects, variable.samples)
+
+    @property
+    def n(self) -> int:
+        return int(self.codes.shape[0])
+
+    @property
+    def bins(self) -> int:
+        return len(self.edges) - 1
+
+    @cached_property
+    def samples(self) -> Dissimilarity:
+        return self.points.take(self.codes) if self.given is None else self.given
+
+    def take(self, index: Array) -> "Binned":
+        """Some samples, with the centring and the ranks that they have among all."""
+        return replace(self, codes=namespace(index).take(self.codes, index), given=None)
+
+    def each_point(self) -> "Binned":
+        """One sample of each distinct point."""
+        xp = namespace(self.codes)
+        codes = xp.arange(self.points.n, dtype=xp.int32, device=device_of(self.codes))
+        return replace(self, codes=codes, given=self.points)
+
+    def _distances(self, rows: slice, columns: slice) -> Array:
+        if self.points.metric != "precomputed":
+            return self.samples.distances(rows, columns)
+        if self.given is not None and self.points.n == self.n:
+            return self.points.distances(rows, columns)
+        return submatrix(self.points.points, self.codes[rows], self.codes[columns])
+
+    def tiles(self, rows: slice, columns: slice, *by_column: bool) -> list[Array]:
+        """A packed tile centred on its rows (False) or its columns (True), with its diagonal."""
+        distance = self._distances(rows, columns)
+        values = self.points.through_kernel(distance)
+        if self.effects is not None:
+            taken = self.effects.between(self.codes[rows], self.codes[columns])
+            values = self.effects.centred(values, taken)
+        return [
+            binned_words(distance, values, self.centres, self.codes[columns if way else rows], way)
+            for way in by_column
+        ]
+
+    @property
+    def stripe_height(self) -> int:
+        return _stripe_height(self.points, self.n, CACHED_PAIRS)
+
+    def matrix(self, by_column: bool, *, diagonal: bool = False) -> Array:
+        """(n, n) the packed entries of all pairs."""
+        xp = namespace(self.codes)
+        whole = xp.empty((self.n, self.n), dtype=xp.int64, device=device_of(self.codes))
+
+        def fill(rows: slice) -> None:
+            whole[rows, :] = self.tiles(rows, ALL, by_column)[0]
+
+        spread(fill, spans(self.n, self.stripe_height))
+        return whole if diagonal else zero_diagonal(whole)
+
+
+def zero_diagonal(tile: Array, top: int = 0) -> Array:
+    """A tile whose row i is column `top + i`, changed so that no sample is its own neighbour."""
+    xp = namespace(tile)
+    flat = xp.reshape(tile, (-1,))
+    flat[top :: tile.shape[1] + 1] = 0
+    return xp.reshape(flat, tile.shape)

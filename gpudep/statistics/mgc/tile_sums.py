@@ -1,0 +1,164 @@
+"""The passes over all pairs behind MGC on a grid, a tile of the matrix at a time."""
+
+import math
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain
+
+from gpudep.primitives.binned import STEP, bin_sums, pair_histograms
+from gpudep.primitives.regions import Scales
+from gpudep.runtime.arrays import Array, beside, device_of, diagonal, namespace, on_cuda
+from gpudep.runtime.memory import batch_bytes
+from gpudep.runtime.progress import progress_bar
+from gpudep.runtime.threads import Item, spans, spread, workers
+from gpudep.statistics.mgc.binning import Binned, zero_diagonal
+from gpudep.statistics.mgc.local_map import scales_from
+
+HOST_TILE = 456  # a side whose tiles stay in cache
+CUDA_TILE = 8192
+TILE_BYTES_PER_PAIR = 96
+
+
+@dataclass(frozen=True)
+class OwnSums:
+    """Sums by bin of one variable's centred matrix A[centre, neighbour], in units of its `size`.
+
+    Permutation changes none of them.
+    """
+
+    totals: Array  # (bins,)
+    mirrored: Array  # (bins,) of A[i, j] A[j, i], by the larger of their bins
+    squares: Array  # (bins,)
+    as_centre: Array  # (n, bins) each sample's row
+    as_neighbour: Array  # (n, bins) each sample's column
+
+    def scales(self, variable: Binned) -> Scales:
+        edges = beside(variable.edges, self.totals)
+        return scales_from(self.totals, self.mirrored, variable.n, edges)
+
+
+def _tile_side(like: Array) -> int:
+    if not on_cuda(like):
+        return HOST_TILE
+    fitting = math.isqrt(batch_bytes(like) // TILE_BYTES_PER_PAIR)
+    return max(min(CUDA_TILE, fitting), HOST_TILE)
+
+
+def summed(task: Callable[[Item], Array], items: Sequence[Item]) -> Array:
+    """The sum of the tasks' arrays, added in order and never all held at once."""
+    groups = spans(len(items), 16 * workers.get())
+    return sum(chain.from_iterable(spread(task, items[group]) for group in groups))
+
+
+def _over_tiles(
+    variable: Binned, visit: Callable[[slice, slice], Array], label: str | None = None
+) -> Array:
+    """The sum of `visit` over the tiles on and above the diagonal, in a fixed order."""
+    sides = spans(variable.n, _tile_side(variable.codes))
+
+    def tile(rows: slice, columns: slice) -> Array:
+        sums = visit(rows, columns)
+        advance(1)
+        return sums
+
+    def stripe(first: int) -> Array:
+        return summed(partial(tile, sides[first]), sides[first:])
+
+    with progress_bar(len(sides) * (len(sides) + 1) / 2, label) as advance:
+        return summed(stripe, range(len(sides)))
+
+
+def both_ways(variable: Binned, rows: slice, columns: slice) -> list[Array]:
+    """A packed tile centred on its rows, and the same centred on its columns."""
+    tiles = variable.tiles(rows, columns, False, True)
+    return [zero_diagonal(tile) for tile in tiles] if rows == columns else tiles
+
+
+def _products(a: list[Array], b: list[Array], shape: tuple[int, int], once: bool) -> Array:
+    """The histogram of A[i, j] B[j, i] over a tile and, unless `once`, its mirror image."""
+    sums = pair_histograms(a[0], b[1], None, shape)[0, ...]
+    return sums if once else sums + pair_histograms(a[1], b[0], None, shape)[0, ...]
+
+
+class _Tally:
+    """`OwnSums` from tiles. The margins are integers, so threads may add to them in any order."""
+
+    def __init__(self, variable: Binned) -> None:
+        xp = namespace(variable.codes)
+        device = device_of(variable.codes)
+        self.bins = variable.bins
+        self.dropped_bits = max(variable.n.bit_length() - 8, 0)  # so that n terms fit int64
+        self.lock = threading.Lock()
+        shape = variable.n, self.bins
+        self.margins = [xp.zeros(shape, dtype=xp.int64, device=device) for _ in range(2)]
+
+    def add(self, tiles: list[Array], rows: slice, columns: slice) -> Array:
+        """Returns the tile's share of two flat histograms: of mirrored products, and of squares."""
+        shape = self.bins, self.bins
+        counted = tiles[:1] if rows == columns else tiles
+        for way, tile in enumerate(counted):
+            by_row, by_column = bin_sums(tile, self.bins, self.dropped_bits)
+            with self.lock:
+                self.margins[way][rows, :] += by_row
+                self.margins[1 - way][columns, :] += by_column
+        mirrored = len(counted) * pair_histograms(tiles[0], tiles[1], None, shape)
+        squares = sum(pair_histograms(tile, tile, None, shape) for tile in counted)
+        return namespace(mirrored).concat([mirrored, squares], axis=None)
+
+    def finish(self, histograms: Array) -> OwnSums:
+        """From the sum of what `add` returned."""
+        xp = namespace(histograms)
+        for way in range(2):  # one at a time, which saves a copy
+            self.margins[way] = xp.astype(self.margins[way], xp.float64)
+            self.margins[way] *= STEP * 2**self.dropped_bits
+        histograms = xp.reshape(histograms, (2, self.bins, self.bins))
+        mirrored = histograms[0, ...]
+        by_larger_bin = xp.sum(xp.tril(mirrored) + xp.tril(mirrored.T, k=-1), axis=1)
+        totals = xp.sum(self.margins[0], axis=0)
+        return OwnSums(totals, by_larger_bin, diagonal(histograms[1, ...]), *self.margins)
+
+
+def own_sums(variable: Binned) -> OwnSums:
+    tally = _Tally(variable)
+
+    def visit(rows: slice, columns: slice) -> Array:
+        return tally.add(both_ways(variable, rows, columns), rows, columns)
+
+    return tally.finish(_over_tiles(variable, visit))
+
+
+def cross_sums(x: Binned, ys: list[Binned]) -> Array:
+    """(len(ys), K, L) the histogram of x with each y."""
+
+    def visit(rows: slice, columns: slice) -> Array:
+        a = both_ways(x, rows, columns)
+
+        def with_one(y: Binned) -> Array:
+            return _products(a, both_ways(y, rows, columns), (x.bins, y.bins), rows == columns)
+
+        return namespace(x.codes).stack(spread(with_one, ys))
+
+    return _over_tiles(x, visit)
+
+
+def all_sums(x: Binned, y: Binned, label: str | None = None) -> tuple[Array, OwnSums, OwnSums]:
+    """The (K, L) histogram and each variable's `OwnSums`, in one pass."""
+    xp = namespace(x.codes)
+    shape = x.bins, y.bins
+    x_tally = _Tally(x)
+    y_tally = _Tally(y)
+
+    def visit(rows: slice, columns: slice) -> Array:
+        a = both_ways(x, rows, columns)
+        b = both_ways(y, rows, columns)
+        histogram = _products(a, b, shape, rows == columns)
+        own = x_tally.add(a, rows, columns), y_tally.add(b, rows, columns)
+        return xp.concat([histogram, *own], axis=None)
+
+    flat = _over_tiles(x, visit, label)
+    x_start = x.bins * y.bins
+    y_start = x_start + 2 * x.bins**2
+    histogram = xp.reshape(flat[:x_start], shape)
+    return histogram, x_tally.finish(flat[x_start:y_start]), y_tally.finish(flat[y_start:])
