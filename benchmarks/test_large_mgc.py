@@ -14,7 +14,7 @@ y[:, 0] += x[:, 0] ** 2
 for options in ({{"method": "blocks"}}, {{"method": "grid", "null": "subsample"}}):
     gpudep.mgc(x[:100], y[:100], n_resamples=9, **options)
 """
-STEPS = [10, 30, 100, 300, 1000, 2000, 2001, 4000, 4001, 10_000, 30_000, 100_000]
+STEPS = [10, 30, 100, 300, 1000, 2000, 2001, 4000, 4001, 10_000, 30_000]
 
 
 def sample(n):
@@ -51,6 +51,6 @@ def default_row(row, n, device, **notes):
     row(f"MGC test, n = {n:,}, 5-D, {used['method']}, {used['null']} null", seconds, **notes)
 
 
-@pytest.mark.parametrize("n", [n for n in STEPS if n not in (100_000,)])
+@pytest.mark.parametrize("n", STEPS)
 def test_steps(row, n):
     default_row(row, n, "cpu")
