@@ -245,3 +245,26 @@ def contingency_tables(g):
     index = np.argsort(g.random((3, 77))).astype(np.int32)
     x, y = (g.integers(size, size=77, dtype=np.int32) for size in (5, 3))
     yield index, x, y, (5, 3)
+
+    yield index, np.flatnonzero(x), x, y, (5, 3)
+
+
+def walk_above(g):
+    from gpudep.nulls.tails.rows import SparseRows
+    from gpudep.nulls.tails.splitting import sides_of
+    from gpudep.primitives.walks import Stage, Walkers
+
+    for n, r, q in ((23, 11, 2), (41, 3, 9)):
+        rows = np.r_[g.permutation(n)[:5], g.permutation(n)]
+        coordinates = g.normal(size=(len(rows), r))
+        x = SparseRows(np.array([0, 5, n + 5]), rows, coordinates, g.random(n + 5), rows == 7)
+        y = g.normal(size=(n, q))
+        sides = sides_of(x, y, g.normal(size=n), np.arange(n) // 15)[0]
+        held = np.tile(np.append(0, rows).astype(np.uint32), (5, 1))
+        walkers = Walkers(
+            held, g.normal(size=(2, 5, r, q)), g.normal(size=(2, 5, 2)), np.ones((2, 5))
+        )
+        both = np.ones(2, dtype=np.int64)
+        sizes = (np.array([1, 0]), np.array([7, 2**32 - 1]), 3 * both, 5 * both)
+        levels = (100.0 * both, 150.0 * both, 20.0 * both)
+        yield sides, walkers, Stage(*sizes, *levels, 2 * both, both, 9 * both, 50 * both, 30 * both)
