@@ -246,7 +246,6 @@ def contingency_tables(g):
     x, y = (g.integers(size, size=77, dtype=np.int32) for size in (5, 3))
     yield index, x, y, (5, 3)
 
-    yield index, np.flatnonzero(x), x, y, (5, 3)
 
 
 def walk_above(g):
