@@ -19,6 +19,7 @@ from gpudep.nulls.permutation import NO_NULL, TIE, Permutable, monte_carlo, perm
 from gpudep.nulls.resampling import RandomSource, Shuffles, draw_seed
 from gpudep.nulls.series import BlockFit, BlockShuffles, LagShuffles
 from gpudep.planning.mgc import IS_EXACT
+from gpudep.plots.results import draw_lags
 from gpudep.runtime.arrays import Array, beside
 from gpudep.runtime.devices import Execution, home
 from gpudep.runtime.progress import progress_bar
@@ -57,9 +58,10 @@ class LaggedResult(Result):
 
     def plot(self) -> Any:
         """Draw the dependence at each lag, beside the null, and return the Figure."""
-        from gpudep.plots.results import lag_figure
-
-        return lag_figure(self)
+        axes = self._panel_beside_null()
+        draw_lags(axes, self.lags, self.dependence, self.best_lag)
+        axes.set(ylabel=self.test)
+        return axes.figure
 
 
 def lagged(

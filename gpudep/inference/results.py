@@ -7,6 +7,7 @@ from typing import Any
 from gpudep.nulls.mixture import Mixture
 from gpudep.nulls.permutation import Null
 from gpudep.planning.rules import Plan
+from gpudep.plots.results import draw_law, draw_map, draw_resamples, panels
 from gpudep.runtime.arrays import Array
 from gpudep.runtime.devices import Place
 
@@ -83,9 +84,30 @@ class Result:
 
     def plot(self) -> Any:
         """Draw the null distribution with the observed value, and return the matplotlib Figure."""
-        from gpudep.plots.results import null_figure
+        if self.null_distribution is None and self._null_law is None:
+            raise ValueError(
+                f"there is no null distribution to draw, because null={self.null!r} draws no "
+                'resamples. Run the test with null="permutation"'
+            )
+        (axes,) = panels(1)
+        self._draw_null(axes)
+        return axes.figure
 
-        return null_figure(self)
+    def _draw_null(self, axes: Any) -> None:
+        label = f"{self.null} null"
+        if self._null_law is None:
+            draw_resamples(axes, self.null_distribution, self.statistic, label)
+        else:
+            draw_law(axes, *self._null_law.histogram(), self.statistic, label)
+        axes.set(xlabel=self.test, title=f"p = {self.pvalue:.3g}")
+
+    def _panel_beside_null(self) -> Any:
+        """Empty axes in a new figure, which also shows the resamples if there are any."""
+        if self.null_distribution is None:
+            return panels(1)[0]
+        left, right = panels(2)
+        self._draw_null(right)
+        return left
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -131,9 +153,13 @@ class MGCResult(Result):
 
     def plot(self) -> Any:
         """Draw the map with its optimal scale, beside the null, and return the Figure."""
-        from gpudep.plots.results import mgc_figure
-
-        return mgc_figure(self)
+        axes = self._panel_beside_null()
+        draw_map(axes, self.mgc_map, self.scales, self.optimal_scale)
+        title = f"{self.test} {self.statistic:.3g} at scale {self.optimal_scale}"
+        if self.method != "exact":
+            title += "\n{}: {} x {} scales".format(self.method, *self.mgc_map.shape)
+        axes.set(title=title)
+        return axes.figure
 
 
 def null_fields(null: Null, home: Place) -> dict[str, Any]:
