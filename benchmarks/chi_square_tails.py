@@ -20,8 +20,8 @@ from gpudep.inference.block_estimate import MatchedBlocks, bounds_keeping
 from gpudep.inference.pairing import Pair
 from gpudep.inputs.conversion import as_sample
 from gpudep.nulls import chi_square
-from gpudep.statistics.dcov.sketch import eigenvalues, sketches, standardised
-from gpudep.statistics.distance_covariance import DistanceCovariance
+from gpudep.statistics.dcor.spectrum import eigenvalues, sketches, standardised
+from gpudep.statistics.dcor.statistic import DistanceCovariance
 
 LEVELS = (0.5, 0.2, 0.05, 0.01, 1e-3, 1e-4, 1e-5)
 # Each draws one variable from a Generator, at size n.

@@ -13,7 +13,6 @@ from gpudep.runtime.caching import cached_property
 from gpudep.runtime.threads import spans
 
 ALL = slice(None)
-HASHED_COLUMNS = 64  # narrower rows sort about as fast as they hash
 
 
 @dataclass(frozen=True)
@@ -72,11 +71,7 @@ class Dissimilarity:
     @cached_property
     def distinct(self) -> "Distinct":
         """The distinct samples. It costs a sort of the points, and their copy to the host."""
-        points = to_numpy(self.points)
-        if _plainly_distinct(points):
-            first = codes = np.arange(self.n)
-        else:
-            first, codes = distinct_rows(points)
+        first, codes = _distinct_rows(to_numpy(self.points))
         counts = np.bincount(codes).astype(np.float64)
         # `self` would make a cycle, which keeps the points until the garbage collector runs.
         values = replace(self) if len(first) == self.n else self.take(beside(first, self.points))
@@ -94,12 +89,18 @@ class Distinct:
     counts: Array  # (m,) float64
 
 
-def _plainly_distinct(points: Any) -> bool:
-    """Whether the first column, or else a hash of each row, shows that no two rows are equal."""
+def _distinct_rows(points: Any) -> tuple[Any, Any]:
+    """`distinct_rows`, by way of the first column or a hash of each row, which sort far faster."""
     n, p = points.shape
-    if (differ := np.unique(points[:, 0]).size == n) or p < HASHED_COLUMNS:
-        return bool(differ)
+    if np.unique(points[:, 0]).size == n:
+        return np.arange(n), np.arange(n)
+    if p == 1:
+        return distinct_rows(points)
     factors = np.random.default_rng(0).integers(1 << 63, size=p, dtype=np.uint64) | np.uint64(1)
+    bands = spans(n, (1 << 16) // p)
     # Small numbers differ in their high bytes alone. Adding 0.0 turns -0.0 into 0.0.
-    bands = ((points[rows] + 0.0).view(np.uint64).byteswap() for rows in spans(n, (1 << 16) // p))
-    return bool(np.unique(np.concatenate([band @ factors for band in bands])).size == n)
+    hashes = [(points[rows] + 0.0).view(np.uint64).byteswap() @ factors for rows in bands]
+    first, codes = distinct_rows(np.concatenate(hashes)[:, None])
+    if len(first) == n or all((points[first[codes[rows]]] == points[rows]).all() for rows in bands):
+        return first, codes
+    return distinct_rows(points)  # different rows share a hash

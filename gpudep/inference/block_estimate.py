@@ -10,17 +10,25 @@ from typing import Any
 import numpy as np
 
 from gpudep.inference.pairing import Pair
-from gpudep.nulls.chi_square import MATCHED_LIMIT, matched_chi_square
+from gpudep.nulls import chi_square
 from gpudep.nulls.orbits import Orbits, orbit_null
-from gpudep.nulls.permutation import Null, permuted_values, reserve_distribution, sequential_null
+from gpudep.nulls.permutation import (
+    NO_NULL,
+    Null,
+    permuted_values,
+    reserve_distribution,
+    sequential_null,
+)
 from gpudep.nulls.resampling import Shuffles
+from gpudep.planning.rules import Choice
 from gpudep.primitives.shuffle import Seed, fixed_order, mix
 from gpudep.runtime.arrays import Array, beside
+from gpudep.runtime.caching import cached_property
 from gpudep.runtime.progress import progress_bar
 from gpudep.runtime.threads import spans, spread
 from gpudep.statistics.blocks import Blocks, Indices
-from gpudep.statistics.dcov.sketch import Sketch, eigenvalues, sketches
-from gpudep.statistics.distance_covariance import DistanceCovariance
+from gpudep.statistics.dcor.spectrum import Sketch, eigenvalues, sketches
+from gpudep.statistics.dcor.statistic import DistanceCovariance
 
 SMALLEST_BLOCK = 8192  # power grows with a block's size, and so does the time
 SMALLEST_REMAINDER = 256
@@ -83,8 +91,8 @@ class BlockEstimate:
 
         def summary(block: int) -> tuple[list[float], Any]:
             part = self._statistic(block, 0)
-            x = part.norms[0] * part.x.values.samples.unit / self.sizes[block]
-            y = part.norms[1] * part.y.values.samples.unit / self.sizes[block]
+            x = part.norms[0] * part.x.variable.samples.unit / self.sizes[block]
+            y = part.norms[1] * part.y.variable.samples.unit / self.sizes[block]
             return [part.observed, part.covariance, x, y], visit(block, part)
 
         summaries, self.findings = zip(*self._each(summary, len(blocks), "blocks"), strict=True)
@@ -166,11 +174,15 @@ class MatchedBlocks(BlockEstimate):
     def spectra(self) -> list[Array]:
         return [*eigenvalues(self.first), self.deviations / self.deviation]
 
-    def null(self) -> Null | None:
-        """None if the data fail the check."""
-        if self.kurtosis > MATCHED_LIMIT:
-            return None
-        return matched_chi_square(self.observed / self.deviation, self.spectra(), 0, self.deviation)
+    def null(self) -> Null:
+        scaled = self.observed / self.deviation
+        return chi_square.matched_chi_square(scaled, self.spectra(), 0, self.deviation)
+
+    def bound(self) -> Null:
+        if self.constant:
+            return Null("chi2", 1.0)
+        chi_square.warn_if_dominated(self.kurtosis)
+        return chi_square.chi_square_bound(self.observed / self.deviation)
 
 
 def over_orbits(
@@ -186,3 +198,43 @@ def over_orbits(
     estimate = BlockEstimate(pair, bias, blocks, changes)
     total = sum(map(operator.mul, estimate.weights.tolist(), estimate.findings))
     return estimate, orbit_null(estimate.observed, total)
+
+
+class Blockwise:
+    """The block estimate and each of its nulls. The blocks keep `share` of all pairs, or more."""
+
+    def __init__(self, pair: Pair, bias: bool, share: float, n_resamples: int) -> None:
+        self.pair = pair
+        self.bias = bias
+        self.n_resamples = n_resamples
+        if share > SMALLEST_BLOCK / pair.n:
+            self.bounds = bounds_keeping(pair.n, share)
+        else:
+            self.bounds = even_bounds(pair.n, SMALLEST_BLOCK)
+
+    @cached_property
+    def matched(self) -> MatchedBlocks:
+        return MatchedBlocks(self.pair, self.bounds)
+
+    def few_dominate(self) -> bool:
+        """The diagonal dominates a biased estimate."""
+        return self.bias or self.matched.kurtosis > chi_square.MATCHED_LIMIT
+
+    def test(self, null: Choice) -> tuple[BlockEstimate, Null]:
+        if null.name == "subsample":
+            raise ValueError(
+                f'null="subsample" describes the exact statistic, but at {self.pair.n:,} of these '
+                'samples the statistic is estimated from blocks. Use null="auto", or add '
+                'method="exact"'
+            )
+        if null.name == "chi2-matched":
+            return self.matched, self.matched.null()
+        if null.name == "chi2":
+            return self.matched, self.matched.bound()
+        blocks = scattered(self.pair, self.bounds)
+        if null.name == "orbit-permutation":
+            return over_orbits(self.pair, self.bias, blocks, self.n_resamples)
+        estimate = BlockEstimate(self.pair, self.bias, blocks)
+        if null.name is None:
+            return estimate, NO_NULL
+        return estimate, estimate.permutation_null(self.n_resamples, null.stops_early)

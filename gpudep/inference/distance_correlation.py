@@ -3,7 +3,7 @@
 from typing import Any
 
 from gpudep.geometry.measure import Bandwidth, Kernel, Measure, Metric, measures
-from gpudep.inference.correlation_rule import Request, correlation_test
+from gpudep.inference.dcor_run import Request, correlation_test
 from gpudep.inference.pairing import Design, paired
 from gpudep.inference.results import DcorResult, null_fields
 from gpudep.nulls.resampling import RandomSource
@@ -65,17 +65,17 @@ def dcor(
         the permutation null of smaller samples. None computes the statistic alone.
     method : {"auto", "exact", "blocks"}
         "blocks" uses only the pairs within disjoint blocks of samples, which takes linear time and
-        has less power. "auto" turns to it where all pairs would take over about 20 s on one core,
-        and keeps as many pairs as fit in that time.
+        has less power. "auto" turns to it above about 180,000 samples in 10 columns, and keeps as
+        many pairs as those have. The null plays no part in this choice.
     n_resamples : int
         The number of permutations. The smallest p-value they can give is 1 / (1 + n_resamples).
     subsample_size : int, optional
         For null="subsample".
-    strata : (n,) labels, optional
-        Permute only within these groups, such as batches or sites.
+    strata : (n,) labels or several such columns, optional
+        Compare samples, and permute them, within these groups, such as batches or sites.
     units : (n,) labels, optional
-        Permute y between whole groups, when it belongs to the group, as a diagnosis does to a
-        donor with many cells.
+        Test whole groups, when y belongs to the group, as a diagnosis does to a donor with many
+        cells.
     nan_policy : {"raise", "omit"}
         Whether a sample with a missing or infinite value is an error or is dropped.
     rng : int or numpy.random.Generator, optional
@@ -90,8 +90,9 @@ def dcor(
     Returns
     -------
     DcorResult
-        It unpacks as `statistic, pvalue`, and names the `null` and `method` that were used. If x
-        or y has no distance variance, the statistic is 0 and the p-value 1.
+        It unpacks as `statistic, pvalue`, and names the `null` and `method` that were used.
+        `explain()` says why. If x or y has no distance variance, the statistic is 0 and the
+        p-value 1.
 
     References
     ----------
@@ -217,7 +218,8 @@ def _test(
             statistic=outcome.statistic.observed,
             covariance=outcome.statistic.covariance,
             **pair.sizes,
-            method=outcome.method,
+            method=str(outcome.plan.method.name),
+            _plan=outcome.plan,
             **null_fields(outcome.null, pair.home),
         )
         del outcome  # so that a GPU's memory is free when the block ends

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from gpudep.geometry.measure import Choice, Measure
-from gpudep.inference.correlation_rule import Request, correlation_test
+from gpudep.inference.dcor_run import Request, correlation_test
 from gpudep.inference.graph_correlation import FEWEST_SAMPLES, mgc_result
 from gpudep.inference.graph_methods import Options, graph_test
 from gpudep.inference.pairing import Design, Pair, paired
@@ -17,12 +17,12 @@ from gpudep.inputs.containers import familiar, has_index
 from gpudep.inputs.options import check_choice, check_count
 from gpudep.inputs.pooling import pooled
 from gpudep.inputs.samples import aligned, complete_samples
-from gpudep.nulls.permutation import Null
 from gpudep.nulls.resampling import RandomSource
+from gpudep.planning.rules import ALWAYS_EXACT
 from gpudep.runtime.arrays import namespace
 from gpudep.runtime.devices import Execution
-from gpudep.statistics.distance_covariance import DistanceCovariance
-from gpudep.statistics.energy import energy_factor, group_points
+from gpudep.statistics.dcor.energy import energy_factor, group_points
+from gpudep.statistics.dcor.statistic import DistanceCovariance
 
 
 def ksample(
@@ -117,14 +117,8 @@ def ksample(
     with _grouped(
         x, groups, measure, design, execution, 2, lambda n: passes * 2e-11 * n * n
     ) as pair:
-        observed, factor, drawn = _energy(pair, Request(True, null, "exact", n_resamples, None))
-        return Result(
-            test="Energy" if test == "energy" else "MMD",
-            statistic=observed * factor,
-            **pair.sizes,
-            method="exact",
-            **null_fields(drawn.times(factor), pair.home),
-        )
+        name = "Energy" if test == "energy" else "MMD"
+        return _energy(name, pair, Request(True, null, "exact", n_resamples, None))
 
 
 @contextmanager
@@ -149,13 +143,21 @@ def _grouped(
         yield pair
 
 
-def _energy(pair: Pair, request: Request) -> tuple[float, float, Null]:
-    """The statistic and its null as correlations, and the factor that makes them energies."""
+def _energy(name: str, pair: Pair, request: Request) -> Result:
+    """Energy is a multiple of the biased Dcor against the groups."""
     xp = namespace(pair.y.points)
     groups = xp.astype(pair.y.points[:, 0], xp.int64)
-    found, drawn = correlation_test(replace(pair, y=group_points(groups)), request)
-    assert isinstance(found, DistanceCovariance)
-    return found.observed, energy_factor(found), drawn
+    outcome = correlation_test(replace(pair, y=group_points(groups)), request)
+    assert isinstance(outcome.statistic, DistanceCovariance)
+    factor = energy_factor(outcome.statistic)
+    return Result(
+        test=name,
+        statistic=outcome.statistic.observed * factor,
+        **pair.sizes,
+        method="exact",
+        _plan=replace(outcome.plan, method=ALWAYS_EXACT),
+        **null_fields(outcome.null.times(factor), pair.home),
+    )
 
 
 def _pool(samples: tuple[Any, ...], measure: Measure, design: Design) -> tuple[Any, Any, Design]:

@@ -1,18 +1,20 @@
 """The public partial distance correlation."""
 
-from dataclasses import replace
 from typing import Any, Literal
 
 from gpudep.geometry.measure import Bandwidth, Kernel, Metric, measures
-from gpudep.inference.correlation_rule import Work
+from gpudep.inference.dcor_run import facts_of
 from gpudep.inference.pairing import Design, Pair, paired
 from gpudep.inference.results import Result, null_fields
 from gpudep.inputs.options import check_choice, check_count
-from gpudep.nulls.orbits import orbit_null
-from gpudep.nulls.permutation import NO_NULL, Null, permutation_null
+from gpudep.nulls.orbits import Orbits, orbit_null
+from gpudep.nulls.permutation import NO_NULL, permutation_null
 from gpudep.nulls.resampling import RandomSource
+from gpudep.planning.dcor import PARTIAL_NULLS
+from gpudep.planning.rules import ALWAYS_EXACT, Plan, choose
 from gpudep.runtime.devices import Execution
-from gpudep.statistics.partial_correlation import PartialCorrelation
+from gpudep.statistics.dcor.partial import PartialCorrelation
+from gpudep.statistics.dcor.variable import Variable
 
 
 def partial_dcor(
@@ -87,26 +89,30 @@ def partial_dcor(
         cpu_seconds=lambda n: (20 + resamples) * 1e-9 * n * n,
         z=z,
     ) as pair:
-        observed, drawn = _test(pair, null, resamples)
-        return Result(
-            test="Partial Dcor",
-            statistic=observed,
-            n=pair.n,
-            method="exact",
-            **null_fields(drawn, pair.home),
-        )
+        return _test(pair, null, resamples)
 
 
-def _test(pair: Pair, null: str | None, resamples: int) -> tuple[float, Null]:
+def _test(pair: Pair, asked: str | None, resamples: int) -> Result:
     assert pair.z is not None
-    orbits = None
-    if null == "auto":
-        terms = (replace(pair, x=a, y=b) for a in (pair.x, pair.z) for b in (pair.y, pair.z))
-        dearest = max((Work(term, False) for term in terms), key=lambda work: work.each)
-        orbits = dearest.orbits if dearest.orbits_pay and dearest.orbits_keep_power else None
-    statistic = PartialCorrelation(pair.x, pair.y, pair.z, pair.strata, 1 if orbits else resamples)
-    if orbits:
-        parts = [orbits.changes(part, pair.shuffles.seed, resamples) for part in statistic.parts]
-        return statistic.observed, orbit_null(statistic.observed, statistic.combined(parts))
-    drawn = permutation_null(statistic, pair.shuffles, resamples) if null else NO_NULL
-    return statistic.observed, drawn
+    x, y, z = (Variable.of(d, bias=False) for d in (pair.x, pair.y, pair.z))
+    terms = [facts_of(first, second, pair.strata) for first in (x, z) for second in (y, z)]
+    dearest = max(terms, key=lambda facts: facts.permutation_steps)
+    null = choose(PARTIAL_NULLS, dearest, asked)
+
+    drawn = NO_NULL
+    permutations = resamples if null.name == "permutation" else 0
+    statistic = PartialCorrelation(x, y, z, pair.strata, permutations)
+    if null.name == "permutation":
+        drawn = permutation_null(statistic, pair.shuffles, resamples)
+    elif null.name == "orbit-permutation":
+        orbits = Orbits.of(pair.n, pair.strata)
+        changes = [orbits.changes(term, pair.shuffles.seed, resamples) for term in statistic.terms]
+        drawn = orbit_null(statistic.observed, statistic.combined(changes))
+    return Result(
+        test="Partial Dcor",
+        statistic=statistic.observed,
+        n=pair.n,
+        method="exact",
+        _plan=Plan(ALWAYS_EXACT, null),
+        **null_fields(drawn, pair.home),
+    )

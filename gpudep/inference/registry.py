@@ -18,7 +18,7 @@ from gpudep.inputs.options import check_choice, check_count
 from gpudep.nulls.permutation import NO_NULL, Permutable, permutation_null
 from gpudep.nulls.resampling import Codes, RandomSource
 from gpudep.runtime.devices import Execution
-from gpudep.statistics.distance_covariance import DistanceCovariance
+from gpudep.statistics.dcor.statistic import DistanceCovariance
 from gpudep.statistics.mgc.exact import graph_correlation
 
 

@@ -7,6 +7,7 @@ Each Z is a sum over the samples, so it is near normal only if no few samples do
 
 import math
 import sys
+import warnings
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,10 +15,21 @@ import numpy as np
 from gpudep.nulls.mixture import Mixture, Vector, mixture_tail
 from gpudep.nulls.permutation import Null
 
-# Limits on the product of the two concentrations over n, which is about each Z's excess kurtosis.
+# Limits on `statistics.dcor.spectrum.dominance`, which is about each Z's excess kurtosis.
 MATCHED_LIMIT = 0.01
 BOUND_LIMIT = 0.05  # the bound is conservative, and has room to spare
 LEADING = 32  # eigenvalues of each matrix that get their own terms
+
+
+def warn_if_dominated(dominance: float) -> None:
+    """For a caller who asked for the bound by name."""
+    if dominance > BOUND_LIMIT:
+        warnings.warn(
+            'null="chi2" may give a p-value that is far too small here: the samples are too few, '
+            "or a few of them dominate, as they do with heavy tails, rare values or rare labels. "
+            'Use null="auto" or "permutation"',
+            stacklevel=7,
+        )
 
 
 def chi_square_bound(scaled: float) -> Null:
@@ -34,10 +46,12 @@ def matched_chi_square(
     tail. The rest become one chi-square, matched to the mean, variance and skewness left over.
     The statistic is `mean + unit * scaled`.
     """
-    weights, cubes = np.ones(1), 1.0
+    weights = np.ones(1)
+    cubes = 1.0  # the sum over all weights, leading or not
     for spectrum in spectra:
         leading = spectrum[np.argsort(-np.abs(spectrum))[:LEADING]]
-        weights, cubes = np.outer(weights, leading).ravel(), cubes * float(np.sum(spectrum**3))
+        weights = np.outer(weights, leading).ravel()
+        cubes *= float(np.sum(spectrum**3))
     rest = max(1 - float(np.sum(weights**2)), 1e-12)
     largest = float(np.abs(weights).max())
     scale = max(min((cubes - float(np.sum(weights**3))) / rest, largest), 1e-6)

@@ -34,14 +34,18 @@ def mixture_tail(value: float, weights: Vector, degrees: Vector) -> float:
     By the saddlepoint formula of Lugannani and Rice (1980), whose relative error stays within a
     few percent in the far tail. At least one weight is positive.
     """
-    low, high = 0.5 / min(float(weights.min()), -1e-9), 0.5 / float(weights.max())
+    low = 0.5 / min(float(weights.min()), -1e-9)  # the cumulant function's two poles
+    high = 0.5 / float(weights.max())
     for _ in range(80):  # bisection for the point where the cumulant function's slope is `value`
         point = (low + high) / 2
         tilt = 2 * point * weights
         if not low < point < high or tilt.max() >= 1:
             break
         slope = float(np.sum(degrees * weights * tilt / (1 - tilt)))
-        low, high = (point, high) if slope < value else (low, point)
+        if slope < value:
+            low = point
+        else:
+            high = point
     tilt = np.minimum(2 * point * weights, 1 - 1e-15)
     cumulant = -0.5 * float(np.sum(degrees * (np.log1p(-tilt) + tilt)))
     variance = 2 * float(np.sum(degrees * (weights / (1 - tilt)) ** 2))

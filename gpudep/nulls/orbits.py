@@ -11,21 +11,25 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpudep.nulls.permutation import Null, monte_carlo, reserve_distribution
-from gpudep.nulls.resampling import Codes
+from gpudep.nulls.resampling import Codes, others_within
 from gpudep.primitives.orbits import SLOTS, Tiles, action, is_binary, orbit_sums
 from gpudep.primitives.shuffle import GOLDEN, Seed, fixed_order, mix
 from gpudep.runtime.arrays import Array, beside, device_of, joined, namespace
+from gpudep.runtime.blocks import blocks
 from gpudep.runtime.threads import spans
-from gpudep.statistics.dcov.stratum_effects import StratumEffects
-from gpudep.statistics.distance_covariance import DistanceCovariance
+from gpudep.statistics.dcor.statistic import DistanceCovariance
+from gpudep.statistics.dcor.stratum_effects import StratumEffects
+from gpudep.statistics.dcor.variable import Variable
 
 # Binary orbits are the fastest, so a stratum's last few items are split by their binary digits,
 # unless that would cost more than one in this many of its items.
 SPARED = 25
-# Orbits that give up more of the freedom to permute, or have fewer versions in all, cost power.
-MOST_LOST, FEWEST_VERSIONS = 0.1, 256
-PASS_RESAMPLES = 1 << 14
-BINARY_SECONDS, CYCLE_SECONDS = 1.1e-9, 4e-9  # on one core, for each pair beyond its distances
+# Orbits that give up more of the freedom to permute, or have fewer shifts in all, cost power.
+MOST_LOST = 0.1
+FEWEST_SHIFTS = 256
+# A sample stays in place in one shift of 64, so fewer than this cannot give a small p-value.
+FEWEST_SHIFTED = 3
+PASS_RESAMPLES = 1 << 14  # that one pass over the pairs serves
 
 
 def _places(counts: Codes) -> Codes:
@@ -35,7 +39,9 @@ def _places(counts: Codes) -> Codes:
 
 def _orbit_sizes(counts: Codes) -> Codes:
     """The size of each item's orbit, for items sorted into strata of these counts."""
-    total, place = np.repeat(counts, counts), _places(counts)
+    total = np.repeat(counts, counts)
+    place = _places(counts)
+    # The highest bit in which the two differ is the binary digit of the total that holds the item.
     digit = np.minimum(1 << (np.frexp(place ^ total)[1] - 1), SLOTS)
     rest = total % (SLOTS // 2)
     whole = (total - place <= rest) & (SPARED * (np.bitwise_count(rest) - 1.0) > total)
@@ -44,10 +50,12 @@ def _orbit_sizes(counts: Codes) -> Codes:
 
 def _tiled(items: Codes, sizes: Codes) -> tuple[Codes, Codes]:
     """Items in rows of 64 slots, with -1 in the idle ones, and the size of each row's orbits."""
-    rows, row_sizes = [], []
+    rows = []
+    row_sizes = []
     for size in sorted(np.unique(sizes).tolist(), key=lambda size: (not is_binary(size), -size)):
-        chosen, width = items[sizes == size], SLOTS - SLOTS % size
-        rows.append(np.full((-(-len(chosen) // width), SLOTS), -1))
+        chosen = items[sizes == size]
+        width = SLOTS - SLOTS % size
+        rows.append(np.full((math.ceil(len(chosen) / width), SLOTS), -1))
         rows[-1][np.divmod(np.arange(len(chosen)), width)] = chosen
         row_sizes += [size] * len(rows[-1])
     return np.concatenate(rows), np.array(row_sizes)
@@ -79,57 +87,54 @@ class Orbits:
         return Tiles(tuple(self.sizes.tolist()), tuple((self.samples >= 0).sum(axis=1).tolist()))
 
     @property
-    def version_counts(self) -> Codes:
+    def shift_counts(self) -> Codes:
         return np.array([len(action(size).partners) for size in self.sizes.tolist()])
 
     @property
     def keeps_power(self) -> bool:
-        versions = np.sum((self.version_counts - 1) * (self.sizes > 1))
-        return bool(self.lost <= MOST_LOST and versions >= FEWEST_VERSIONS)
+        shifts = np.sum((self.shift_counts - 1) * (self.sizes > 1))
+        return bool(self.lost <= MOST_LOST and shifts >= FEWEST_SHIFTS)
 
-    def seconds(self, pair_seconds: float) -> float:
-        """The cost on one core, given that of a pair's two dissimilarities."""
-        every, binary = ((SLOTS * k) ** 2 / 2 for k in (len(self.sizes), self.tiles.binary))
-        return every * (pair_seconds + BINARY_SECONDS) + (every - binary) * CYCLE_SECONDS
-
-    def versions(self, seed: Seed, resamples: slice, like: Array) -> Array:
-        """(tiles, 1 + resamples) uint8: the given versions, and then those of each resample."""
-        xp, device = namespace(like), device_of(like)
-        counts = beside(self.version_counts[:, None], like, xp.int64)
+    def shifts(self, seed: Seed, resamples: slice, like: Array) -> Array:
+        """(tiles, 1 + resamples) uint8: no shift, and then the shifts of each resample."""
+        xp = namespace(like)
+        device = device_of(like)
+        counts = beside(self.shift_counts[:, None], like, xp.int64)
         tiles = xp.arange(len(self.sizes), dtype=xp.int64, device=device)[:, None]
-        key = mix(
-            xp.arange(resamples.start, resamples.stop, dtype=xp.int64, device=device) ^ seed[0]
-        )
+        numbers = xp.arange(resamples.start, resamples.stop, dtype=xp.int64, device=device)
+        key = mix(numbers ^ seed[0])
         tweaks = mix(mix(tiles ^ seed[1]) + GOLDEN)
 
         def drawn(part: slice) -> Array:
-            word = mix(mix(key ^ tweaks[part, :]) + tweaks[part, :])
-            return xp.astype(word * counts[part, :] >> 32, xp.uint8)
+            uniform = mix(mix(key ^ tweaks[part, :]) + tweaks[part, :])  # below 2³²
+            return xp.astype(uniform * counts[part, :] >> 32, xp.uint8)
 
-        parts = [drawn(part) for part in spans(len(self.sizes), (1 << 20) // key.shape[0])]
+        parts = list(map(drawn, blocks(len(self.sizes), like, item_bytes=32 * key.shape[0])))
         return xp.concat([xp.zeros_like(counts, dtype=xp.uint8), joined(parts)], axis=1)
 
     def changes(self, statistic: DistanceCovariance, seed: Seed, n_resamples: int) -> Array:
         """What each resample adds to the correlation.
 
-        It is measured from the given versions by the same arithmetic, so ties survive rounding.
+        It is measured from the unshifted samples by the same arithmetic, so ties survive rounding.
         """
-        x, y, like = statistic.x, statistic.y, statistic.x.effects
+        x = statistic.x
+        y = statistic.y
+        like = x.effects
         xp = namespace(like)
         reserve_distribution(n_resamples, like)
         if statistic.constant:
             return xp.zeros(n_resamples, dtype=xp.float64, device=device_of(like))
         samples = beside(np.maximum(self.samples, 0).ravel(), like, xp.int32)
-        index = xp.stack([side.values.codes_of(samples) for side in (x, y)])
+        index = xp.stack([side.variable.codes_of(samples) for side in (x, y)])
         effects = statistic.effects
         removed = None if effects is None else self._removed_sums(effects, samples)
 
         def drawn(resamples: slice) -> Array:
-            versions = self.versions(seed, resamples, like)
-            sums = orbit_sums(versions, self.tiles, index, x.entries, y.entries, x.bias)
+            shifts = self.shifts(seed, resamples, like)
+            sums = orbit_sums(shifts, self.tiles, index, x.entries, y.entries, x.bias)
             if removed is not None:
-                for tiles in spans(len(self.sizes), (1 << 20) // versions.shape[1]):
-                    taken = xp.astype(versions[tiles, :], xp.int64)
+                for tiles in blocks(len(self.sizes), like, item_bytes=32 * shifts.shape[1]):
+                    taken = xp.astype(shifts[tiles, :], xp.int64)
                     sums -= xp.sum(xp.take_along_axis(removed[tiles, :], taken, axis=1), axis=0)
             return sums[1:] - sums[0]
 
@@ -137,7 +142,7 @@ class Orbits:
         return statistic.without_rounding(changes / math.prod(statistic.norms))
 
     def _removed_sums(self, effects: StratumEffects, samples: Array) -> Array:
-        """(tiles, 64): what centring by strata takes from the sum, for each tile and version."""
+        """(tiles, 64): what centring by strata takes from the sum, for each tile and shift."""
         xp = namespace(samples)
         terms = effects.among(xp.reshape(samples, (-1, SLOTS)))
         terms *= beside(self.samples[:, :, None] >= 0, samples, xp.float64)
@@ -145,14 +150,26 @@ class Orbits:
         # Tiles of one size are consecutive.
         sizes, firsts, counts = np.unique(self.sizes, return_index=True, return_counts=True)
         for size, first, count in zip(*(v.tolist() for v in (sizes, firsts, counts)), strict=True):
-            partners = action(size).partners  # (versions, slots)
+            partners = action(size).partners  # (shifts, slots)
             cells = beside((SLOTS * np.arange(partners.shape[1]) + partners).reshape(-1), samples)
-            for part in spans(count, 256):
+            for part in blocks(count, samples, item_bytes=32 * SLOTS**2):
                 tiles = slice(first + part.start, first + part.stop)
                 taken = xp.take(xp.reshape(terms[tiles, ...], (-1, SLOTS**2)), cells, axis=1)
-                by_version = xp.reshape(taken, (-1, *partners.shape))
-                removed[tiles, : len(partners)] = xp.sum(by_version, axis=2)
+                by_shift = xp.reshape(taken, (-1, *partners.shape))
+                removed[tiles, : len(partners)] = xp.sum(by_shift, axis=2)
         return removed
+
+
+def orbits_keep_power(x: Variable, y: Variable, strata: Codes | None) -> bool:
+    """Whether they do so in all, and among the strata in which both x and y vary."""
+    n = x.n
+    strata = np.zeros(n, np.intp) if strata is None else strata
+    others = others_within(strata, x.codes, y.codes)
+    if others.sum() < FEWEST_SHIFTED or not Orbits.of(n, strata).keeps_power:
+        return False
+    varied = others[strata] > 0
+    rest_alone = np.where(varied, strata, len(others) + np.arange(n))
+    return bool(varied.all()) or Orbits.of(n, rest_alone).keeps_power
 
 
 def orbit_null(observed: float, changes: Array) -> Null:

@@ -9,6 +9,7 @@ from gpudep.nulls.mixture import Mixture
 from gpudep.nulls.resampling import PermutationScheme
 from gpudep.runtime import threads
 from gpudep.runtime.arrays import Array, joined, namespace, on_cuda
+from gpudep.runtime.blocks import blocks
 from gpudep.runtime.memory import batch_bytes, reserve
 from gpudep.runtime.progress import progress_bar
 
@@ -16,8 +17,6 @@ from gpudep.runtime.progress import progress_bar
 TIE = 1e-12
 # Stopping once this many resamples reach the observed value leaves a p-value within about 20%.
 ENOUGH_EXCEEDANCES = 20
-# A batch on a GPU stands for at most this much work on one core, so that Ctrl-C is prompt.
-CUDA_BATCH_CPU_SECONDS = 20.0
 SHARED_BATCH = 128  # enough resamples to make the work that they share negligible
 
 
@@ -29,7 +28,7 @@ class Permutable(Protocol):
 
     @property
     def resample_seconds(self) -> float:
-        """A rough cost on one core, from the data's shape alone."""
+        """A rough cost on one core. It sizes the batches, and never changes a result."""
 
     @property
     def resample_bytes(self) -> int:
@@ -64,7 +63,8 @@ def reaches(distribution: Array, observed: float) -> Array:
 
 def monte_carlo(name: str, distribution: Array, observed: float) -> Null:
     """The p-value that counts the observed value as one of the draws."""
-    xp, draws = namespace(distribution), distribution.shape[0]
+    xp = namespace(distribution)
+    draws = distribution.shape[0]
     reached = int(xp.count_nonzero(reaches(distribution, observed)))
     return Null(name, (1 + reached) / (1 + draws), draws, distribution)
 
@@ -79,14 +79,15 @@ def _shares_work(statistic: Permutable) -> bool:
 
 
 def _batches(statistic: Permutable, scheme: PermutationScheme, count: int) -> list[slice]:
+    # Drawing a permutation takes about 5 ns and 16 bytes for each item.
     seconds = statistic.resample_seconds + 5e-9 * scheme.n
-    most = batch_bytes(scheme.like) // (statistic.resample_bytes + 16 * scheme.n)
+    size = statistic.resample_bytes + 16 * scheme.n
     if _shares_work(statistic) and not on_cuda(scheme.like):
-        steps = max(SHARED_BATCH, int(threads.workers.get() / seconds))
-        return threads.spans(count, min(most * threads.workers.get(), steps))
-    if on_cuda(scheme.like):
-        return threads.spans(count, min(most, int(CUDA_BATCH_CPU_SECONDS / seconds)))
-    return threads.task_spans(count, seconds, most)
+        workers = threads.workers.get()
+        in_memory = batch_bytes(scheme.like) // size * workers
+        in_a_second = int(workers / seconds)
+        return threads.spans(count, min(in_memory, max(SHARED_BATCH, in_a_second)))
+    return blocks(count, scheme.like, item_bytes=size, item_seconds=seconds)
 
 
 def permutation_null(
@@ -114,7 +115,8 @@ def permuted_values(
         return values
 
     batches = _batches(statistic, scheme, resamples.stop - first)
-    return joined(list((map if _shares_work(statistic) else threads.spread)(draw, batches)))
+    each = map if _shares_work(statistic) else threads.spread
+    return joined(list(each(draw, batches)))
 
 
 def sequential_null(
@@ -125,7 +127,8 @@ def sequential_null(
     With `stop_early`, stop at the first t at which h resamples have reached the observed value,
     and report h / t. That p-value is valid too (Besag and Clifford, 1991).
     """
-    parts, done = [], 0
+    parts = []
+    done = 0
     while done < n_resamples:
         step = max(2 * ENOUGH_EXCEEDANCES, done // 2) if stop_early else n_resamples
         parts.append(draw(slice(done, min(done + step, n_resamples))))

@@ -15,14 +15,14 @@ Codes: TypeAlias = NDArray[np.intp]
 
 
 def draw_seed(rng: RandomSource) -> Seed:
-    """The two words that fix every resample of a call."""
+    """The two integers that fix every resample of a call."""
     try:
-        words = np.random.default_rng(rng).integers(1 << 32, size=2)
+        keys = np.random.default_rng(rng).integers(1 << 32, size=2)
     except (TypeError, ValueError):
         raise ValueError(
             f"rng must be None, a non-negative integer or a numpy Generator, not {rng!r}"
         ) from None
-    return int(words[0]), int(words[1])
+    return int(keys[0]), int(keys[1])
 
 
 class PermutationScheme(Protocol):

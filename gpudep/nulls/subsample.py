@@ -13,7 +13,8 @@ from gpudep.nulls.permutation import Null, monte_carlo, permutation_null
 from gpudep.nulls.resampling import Shuffles
 from gpudep.primitives.shuffle import Seed, fixed_order
 from gpudep.runtime.arrays import Array, beside, namespace
-from gpudep.statistics.distance_covariance import DistanceCovariance
+from gpudep.statistics.dcor.spectrum import row_concentration
+from gpudep.statistics.dcor.statistic import DistanceCovariance
 from gpudep.statistics.mgc.subsample import SubsampleDraws, spread_subsample
 
 DCOR_SIZE = 2048
@@ -47,12 +48,12 @@ def _typical(measure: Dissimilarity, size: int) -> Dissimilarity:
 
 def _active_share(measure: Dissimilarity, size: int) -> float:
     """The share of samples that carry the distance variance: 1 if all do alike, 0 without any."""
-    xp, block = namespace(measure.points), _typical(measure, size).block()
+    xp = namespace(measure.points)
+    block = _typical(measure, size).block()
     carried = xp.sum(u_centre(block) ** 2, axis=1)
-    total = float(xp.sum(carried))
-    if total <= ROUNDING * float(xp.sum(block**2)):
+    if float(xp.sum(carried)) <= ROUNDING * float(xp.sum(block**2)):
         return 0.0
-    return 1 / (size * float(xp.sum((carried / total) ** 2)))
+    return 1 / row_concentration(carried, 1.0, size)
 
 
 def spread_enough(x: Dissimilarity, y: Dissimilarity, size: int, permuted: int) -> bool:
@@ -90,7 +91,8 @@ def dcor_subsample_null(
     size: int | None = None,
 ) -> Null:
     """The null of unbiased Dcor or HSIC, whose variance is 2 / (n (n - 3)) on any data."""
-    n, m = x.n, min(size or DCOR_SIZE, x.n)
+    n = x.n
+    m = min(size or DCOR_SIZE, n)
     part = DistanceCovariance(_typical(x, m), _typical(y, m), resamples=n_resamples)
     if part.constant and observed != 0:
         raise ValueError(
@@ -98,6 +100,6 @@ def dcor_subsample_null(
             'Use null="auto"'
         )
     if not part.constant and not spread_enough(x, y, m, m):
-        _warn(m, 5)
+        _warn(m, 6)
     drawn: Array = permutation_null(part, Shuffles.of(m, seed, x.points), n_resamples).distribution
     return monte_carlo("subsample", drawn * math.sqrt(m * (m - 3) / (n * (n - 3))), observed)

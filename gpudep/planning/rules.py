@@ -41,6 +41,9 @@ class Choice:
         return lines + [f"  Not {rule}." for rule in self.passed_over]
 
 
+ALWAYS_EXACT = Choice("exact", "this test has no other method", "")
+
+
 @dataclass(frozen=True)
 class Plan:
     """How one call finds its statistic and its p-value."""

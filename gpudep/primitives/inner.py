@@ -12,7 +12,8 @@ def permuted_inner(a: Array, b: Array, index: Array) -> Array:
 
     `a` (n, n) and `b` (m, m) are symmetric float64. `index` (B, n) is int32, and may repeat.
     """
-    xp, n = namespace(a), a.shape[0]
+    xp = namespace(a)
+    n = a.shape[0]
     flat = xp.reshape(a, (-1,))
     batches = spans(index.shape[0], batch_bytes(a) // (16 * n * max(n, b.shape[0])))
     taken = (submatrix(b, index[batch, :], index[batch, :]) for batch in batches)

@@ -11,10 +11,13 @@ def earlier_minima(ranks: Array, heights: Array, weights: Array) -> Array:
     `ranks` is (B, n) int32 and `heights` ascends. An item whose rank is negative is left out.
     As in a merge sort, each pair is counted at the level where it spans two neighbouring runs.
     """
-    xp, (count, n), device = namespace(ranks), ranks.shape, device_of(ranks)
+    xp = namespace(ranks)
+    device = device_of(ranks)
+    count, n = ranks.shape
     size = 1 << (n - 1).bit_length()
     values = xp.zeros((count, size), dtype=xp.float64, device=device)
-    padded, total = xp.zeros_like(values[0, :]), xp.zeros_like(values[:, 0])
+    padded = xp.zeros_like(values[0, :])
+    total = xp.zeros_like(values[:, 0])
     values[:, :n] = lookup(heights, xp.clip(ranks, min=0)) * xp.astype(ranks >= 0, xp.float64)
     padded[:n] = weights
     for level in range(size.bit_length() - 1):

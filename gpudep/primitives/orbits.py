@@ -2,9 +2,9 @@
 
 Samples are laid out in tiles of 64 slots, each filled with orbits of one size. An orbit is a
 commutative group: bits under XOR if its size is a power of two, and otherwise a cycle. A tile has
-up to 64 versions, which form a group too, and each version shifts every orbit in the tile.
+up to 64 shifts, which form a group too, and each shift moves every orbit in the tile.
 
-Between two tiles, the sum of products as a function of their two versions is a cross-correlation.
+Between two tiles, the sum of products as a function of their two shifts is a cross-correlation.
 The Fourier transform turns that into an entrywise product, so a few transforms give the whole
 table, and a resample looks up one entry for each two tiles.
 """
@@ -31,12 +31,12 @@ def is_binary(size: Array) -> Array:
 
 
 class Action(NamedTuple):
-    """How a tile's versions move orbits of one size. Slots beyond the last whole orbit are idle."""
+    """How a tile's shifts move orbits of one size. Slots beyond the last whole orbit are idle."""
 
-    partners: NDArray[np.intp]  # (versions, slots): the slot whose y each slot takes
-    frequencies: NDArray[np.intp]  # (slots,) the character of the versions that each row follows
+    partners: NDArray[np.intp]  # (shifts, slots): the slot whose y each slot takes
+    frequencies: NDArray[np.intp]  # (slots,) the character of the shifts that each row follows
     transform: Array  # (64, 64): the Fourier transform of each orbit
-    characters: Array  # (64, 64): each row's factor in each version, over the orbits' size
+    characters: Array  # (64, 64): each row's factor in each shift, over the orbits' size
 
 
 def _vectors(radix: int, digits: int) -> NDArray[np.intp]:
@@ -45,18 +45,22 @@ def _vectors(radix: int, digits: int) -> NDArray[np.intp]:
 
 @cache
 def action(size: int) -> Action:
-    """Each orbit follows its own linear map of the versions, so that orbits move independently."""
-    radix, digits = (2, size.bit_length() - 1) if is_binary(size) else (size, 1)
-    items, versions = _vectors(radix, digits), _vectors(radix, int(math.log(SLOTS + 0.5, radix)))
-    places = radix ** np.arange(versions.shape[1])
+    """Each orbit follows its own linear map of the shifts, so that orbits move independently."""
+    # Items and shifts are vectors of digits, added without carrying.
+    radix = 2 if is_binary(size) else size
+    digits = size.bit_length() - 1 if is_binary(size) else 1
+    items = _vectors(radix, digits)
+    shifts = _vectors(radix, int(math.log(SLOTS + 0.5, radix)))
+    places = radix ** np.arange(shifts.shape[1])
     # The legacy generator's stream is frozen. These maps fix seeded p-values.
-    random, maps = np.random.RandomState(0), [np.eye(digits, dtype=np.intp)] * (size == SLOTS)
+    random = np.random.RandomState(0)
+    maps = [np.eye(digits, dtype=np.intp)] if size == SLOTS else []
     while len(maps) < SLOTS // size:
         candidate = random.randint(radix, size=(digits, len(places)))
         if len(np.unique(items @ candidate % radix @ places)) == size:  # it reaches every shift
             maps.append(candidate)
     partners = [
-        orbit * size + (items + (versions @ linear.T)[:, None]) % radix @ places[:digits]
+        orbit * size + (items + (shifts @ linear.T)[:, None]) % radix @ places[:digits]
         for orbit, linear in enumerate(maps)
     ]
     frequencies = np.concatenate([items @ linear % radix for linear in maps])
@@ -66,7 +70,7 @@ def action(size: int) -> Action:
         return np.pad(matrix, [(0, SLOTS - length) for length in matrix.shape])
 
     transform = padded(np.kron(np.eye(len(maps)), roots[-items @ items.T % radix]))
-    characters = padded(roots[versions @ frequencies.T % radix] / size)
+    characters = padded(roots[shifts @ frequencies.T % radix] / size)
     return Action(np.hstack(partners), frequencies @ places, transform, characters)
 
 
@@ -83,14 +87,16 @@ class Tiles(NamedTuple):
 
 @primitive
 def orbit_sums(
-    versions: Array, tiles: Tiles, index: Array, a: Shifted, b: Shifted, diagonal: bool
+    shifts: Array, tiles: Tiles, index: Array, a: Shifted, b: Shifted, diagonal: bool
 ) -> Array:
     """(B,) sums over slots i and j of `a[index[0, i], index[0, j]] * b[index[1, k], index[1, l]]`.
 
-    k and l are the partners of i and j in the `versions` of their tiles, which is (tiles, B) uint8.
+    k and l are the partners of i and j in the `shifts` of their tiles, which is (tiles, B) uint8.
     `index` is (2, 64 tiles) int32. Terms with i = j count only with `diagonal`.
     """
-    xp, device, step = namespace(index), device_of(index), 32 if on_cuda(index) else 4
+    xp = namespace(index)
+    device = device_of(index)
+    step = 32 if on_cuda(index) else 4  # tiles along each side of a block
     ends = sorted({0, tiles.binary, len(tiles.sizes)})  # complex arithmetic only for cycles
     bands = [
         slice(start + part.start, start + part.stop)
@@ -100,34 +106,35 @@ def orbit_sums(
 
     @cache
     def matrices(sizes: tuple[int, ...]) -> list[Array]:
-        return [
-            beside(np.stack(m), index) for m in zip(*(action(s)[2:] for s in sizes), strict=True)
-        ]
+        transforms = np.stack([action(size).transform for size in sizes])
+        characters = np.stack([action(size).characters for size in sizes])
+        return [beside(transforms, index), beside(characters, index)]
 
     occupied = beside(np.arange(SLOTS) < np.array(tiles.filled)[:, None], index, xp.float64)
 
     def block(down: slice, across: slice) -> Array:
-        rows, columns = (index[:, SLOTS * s.start : SLOTS * s.stop] for s in (down, across))
+        rows = index[:, SLOTS * down.start : SLOTS * down.stop]
+        columns = index[:, SLOTS * across.start : SLOTS * across.stop]
         left, left_characters = matrices(tiles.sizes[down])
         right, right_characters = matrices(tiles.sizes[across])
-        x, y = (_entries(m, rows[k, :], columns[k, :]) for k, m in enumerate((a, b)))
+        x = _entries(a, rows[0, :], columns[0, :])
+        y = _entries(b, rows[1, :], columns[1, :])
         height, width = x.shape[:2]
         if down == across and not diagonal:
             same_tile = xp.eye(height, dtype=xp.float64, device=device)[:, :, None, None]
             x = x * (1 - same_tile * xp.eye(SLOTS, dtype=xp.float64, device=device))
-        x_left, x_right = (
-            xp.conj(m) * occupied[s, None, :] for m, s in ((left, down), (right, across))
-        )
+        x_left = xp.conj(left) * occupied[down, None, :]
+        x_right = xp.conj(right) * occupied[across, None, :]
         product = _both_sides(x_left, x, x_right) * _both_sides(left, y, right)
         tables = xp.reshape(xp.real(_both_sides(left_characters, product, right_characters)), (-1,))
         starts = xp.arange(height * width, dtype=xp.int32, device=device) * SLOTS**2
-        cells = xp.astype(versions[down, None, :], xp.int32) * SLOTS
+        cells = xp.astype(shifts[down, None, :], xp.int32) * SLOTS
         cells = cells + xp.reshape(starts, (height, width, 1))
-        cells += xp.astype(versions[across, :], xp.int32)
+        cells += xp.astype(shifts[across, :], xp.int32)
         advance(height * width)
         return xp.sum(lookup(tables, cells), axis=(0, 1)) * (1 if down == across else 2)
 
-    total = xp.zeros(versions.shape[1], dtype=xp.float64, device=device)
+    total = xp.zeros(shifts.shape[1], dtype=xp.float64, device=device)
     with serial_blas(), progress_bar(len(tiles.sizes) ** 2 / 2, LABEL) as advance:
         for last, down in enumerate(bands):
             total += sum(spread(partial(block, down), bands[: last + 1]))
@@ -140,5 +147,6 @@ def _both_sides(left: Array, entries: Array, right: Array) -> Array:
 
 def _entries(matrix: Shifted, rows: Array, columns: Array) -> Array:
     """A block of the matrix, as (tiles down, tiles across, 64, 64)."""
-    xp, shape = namespace(rows), (-1, SLOTS, columns.shape[0] // SLOTS, SLOTS)
+    xp = namespace(rows)
+    shape = (-1, SLOTS, columns.shape[0] // SLOTS, SLOTS)
     return xp.permute_dims(xp.reshape(matrix.between(rows, columns), shape), (0, 2, 1, 3))

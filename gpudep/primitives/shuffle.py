@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from gpudep.primitives.dispatch import primitive
 from gpudep.runtime.arrays import Array, device_of, namespace
 
-Seed = tuple[int, int]  # two 32-bit words
+Seed = tuple[int, int]  # two 32-bit integers
 
 SMALL_GROUP = 32
 ROUND_PAIRS = 6
@@ -41,7 +41,8 @@ def shuffled_positions(bounds: Array, n: int, seed: Seed, first: int, count: int
 
     Group g holds positions `bounds[g]` to `bounds[g + 1]` (int64) and is shuffled within itself.
     """
-    xp, device = namespace(bounds), device_of(bounds)
+    xp = namespace(bounds)
+    device = device_of(bounds)
     position = xp.arange(n, dtype=xp.int64, device=device)
     group = xp.astype(xp.searchsorted(bounds, position, side="right"), xp.int64) - 1
     start = xp.take(bounds, group)

@@ -83,7 +83,9 @@ def pair_sums(weights: Array, matrices: tuple[Shifted, ...]) -> tuple[Array, Arr
     matrices, with shape (matrices, matrices). Entry (i, j) counts `weights[j]` times in row i,
     and `weights[i] * weights[j]` times in a product.
     """
-    xp, edges, k = namespace(weights), tile_spans(weights), len(matrices)
+    xp = namespace(weights)
+    edges = tile_spans(weights)
+    k = len(matrices)
     sums = xp.zeros((k, weights.shape[0]), dtype=xp.float64, device=device_of(weights))
 
     def tile(where: tuple[slice, slice]) -> tuple[Array, Array, Array]:
@@ -113,7 +115,8 @@ def pair_sums(weights: Array, matrices: tuple[Shifted, ...]) -> tuple[Array, Arr
 @primitive
 def permuted_pair_sums(index: Array, a: Shifted, b: Shifted) -> Array:
     """(B,) sums over i != j of `a[i, j] * b[index[:, i], index[:, j]]`. `index` is (B, n) int32."""
-    xp, edges = namespace(index), tile_spans(a.effects)
+    xp = namespace(index)
+    edges = tile_spans(a.effects)
 
     def tile(where: tuple[slice, slice]) -> Array:
         left = _off_diagonal(a, *where)
@@ -133,7 +136,8 @@ def subset_sums(members: Array, a: Shifted, own: Array) -> Array:
 
     `members` is (B, n) bool.
     """
-    xp, edges = namespace(members), tile_spans(own)
+    xp = namespace(members)
+    edges = tile_spans(own)
     weights = xp.astype(members, xp.float64)
 
     def band(i: int) -> Array:
@@ -153,7 +157,9 @@ def group_sums(weights: Array, a: Shifted, columns: Array, bounds: Sequence[int]
 
     `columns` is int32. Group g runs from `bounds[g]` to `bounds[g + 1]`, and is not empty.
     """
-    xp, device, n = namespace(weights), device_of(weights), a.effects.shape[0]
+    xp = namespace(weights)
+    device = device_of(weights)
+    n = a.effects.shape[0]
     groups = np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))
     sums = xp.zeros((n, len(bounds) - 1), dtype=xp.float64, device=device)
     everyone = xp.arange(n, dtype=xp.int32, device=device)

@@ -24,7 +24,7 @@ from gpudep.screening.populations import PopulationTails
 from gpudep.screening.records import Records, Status, count
 from gpudep.screening.study import FEWEST_SAMPLES
 from gpudep.statistics.chains import chains_of, directions_of
-from gpudep.statistics.distance_covariance import DistanceCovariance
+from gpudep.statistics.dcor.statistic import DistanceCovariance
 from gpudep.statistics.mgc.exact import FromPairs, FromTable, graph_correlation
 
 SHARED_SHUFFLE_BYTES = 64 << 20

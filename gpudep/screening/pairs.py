@@ -22,7 +22,7 @@ from gpudep.runtime.progress import progress_bar
 from gpudep.screening.one_by_one import dense
 from gpudep.screening.study import FEWEST_SAMPLES, measures_for
 from gpudep.statistics import many_pairs
-from gpudep.statistics.distance_covariance import DistanceCovariance
+from gpudep.statistics.dcor.statistic import DistanceCovariance
 from gpudep.statistics.mgc.exact import graph_correlation
 
 if TYPE_CHECKING:

@@ -14,7 +14,8 @@ from scipy import stats
 from scipy.spatial.distance import cdist, pdist, squareform
 
 import gpudep
-from gpudep.inference import block_estimate, correlation_rule
+from gpudep.inference import block_estimate
+from gpudep.planning import dcor as rules
 from gpudep.statistics.blocks import Blocks
 from tests.statistics.test_distance_covariance import centred_matrix, naive
 
@@ -209,8 +210,8 @@ def test_where_orbits_do_not_pay_auto_permutes_until_the_outcome_is_plain():
 @pytest.mark.parametrize("design", ["y", "x", "labels", "units"])
 def test_evidence_that_orbits_could_hardly_move_is_permuted_plainly(design, monkeypatch):
     """The variable in `design` varies in one stratum of 32 alone."""
-    monkeypatch.setattr(correlation_rule, "CHEAP_RESAMPLE", 0)
-    monkeypatch.setattr(correlation_rule, "WORTH_ORBITS", 1e6)
+    monkeypatch.setattr(rules, "CHEAP_PERMUTATION", 0)
+    monkeypatch.setattr(rules, "WORTH_ORBITS", 1e6)
     items, free = np.arange(640), normal(640, 2)
     strata = items // 32
     tied = free[np.where(strata == 0, items, 32 * strata)]
@@ -225,13 +226,10 @@ def test_evidence_that_orbits_could_hardly_move_is_permuted_plainly(design, monk
     assert result.null == "permutation" and result.pvalue < 0.008
 
 
-@pytest.mark.parametrize("method", ["exact", "blocks"])
-def test_orbits_draw_very_many_resamples_only_for_a_small_p_value(method, monkeypatch):
+def test_orbits_draw_more_resamples_than_one_pass_serves():
     x, y, options = designed("strata", 3200, np.random.default_rng(0))
-    run = partial(gpudep.dcor, method=method, rng=0, **options)
-    plain, strong = run(x, y, n_resamples=10**6), run(x, x + y, n_resamples=39_999)
-    assert (plain.null, plain.n_resamples) == ("orbit-permutation", 16_384)
-    assert (strong.null, strong.pvalue) == ("orbit-permutation", 1 / 40_000)
+    result = gpudep.dcor(x, x + y, n_resamples=39_999, rng=0, **options)
+    assert (result.null, result.pvalue) == ("orbit-permutation", 1 / 40_000)
 
 
 @pytest.mark.parametrize("design", ["plain", *DESIGNS])
@@ -239,9 +237,9 @@ def test_auto_turns_to_blocks_when_all_pairs_are_too_slow(design, monkeypatch):
     x, y, options = designed(design, 4000, np.random.default_rng(0))
     null = "chi2-matched" if design == "plain" else "orbit-permutation"
     monkeypatch.setattr(block_estimate, "SMALLEST_BLOCK", 500)
-    monkeypatch.setattr(correlation_rule, "SLOWEST_STATISTIC", 3e-3)
-    monkeypatch.setattr(correlation_rule, "CHEAP_RESAMPLE", 0)
-    monkeypatch.setattr(correlation_rule, "WORTH_ORBITS", 1e6)
+    monkeypatch.setattr(rules, "DEAREST_STATISTIC", 9e6)
+    monkeypatch.setattr(rules, "CHEAP_PERMUTATION", 0)
+    monkeypatch.setattr(rules, "WORTH_ORBITS", 1e6)
     for method, expected in (("auto", "blocks"), ("exact", "exact")):
         result = gpudep.dcor(x, y, method=method, rng=0, **options)
         assert (result.method, result.null) == (expected, null)
@@ -252,11 +250,11 @@ def test_auto_turns_to_blocks_when_all_pairs_are_too_slow(design, monkeypatch):
 @pytest.mark.filterwarnings("ignore:null=.chi2")
 @pytest.mark.parametrize("method", ["auto", "exact", "blocks"])
 @pytest.mark.parametrize("design", ["plain", *DESIGNS])
-@pytest.mark.parametrize("limit", ["SLOWEST_STATISTIC", "SLOWEST_RESAMPLE"])
+@pytest.mark.parametrize("limit", ["DEAREST_STATISTIC", "DEAREST_PERMUTATION"])
 def test_naming_a_null_never_changes_the_statistic(limit, design, method, monkeypatch):
     x, y, options = designed(design, 1500, np.random.default_rng(0))
     monkeypatch.setattr(block_estimate, "SMALLEST_BLOCK", 300)
-    monkeypatch.setattr(correlation_rule, limit, 2e-4)
+    monkeypatch.setattr(rules, limit, 6e5)
     run = partial(gpudep.dcor, x, x + y, method=method, n_resamples=3, **options)
     default = run()
     for null in (None, "permutation", *["chi2"] * (not options)):
@@ -267,7 +265,7 @@ def test_naming_a_null_never_changes_the_statistic(limit, design, method, monkey
 
 def test_the_subsample_null_is_refused_where_the_default_takes_blocks(monkeypatch):
     monkeypatch.setattr(block_estimate, "SMALLEST_BLOCK", 300)
-    monkeypatch.setattr(correlation_rule, "SLOWEST_STATISTIC", 2e-4)
+    monkeypatch.setattr(rules, "DEAREST_STATISTIC", 6e5)
     with pytest.raises(ValueError, match='add method="exact"'):
         gpudep.dcor(*normal(2, 1500, 2), null="subsample")
 
@@ -294,20 +292,21 @@ def test_more_samples_never_mean_fewer_pairs():
 def test_uneven_blocks_count_by_their_pairs(monkeypatch):
     x, y = normal(2, 1500, 2)
     bounds, order, sums = np.array([0, 1100, 1500]), Blocks.of(1500, 750).order, np.zeros(3)
-    monkeypatch.setattr(correlation_rule.Work, "blocks", lambda *_: bounds)
+    monkeypatch.setattr(block_estimate, "even_bounds", lambda *_: bounds)
     for members in np.split(order, [1100]):
         a, b = (centred_matrix(cdist(v[members], v[members]), False) for v in (x, x + y))
         sums += (a * b).sum(), (a * a).sum(), (b * b).sum()
     expected = sums[0] / np.sqrt(sums[1] * sums[2])
-    assert gpudep.dcor(x, x + y, null=None).statistic == pytest.approx(expected, rel=1e-12)
+    result = gpudep.dcor(x, x + y, method="blocks", null=None)
+    assert result.statistic == pytest.approx(expected, rel=1e-12)
 
 
 @pytest.mark.parametrize("method", ["exact", "blocks"])
 @pytest.mark.parametrize("design", DESIGNS)
 def test_orbits_give_uniform_p_values(design, method, monkeypatch):
     monkeypatch.setattr(block_estimate, "SMALLEST_BLOCK", 400)
-    monkeypatch.setattr(correlation_rule, "CHEAP_RESAMPLE", 0)
-    monkeypatch.setattr(correlation_rule, "WORTH_ORBITS", 1e6)
+    monkeypatch.setattr(rules, "CHEAP_PERMUTATION", 0)
+    monkeypatch.setattr(rules, "WORTH_ORBITS", 1e6)
     g, results = np.random.default_rng(2), []
     for _ in range(80):
         x, y, options = designed(design, 900, g)
@@ -334,7 +333,7 @@ def test_blocks_sum_the_covariances_and_variances_of_their_blocks(columns, devic
 def test_blocks_give_uniform_p_values(design, monkeypatch):
     g, n = np.random.default_rng(1), 1200 if design == "matched" else 120
     monkeypatch.setattr(block_estimate, "SMALLEST_BLOCK", n // 3)
-    monkeypatch.setattr(correlation_rule, "CHEAPLY_PERMUTED", 1000)
+    monkeypatch.setattr(rules, "CHEAPLY_PERMUTED", 1000)
     groups, results = np.arange(n) % 12, []
     for _ in range(80):
         x, y = g.uniform(size=(2, n))

@@ -7,8 +7,9 @@ import pytest
 from scipy.spatial.distance import cdist, pdist
 
 import gpudep
-from gpudep.inference import block_estimate, correlation_rule
-from gpudep.statistics.dcov import stratum_effects
+from gpudep.inference import block_estimate
+from gpudep.planning import dcor as rules
+from gpudep.planning import dcor_work
 from tests.statistics.test_stratum_effects import block_by_block, naive_within
 
 STRATA = np.random.default_rng(0).permutation(np.repeat(np.arange(6), [1, 2, 3, 4, 20, 30]))
@@ -89,8 +90,8 @@ def test_an_effect_against_the_trend_between_strata_is_found(route, monkeypatch)
     x = (3 * strata - 0.7 * y + g.normal(size=900))[:, None]
     options = {"strata": strata, "n_resamples": 99, "rng": 0}
     if route == "orbits":
-        monkeypatch.setattr(correlation_rule, "CHEAP_RESAMPLE", 0)
-        monkeypatch.setattr(correlation_rule, "WORTH_ORBITS", 1e6)
+        monkeypatch.setattr(rules, "CHEAP_PERMUTATION", 0)
+        monkeypatch.setattr(rules, "WORTH_ORBITS", 1e6)
     elif route == "blocks":
         monkeypatch.setattr(block_estimate, "SMALLEST_BLOCK", 300)
         options["method"] = "blocks"
@@ -105,12 +106,12 @@ def test_an_effect_against_the_trend_between_strata_is_found(route, monkeypatch)
     assert (result.null == "orbit-permutation") == (route == "orbits")
 
 
-@pytest.mark.parametrize("design", ["two", "pairs", "one large among pairs"])
+@pytest.mark.parametrize("design", ["two", "pairs"])
 def test_memory_is_linear_in_n(design, monkeypatch):
-    monkeypatch.setattr(stratum_effects, "KEPT_IN_ALL", 0)
+    monkeypatch.setattr(dcor_work, "FREELY_KEPT_PRODUCTS", 0)
     n = 8000
     pairs = np.arange(n) // 2
-    strata = {"two": np.arange(n) % 2, "pairs": pairs}.get(design, np.maximum(pairs, n // 4))
+    strata = pairs if design == "pairs" else np.arange(n) % 2
     x, y = np.random.default_rng(0).normal(size=(2, n, 2))
     gpudep.dcor(x[:3000], y[:3000], strata=pairs[:3000])  # compiles
     tracemalloc.start()

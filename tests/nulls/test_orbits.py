@@ -7,10 +7,11 @@ import pytest
 from scipy import stats
 
 from gpudep.nulls.orbits import Orbits, orbit_null
+from gpudep.planning import dcor_work
 from gpudep.primitives.orbits import action
 from gpudep.runtime.arrays import to_numpy
-from gpudep.statistics.dcov import centred, stratum_effects
-from gpudep.statistics.distance_covariance import DistanceCovariance
+from gpudep.statistics.dcor import centred
+from gpudep.statistics.dcor.statistic import DistanceCovariance
 from tests.statistics.test_distance_covariance import measured, variable
 from tests.statistics.test_stratum_effects import naive_within
 
@@ -20,14 +21,14 @@ HOST, SEED = np.empty(0), (1, 2)
 def permutations(orbits, count):
     """(count, n): the sample whose y each sample takes."""
     index = np.full((count, sum(orbits.tiles.filled)), -1)
-    versions = orbits.versions(SEED, slice(0, count), HOST)[:, 1:]
-    for samples, size, filled, drawn in zip(orbits.samples, *orbits.tiles, versions, strict=True):
+    shifts = orbits.shifts(SEED, slice(0, count), HOST)[:, 1:]
+    for samples, size, filled, drawn in zip(orbits.samples, *orbits.tiles, shifts, strict=True):
         index[:, samples[:filled]] = samples[action(size).partners[drawn, :filled]]
     return index
 
 
 @pytest.mark.parametrize("size", [*range(1, 33), 64])
-def test_a_tiles_versions_form_a_group_that_takes_each_item_round_its_orbit(size):
+def test_a_tiles_shifts_form_a_group_that_takes_each_item_round_its_orbit(size):
     partners = action(size).partners
     members = set(map(tuple, partners))
     assert tuple(partners[0]) == tuple(range(partners.shape[1]))
@@ -41,13 +42,13 @@ def test_a_tiles_versions_form_a_group_that_takes_each_item_round_its_orbit(size
 @pytest.mark.parametrize("bias", [False, True])
 @pytest.mark.parametrize(
     ("kinds", "stored"),
-    [("cloud-gaussian", 0), ("line-tied", 0), ("sparse-labels", 999), ("linear-russellrao", 0)],
+    [("cloud-gaussian", 0), ("line-tied", 0), ("sparse-labels", 999), ("linear-overlap", 0)],
 )
 def test_each_resample_is_the_statistic_of_its_permutation(
     kinds, stored, bias, backend, monkeypatch
 ):
     monkeypatch.setattr(centred, "ALWAYS_STORED", stored)
-    monkeypatch.setattr(stratum_effects, "PRODUCTS_PER_COLUMN", 10)  # so that one stratum is large
+    monkeypatch.setattr(dcor_work, "FREELY_KEPT_PRODUCTS", 0)  # so that two strata are large
     g = np.random.default_rng(0)
     strata = g.permutation(np.repeat(np.arange(7), [127, 3, 3, 2, 1, 7, 64]))
     x, y = (variable(kind, g, len(strata)) for kind in kinds.split("-"))
@@ -66,11 +67,11 @@ def test_strata_of_any_size_lose_little(size):
     assert Orbits.of(3 * size, np.arange(3 * size) // size).lost < 0.08
 
 
-def test_tiles_take_their_versions_uniformly_and_independently():
-    versions = Orbits.of(256).versions(SEED, slice(0, 100_000), HOST).astype(int)
+def test_tiles_take_their_shifts_uniformly_and_independently():
+    shifts = Orbits.of(256).shifts(SEED, slice(0, 100_000), HOST).astype(int)
     for first, second in [
-        *itertools.combinations(versions, 2),
-        (versions[0, 1:], versions[0, :-1]),
+        *itertools.combinations(shifts, 2),
+        (shifts[0, 1:], shifts[0, :-1]),
     ]:
         assert stats.chisquare(np.bincount(64 * first + second, minlength=4096)).pvalue > 1e-3
 

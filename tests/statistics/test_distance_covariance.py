@@ -7,12 +7,14 @@ import pytest
 from scipy.spatial.distance import cdist
 
 from gpudep.geometry.measure import Measure
+from gpudep.inference.dcor_run import facts_of
 from gpudep.inputs.conversion import as_sample
 from gpudep.nulls.permutation import TIE
+from gpudep.planning import dcor_work
 from gpudep.runtime.arrays import to_numpy
-from gpudep.statistics import distance_covariance
-from gpudep.statistics.dcov import centred, matrix_sums, sorted_sums
-from gpudep.statistics.distance_covariance import ALGORITHMS, DistanceCovariance
+from gpudep.statistics.dcor import centred, definition
+from gpudep.statistics.dcor.statistic import ALGORITHMS, DistanceCovariance
+from gpudep.statistics.dcor.variable import variables
 
 N = 70
 
@@ -44,14 +46,12 @@ def variable(kind, g, n=N):
         "flags": lambda: 3 * g.integers(2, size=(n, 1)),
         "tied": lambda: g.integers(3, size=(n, 2)),
         "sparse": lambda: g.normal(size=(n, 3)) * (g.random((n, 1)) < 0.3),
-        "russellrao": lambda: g.integers(2, size=(n, 4)),
+        "overlap": lambda: g.integers(2, size=(n, 4)),
     }.get(kind, lambda: g.normal(size=(n, 3)))()
     if kind == "labels":
         return points, Measure("discrete"), cdist(points, points, "hamming")
-    if kind == "russellrao":
-        return points, Measure(kind), cdist(points, points, kind)
-    if kind == "linear":
-        kernel = (points + 2) @ (points + 2).T
+    if kind in ("linear", "overlap"):
+        kernel = (points + 2.0) @ (points + 2.0).T
         return kernel, Measure(kernel="precomputed"), -kernel
     if kind == "gaussian":
         return points, Measure(kernel=kind, bandwidth=2), -np.exp(-(cdist(points, points) ** 2) / 8)
@@ -67,23 +67,22 @@ def shuffles(g, n, count):
 
 
 def force(monkeypatch, algorithm, swapped=False):
-    plans = distance_covariance._plans
+    plans = dcor_work.candidates
     monkeypatch.setattr(
-        distance_covariance,
-        "_plans",
+        dcor_work,
+        "candidates",
         lambda *args: (p for p in plans(*args) if (p.algorithm, p.swapped) == (algorithm, swapped)),
     )
     monkeypatch.setattr(centred, "ALWAYS_STORED", 0)
 
 
 APPLIES = {
-    matrix_sums.Dense: "cloud-cloud line-tied sparse-labels linear-counts russellrao-gaussian",
-    matrix_sums.Tiles: "cloud-gaussian line-tied sparse-cloud counts-labels linear-russellrao",
-    matrix_sums.Subsets: "cloud-flags gaussian-flags counts-flags linear-flags flags-flags",
-    matrix_sums.Table: "labels-cloud tied-line counts-labels russellrao-linear sparse-tied",
-    sorted_sums.TwoLines: "line-line counts-line line-counts counts-counts",
-    sorted_sums.LineAndLabels: "line-labels counts-labels",
-    sorted_sums.TwoLabels: "labels-labels",
+    "stored": "cloud-cloud line-tied sparse-labels linear-counts overlap-gaussian",
+    "streamed": "cloud-gaussian line-tied sparse-cloud counts-labels linear-overlap",
+    "two groups": "cloud-flags gaussian-flags counts-flags linear-flags flags-flags",
+    "table": "labels-cloud tied-line counts-labels overlap-linear sparse-tied labels-labels",
+    "two lines": "line-line counts-line line-counts counts-counts",
+    "line and labels": "line-labels counts-labels",
 }
 CASES = [(algorithm, kinds) for algorithm in ALGORITHMS for kinds in APPLIES[algorithm].split()]
 
@@ -101,15 +100,13 @@ def test_every_algorithm_gives_the_definition(algorithm, kinds, bias, backend, m
     assert to_numpy(dcov.permuted(backend(index))) == pytest.approx(expected, abs=1e-13)
 
 
-@pytest.mark.parametrize("stored", [0, 1000])
-def test_tables_span_several_tiles(stored, monkeypatch):
+@pytest.mark.parametrize("bias", [False, True])
+def test_the_definition_is_the_papers_formula(bias):
     g = np.random.default_rng(2)
-    force(monkeypatch, matrix_sums.Table)
-    monkeypatch.setattr(centred, "ALWAYS_STORED", stored)
-    monkeypatch.setattr(matrix_sums, "STORED_FOR_TABLES", 10)
-    x, y = variable("labels", g, 600), variable("cloud", g, 600)
-    dcov = DistanceCovariance(measured(*x[:2]), measured(*y[:2]))
-    assert dcov.observed == pytest.approx(naive(x[2], y[2], False)[0], abs=1e-14)
+    dx, dy = (variable(kind, g)[2] for kind in ("cloud", "linear"))
+    found = definition.dcor(dx, dy, bias=bias), definition.dcov(dx, dy, bias=bias)
+    assert found == pytest.approx(naive(dx, dy, bias), rel=1e-10)
+    assert definition.dcor(dx, 0 * dy, bias=bias) == 0
 
 
 OUTLIER = np.where(np.arange(N) == 5, 1e6 / 3, 0.1)[:, None]
@@ -127,7 +124,7 @@ NO_VARIANCE = {
 }
 
 
-@pytest.mark.parametrize("algorithm", [matrix_sums.Dense, matrix_sums.Tiles])
+@pytest.mark.parametrize("algorithm", ["stored", "streamed"])
 @pytest.mark.parametrize("name", NO_VARIANCE)
 def test_a_variance_that_is_only_rounding_is_zero(name, algorithm, monkeypatch):
     g = np.random.default_rng(5)
@@ -143,9 +140,8 @@ def test_a_variance_that_is_only_rounding_is_zero(name, algorithm, monkeypatch):
 def test_permutations_with_the_same_table_are_tied(algorithm, monkeypatch):
     g, n = np.random.default_rng(6), 1500
     force(monkeypatch, algorithm)
-    labelled = {sorted_sums.LineAndLabels: (0, 1), sorted_sums.TwoLabels: (1, 1)}.get(algorithm)
     x, y = (g.random((2, n)) < 0.12) * 0.3 + 1e3
-    measures = [Measure("discrete" if flag else "euclidean") for flag in labelled or (0, 0)]
+    measures = Measure(), Measure("discrete" if algorithm == "line and labels" else "euclidean")
     dcov = DistanceCovariance(measured(x, measures[0]), measured(y, measures[1]))
     index = shuffles(g, n, 40)
     overlap, values = ((x > 1e3) & (y[index] > 1e3)).sum(axis=1), dcov.permuted(index)
@@ -159,7 +155,7 @@ def test_permutations_with_the_same_table_are_tied(algorithm, monkeypatch):
 @pytest.mark.parametrize("columns", [1, 3])
 def test_an_outlier_does_not_cost_the_rest_their_digits(columns, monkeypatch):
     g = np.random.default_rng(7)
-    force(monkeypatch, sorted_sums.TwoLines if columns == 1 else matrix_sums.Tiles)
+    force(monkeypatch, "two lines" if columns == 1 else "streamed")
     x, y = g.normal(size=(2, 400, columns))
     x[0, 0], y[0, 0] = 1e9, -1e9
     dx, dy = (np.sqrt((np.longdouble(v[:, None]) - v).__pow__(2).sum(axis=2)) for v in (x, y))
@@ -177,8 +173,9 @@ def test_lines_labels_and_ties_cost_about_linear_time(kinds):
             points[g.integers(N, size=n)] + g.random((n, 1)) * (kind == "line"), measure
         )
 
-    def seconds(n):
+    def steps(n):
         pair = [enlarged(kind, n) for kind in kinds.split("-")]
-        return distance_covariance.estimated_seconds(*distance_covariance.values_of(*pair, False))
+        facts = facts_of(*variables(*pair, False), None)
+        return facts.statistic_steps, facts.permutation_steps
 
-    assert np.all(np.array(seconds(50_000)) < 12 * np.array(seconds(5_000)))
+    assert np.all(np.array(steps(50_000)) < 12 * np.array(steps(5_000)))

@@ -9,10 +9,10 @@ from scipy.spatial.distance import cdist
 
 from gpudep.geometry.measure import Measure
 from gpudep.nulls.resampling import Shuffles
+from gpudep.planning import dcor_work
 from gpudep.runtime.arrays import to_numpy
-from gpudep.statistics import distance_covariance
-from gpudep.statistics.dcov import stratum_effects, stratum_sums
-from gpudep.statistics.distance_covariance import DistanceCovariance
+from gpudep.statistics.dcor import definition, statistic, stratum_effects
+from gpudep.statistics.dcor.statistic import DistanceCovariance
 from tests.statistics.test_distance_covariance import (
     CASES,
     N,
@@ -45,6 +45,7 @@ def check(x, y, strata, bias, put=np.asarray, tolerance=1e-13):
     both = measured(*x[:2], put), measured(*y[:2], put)
     dcov = DistanceCovariance(*both, bias=bias, strata=strata)
     assert dcov.observed == pytest.approx(naive_within(x[2], y[2], strata, bias), abs=tolerance)
+    assert dcov.observed == pytest.approx(definition.dcor(x[2], y[2], strata, bias), abs=tolerance)
     index = Shuffles.of(len(strata), (1, 2), strata, strata).batch(slice(0, 2))
     expected = [naive_within(x[2], y[2][np.ix_(k, k)], strata, bias) for k in index]
     assert to_numpy(dcov.permuted(put(index))) == pytest.approx(expected, abs=tolerance)
@@ -61,13 +62,13 @@ def test_every_algorithm_gives_the_definition(algorithm, kinds, bias, monkeypatc
 
 @pytest.mark.parametrize("bias", [False, True])
 @pytest.mark.parametrize("kinds", ["line-labels", "tied-gaussian"])
-@pytest.mark.parametrize("kept", ["products", "rows", "nothing"])
+@pytest.mark.parametrize("kept", ["products", "rows"])
 def test_every_way_to_keep_the_effects_agrees(kept, kinds, bias, backend, monkeypatch):
     g = np.random.default_rng(2)
     monkeypatch.setattr(stratum_effects, "MOST_COLUMNS", 4)
-    if kept != "products":
-        monkeypatch.setattr(stratum_sums, "CLOSED_FORM_SECONDS", 0)
-        monkeypatch.setattr(stratum_effects, "_room", lambda n: n * (10 if kept == "rows" else 2))
+    if kept == "rows":
+        monkeypatch.setattr(stratum_effects, "sorts_by_stratum", lambda *_: True)
+        monkeypatch.setattr(dcor_work, "FREELY_KEPT_PRODUCTS", 0)
     strata = 2 * g.permutation(np.repeat(np.arange(len(SIZES)), SIZES))
     check(*(variable(kind, g) for kind in kinds.split("-")), strata, bias, backend)
 
@@ -101,7 +102,7 @@ def test_a_variable_that_is_constant_within_strata_has_no_variance(kind, n):
 
 def test_ties_survive_the_pooled_sums(monkeypatch):
     """x varies in two strata and y in two others, so no permutation changes anything."""
-    monkeypatch.setattr(distance_covariance, "CANCELLED", 0)
+    monkeypatch.setattr(statistic, "CANCELLED", 0)
     g = np.random.default_rng(6)
     strata = np.arange(200) % 4
     noise = g.normal(size=(2, 200, 2)) * np.array([strata < 2, strata >= 2])[:, :, None]

@@ -54,7 +54,8 @@ def _read_only(matrix: Array) -> Array:
 
 
 def _panels(points: Array, index: Array) -> Array:
-    groups, p = index.reshape(-1, PANEL), points.shape[1]
+    groups = index.reshape(-1, PANEL)
+    p = points.shape[1]
     panels = np.empty((len(groups), p, PANEL))
     for part in spans(len(groups), CACHED_VALUES // (PANEL * p + 1)):
         panels[part] = points.take(groups[part], axis=0).transpose(0, 2, 1)
@@ -65,10 +66,13 @@ class Source:
     """A matrix in each of the orders in `index`, or as it is. A COMPUTED one has one order."""
 
     def __init__(self, matrix: Shifted, index: Array | None = None) -> None:
-        d, norm, given = matrix.d, matrix.norm, np.empty((0, 0))
+        d = matrix.d
+        norm = matrix.norm
+        given = np.empty((0, 0))
         if norm is None and d.metric == "precomputed":
             # A symmetric matrix in column order is its own transpose.
-            norm, given = STORED, d.points.T if d.points.flags.f_contiguous else d.points
+            given = d.points.T if d.points.flags.f_contiguous else d.points
+            norm = STORED
         norm = COMPUTED if norm is None else norm
         points = d.points if norm >= 0 else np.empty((len(d.points), 0))
         rows = points[None] if index is None else points.take(index, axis=0)
@@ -77,9 +81,12 @@ class Source:
         index = padded(index, SIDE, np.uint32)
         arrays = rows, _panels(points, index), matrix.effects.take(index), index, _read_only(given)
         kernel = 0 if norm == COMPUTED else KERNELS.index(d.kernel)
-        self.d, self.layout = d, Layout(*arrays, 0, norm, kernel, float(d.bandwidth))
+        self.d = d
+        self.layout = Layout(*arrays, 0, norm, kernel, float(d.bandwidth))
         # For each pair, in coordinates.
-        self.work = 40 if norm == STORED else (10 + d.points.shape[1]) * (1 if norm >= 0 else 20)
+        self.work = 40 if norm == STORED else 10 + d.points.shape[1]
+        if norm == COMPUTED:
+            self.work *= 20
 
     def at(self, top: int, first: int, last: int) -> Layout:
         """The layout for one strip."""
@@ -103,7 +110,7 @@ def _one_minus_exp(u: Any) -> Any:
     u = simd.minimum(u, simd.splat(50.0))
     whole = simd.rounded(u * simd.splat(1 / math.log(2)))
     rest = (whole * simd.splat(LN2_HIGH) - u) + whole * simd.splat(LN2_LOW)
-    square = rest * rest  # three short chains of products, since one long one would stall
+    square = rest * rest  # the series is cut in three, since one long product would stall
     fourth = square * square
     tail = _four_terms(4, rest, square) + fourth * _four_terms(8, rest, square)
     series = _four_terms(0, rest, square) + fourth * tail
@@ -191,7 +198,9 @@ def summed_over_strips(
         return out
 
     n = sources[0].layout.index.shape[1]
-    tasks, total, each = strips(n, work), np.zeros(count), mapper(n, work)
+    tasks = strips(n, work)
+    each = mapper(n, work)
+    total = np.zeros(count)
     with progress_bar(sum(last - first for _, first, last in tasks), label) as advance:
         for wave in spans(len(tasks), WAVE_BYTES // (8 * count + 128)):
             total += np.stack(list(each(strip, tasks[wave])), axis=1).sum(axis=1)

@@ -17,7 +17,9 @@ THREADED_PRODUCTS = 1 << 22
 
 @loop
 def _band(a: Array, b: Array, index: Array, top: int) -> Array:
-    (count, stride), m, bottom = index.shape, len(b), min(top + BAND, len(a))
+    count, stride = index.shape
+    m = len(b)
+    bottom = min(top + BAND, len(a))
     width = (bottom + 7) // 8 * 8
     band = np.zeros((BAND, width))  # zeros above the diagonal give every row the same length
     for i in range(top, bottom):
@@ -28,13 +30,18 @@ def _band(a: Array, b: Array, index: Array, top: int) -> Array:
     earlier = np.empty(count * BAND, dtype=np.int32)
     for resample in range(count):
         for i in range(top, bottom):
-            use, row = resample * BAND + i - top, index[resample, i]
-            earlier[use], latest[row] = latest[row], use
+            use = resample * BAND + i - top
+            row = index[resample, i]
+            earlier[use] = latest[row]
+            latest[row] = use
     sums = np.zeros((count, BAND))
     for row in range(m):
-        use, ahead = latest[row], (row + 1) * m - width
+        use = latest[row]
+        ahead = (row + 1) * m - width
         while use >= 0:
-            resample, i, use = use // BAND, use % BAND, earlier[use]
+            resample = use // BAND
+            i = use % BAND
+            use = earlier[use]
             total = simd.splat(0.0)
             ahead = min(ahead + width, (row + 2) * m)
             for j in range(0, width, simd.LANES):
@@ -47,7 +54,9 @@ def _band(a: Array, b: Array, index: Array, top: int) -> Array:
 
 
 def permuted_inner(a: Array, b: Array, index: Array) -> Array:
-    a, b, (count, n) = contiguous(a), contiguous(b), index.shape
+    a = contiguous(a)
+    b = contiguous(b)
+    count, n = index.shape
     padded = np.zeros((count, n + -n % 8), dtype=np.uint16 if len(b) <= 1 << 16 else np.uint32)
     padded[:, :n] = index
     tops = range(0, n, BAND)[::-1]  # the longest first

@@ -39,9 +39,12 @@ def _sweep(ranks: Array, heights: Array, weights: Array, after: Array, out: Arra
                 simd.prefetch(tree, 16 * (ahead >> 3) + 8)
                 item = kept[np.uint64(seen)]
                 rank = np.int64(ranks[b, item])
-                height, count, below = heights[np.uint64(rank)], 0.0, 0.0
+                height = heights[np.uint64(rank)]
+                count = 0.0  # of the earlier items that are lower
+                below = 0.0  # their sum
                 for level in range(levels):
-                    node, child = starts[level] + 16 * (rank >> 3), rank & 7
+                    node = starts[level] + 16 * (rank >> 3)
+                    child = rank & 7
                     count += tree[np.uint64(node + child)]
                     below += tree[np.uint64(node + child + 8)]
                     later = simd.load(after, 8 * child)

@@ -24,7 +24,7 @@ class Kinds(NamedTuple):
 
     size: Array
     bits: Array  # of a binary size, and -1 for a cycle
-    versions: Array  # their number
+    shifts: Array  # their number
     frequencies: Array  # (64,)
     transform: Array  # (64, 64)
     characters: Array  # (64, 64)
@@ -35,9 +35,11 @@ class Kinds(NamedTuple):
 @cache
 def _kind(size: int) -> Kinds:
     partners, frequencies, transform, characters = action(size)
-    slot, used = np.arange(SIDE), len(frequencies)
+    slot = np.arange(SIDE)
+    used = len(frequencies)
     other = np.where(is_binary(size) | (slot >= used), slot, slot - slot % size + -slot % size)
-    signs, real = np.sign(other - slot) * 1.0, np.minimum(slot, other)
+    signs = np.sign(other - slot) * 1.0
+    real = np.minimum(slot, other)
     return Kinds(
         size,
         size.bit_length() - 1 if is_binary(size) else -1,
@@ -130,9 +132,9 @@ def _to_frequencies(tile: Array, spare: Array, kinds: Kinds, k: int) -> Any:
 
 
 @tight_loop
-def _to_versions(tile: Array, spare: Array, kinds: Kinds, k: int) -> Any:
+def _to_shifts(tile: Array, spare: Array, kinds: Kinds, k: int) -> Any:
     if kinds.bits[k] < 0:
-        _combine(spare, kinds.characters[k], kinds.versions[k], np.int64(SIDE), tile)
+        _combine(spare, kinds.characters[k], kinds.shifts[k], np.int64(SIDE), tile)
         return spare, tile
     if kinds.bits[k] < BITS:  # add up the rows of each frequency
         for at in range(0, SIDE * SIDE, simd.LANES):
@@ -178,18 +180,14 @@ def _conjugate_product(
 
 @tight_loop
 def _add_orbits(
-    x: Layout, y: Layout, versions: Array, kinds: Kinds, kind_of: Array, filled: Array,
+    x: Layout, y: Layout, shifts: Array, kinds: Kinds, kind_of: Array, filled: Array,
     diagonal: bool, top: int, first: int, last: int, scratch: Array, out: Array,
 ) -> None:  # fmt: skip
     row = top // SIDE
     for column in range(first // SIDE, last // SIDE):
-        a, b, spare, down, across = (
-            scratch[0],
-            scratch[1],
-            scratch[2],
-            kind_of[row],
-            kind_of[column],
-        )
+        a, b, spare = scratch[0], scratch[1], scratch[2]
+        down = kind_of[row]
+        across = kind_of[column]
         fill_shifted(x, top, column * SIDE, a)
         for i in range(SIDE):
             for j in range(filled[column] if i < filled[row] else 0, SIDE):
@@ -205,20 +203,22 @@ def _add_orbits(
         else:
             for at in range(0, SIDE * SIDE, simd.LANES):
                 simd.store(b, at, simd.load(a, at) * simd.load(b, at))
-        b, a = _to_versions(b, a, kinds, across)
+        b, a = _to_shifts(b, a, kinds, across)
         _transpose(b)
-        b, a = _to_versions(b, a, kinds, down)
+        b, a = _to_shifts(b, a, kinds, down)
         scale = (0.5 if row == column else 1.0) / (kinds.size[down] * kinds.size[across])
         for resample in range(len(out)):
-            out[resample] += scale * b[versions[row, resample], versions[column, resample]]
+            out[resample] += scale * b[shifts[row, resample], shifts[column, resample]]
 
 
 def orbit_sums(
-    versions: Array, tiles: Tiles, index: Array, a: Shifted, b: Shifted, diagonal: bool
+    shifts: Array, tiles: Tiles, index: Array, a: Shifted, b: Shifted, diagonal: bool
 ) -> Array:
-    x, y, count = Source(a, index[:1]), Source(b, index[1:]), versions.shape[1]
+    x = Source(a, index[:1])
+    y = Source(b, index[1:])
+    count = shifts.shape[1]
     sizes, kind_of = np.unique(tiles.sizes, return_inverse=True)
     kinds = Kinds(*map(np.array, zip(*map(_kind, sizes.tolist()), strict=True)))
-    shape = np.ascontiguousarray(versions), kinds, kind_of, np.array(tiles.filled), diagonal
+    shape = np.ascontiguousarray(shifts), kinds, kind_of, np.array(tiles.filled), diagonal
     work = x.work + y.work + 30 + count // 200
     return filling.summed_over_strips(_add_orbits, (x, y), shape, work, count, LABEL)

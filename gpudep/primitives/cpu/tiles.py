@@ -29,8 +29,10 @@ def _add_sums(
     x: Layout, y: Layout, both: bool, weights: Array, n: int, top: int, first: int, last: int,
     scratch: Array, of_rows: Array, of_columns: Array, products: Array,
 ) -> None:  # fmt: skip
-    """One strip of tiles. Rows' sums are kept a lane apart, and added up by the caller."""
-    a, b, width = scratch[0], scratch[int(both)], last - first
+    """One strip of tiles. Each row's sum is kept as a vector, which the caller adds up."""
+    a = scratch[0]
+    b = scratch[int(both)]
+    width = last - first
     for left in range(first, last, SIDE):
         _fill_lower(x, top, left, n, a)
         if both:
@@ -40,15 +42,14 @@ def _add_sums(
             sum_a = sum_b = aa = ab = bb = simd.splat(0.0)
             for j in range(0, SIDE, simd.LANES):
                 u, v = simd.load(a, i * SIDE + j), simd.load(b, i * SIDE + j)
-                across, at = simd.load(weights, left + j), left - first + j
+                across = simd.load(weights, left + j)
+                at = left - first + j
                 wu, wv = across * u, across * v
-                sum_a, sum_b, aa, ab, bb = (
-                    sum_a + wu,
-                    sum_b + wv,
-                    aa + wu * u,
-                    ab + wu * v,
-                    bb + wv * v,
-                )
+                sum_a = sum_a + wu
+                sum_b = sum_b + wv
+                aa = aa + wu * u
+                ab = ab + wu * v
+                bb = bb + wv * v
                 simd.store(of_columns, at, simd.load(of_columns, at) + down * u)
                 simd.store(of_columns, width + at, simd.load(of_columns, width + at) + down * v)
             _add(of_rows, i, sum_a)
@@ -67,14 +68,17 @@ def _add(sums: Array, slot: int, value: Any) -> None:
 def _add_permuted(
     x: Layout, y: Layout, n: int, top: int, first: int, last: int, scratch: Array, out: Array
 ) -> None:
-    a, b, effects = scratch[0], scratch[1], y.effects
+    a, b = scratch[0], scratch[1]
+    effects = y.effects
     for left in range(first, last, SIDE):
         _fill_lower(x, top, left, n, a)
         for resample in range(len(out)):
             fill(y, resample, top, left, b)
-            total, columns = simd.splat(0.0), resample * effects.shape[1] + left
+            total = simd.splat(0.0)
+            columns = resample * effects.shape[1] + left
             for i in range(SIDE):
-                effect, row = simd.splat(effects[resample, top + i]), simd.splat(0.0)
+                effect = simd.splat(effects[resample, top + i])
+                row = simd.splat(0.0)
                 for j in range(0, SIDE, simd.LANES):
                     shifted = simd.load(b, i * SIDE + j) - simd.load(effects, columns + j) - effect
                     row = row + simd.load(a, i * SIDE + j) * shifted
@@ -83,18 +87,22 @@ def _add_permuted(
 
 
 def pair_sums(weights: Array, matrices: tuple[Shifted, ...]) -> Any:
-    n, k = len(weights), len(matrices)
+    n = len(weights)
+    k = len(matrices)
     sources = [Source(matrix) for matrix in matrices]
     weights = filling.padded(weights, SIDE, np.float64)
-    sums, products = np.zeros((2, len(weights))), []
+    sums = np.zeros((2, len(weights)))
+    products = []
 
     def strip(where: tuple[int, int, int]) -> tuple[Array, ...]:
-        lanes, of_columns = np.zeros((5, SIDE, simd.LANES)), np.zeros((2, where[2] - where[1]))
-        outputs = lanes[:2], of_columns, lanes[2:]
+        of_rows = np.zeros((2, SIDE, simd.LANES))
+        of_columns = np.zeros((2, where[2] - where[1]))
+        of_products = np.zeros((3, SIDE, simd.LANES))
+        outputs = of_rows, of_columns, of_products
         layouts = [source.at(*where) for source in sources]
         _add_sums(layouts[0], layouts[-1], k == 2, weights, n, *where, filling.scratch(), *outputs)
         advance(where[2] - where[1])
-        return lanes[:2].sum(axis=2), of_columns, lanes[2:].sum(axis=(1, 2))
+        return of_rows.sum(axis=2), of_columns, of_products.sum(axis=(1, 2))
 
     work = sum(source.work for source in sources)
     strips = filling.strips(n, work)
@@ -113,13 +121,15 @@ def pair_sums(weights: Array, matrices: tuple[Shifted, ...]) -> Any:
 def permuted_pair_sums(index: Array, a: Shifted, b: Shifted) -> Array:
     if b.norm is None and b.d.metric != "precomputed":
         return registered["permuted_pair_sums"](index, a, b)
-    (count, n), x, y = index.shape, Source(a), Source(b, index)
+    count, n = index.shape
+    x = Source(a)
+    y = Source(b, index)
     return filling.summed_over_strips(_add_permuted, (x, y), (n,), x.work + count * y.work, count)
 
 
 @tight_loop
 def _add_subsets(
-    x: Layout, words: Array, own: Array, top: int, first: int, last: int, scratch: Array, out: Array
+    x: Layout, masks: Array, own: Array, top: int, first: int, last: int, scratch: Array, out: Array
 ) -> None:
     """Each four rows are summed in all sixteen ways, so that four bits pick a sum ready made."""
     tile, table = scratch[0], scratch[1]
@@ -136,19 +146,23 @@ def _add_subsets(
                         for way in range(at, at + (16 << bit), 16):
                             simd.store(table, way + (16 << bit), simd.load(table, way) + row)
             for resample in range(len(out)):
-                rows, low, high = words[top // SIDE, resample], simd.splat(0.0), simd.splat(0.0)
+                rows = masks[top // SIDE, resample]
+                low = high = simd.splat(0.0)
                 for four in range(16):
                     at = 256 * four + 16 * ((rows >> 4 * four) & 15)
                     low, high = low + simd.load(table, at), high + simd.load(table, at + 8)
-                columns = words[left // SIDE, resample] >> j
+                columns = masks[left // SIDE, resample] >> j
                 chosen = simd.masked(low, columns) + simd.masked(high, columns >> 8)
                 out[resample] += simd.lane_sum(chosen)
 
 
 def subset_sums(members: Array, a: Shifted, own: Array) -> Array:
-    count, x, bits = len(members), Source(a), np.packbits(members, axis=1, bitorder="little")
-    words = filling.padded(bits, 8, np.uint8).view("<i8").T.astype(np.int64, "C")
-    arguments = words, np.ascontiguousarray(own)
+    count = len(members)
+    x = Source(a)
+    bits = np.packbits(members, axis=1, bitorder="little")
+    # (tiles, B): one bit for each of a tile's 64 samples
+    masks = filling.padded(bits, 8, np.uint8).view("<i8").T.astype(np.int64, "C")
+    arguments = masks, np.ascontiguousarray(own)
     return filling.summed_over_strips(_add_subsets, [x], arguments, x.work + count // 8, count)
 
 

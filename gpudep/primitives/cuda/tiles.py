@@ -17,7 +17,9 @@ QUEUED_WORK = 2e10  # pairs times coordinates between waits, so that Ctrl-C is p
 
 def _layout(matrix: Shifted, index: Array) -> tuple[Any, ...]:
     """A kernel's arguments for one variable, taken in each of the orders in `index`."""
-    xp, (count, n), p = namespace(index), index.shape, matrix.d.points.shape[1]
+    xp = namespace(index)
+    count, n = index.shape
+    p = matrix.d.points.shape[1]
     columns = xp.concat([matrix.d.points, matrix.effects[:, None]], axis=1)
     padded = xp.concat([index, xp.zeros((count, -n % SIDE), dtype=index.dtype)], axis=1)
     places = xp.reshape(xp.astype(padded, xp.int64), (-1, 1, SIDE)) * (p + 1)
@@ -42,13 +44,17 @@ def _diagonals(tiles: int, slots: int, work_per_pair: int, sums: Array) -> Itera
 def pair_sums(weights: Array, matrices: tuple[Shifted, ...]) -> Any:
     if any(matrix.norm is None for matrix in matrices):
         return registered["pair_sums"](weights, matrices)
-    xp, n, k = namespace(weights), weights.shape[0], len(matrices)
+    xp = namespace(weights)
+    n = weights.shape[0]
+    k = len(matrices)
     tiles = blocks(n, SIDE)
     slots = min(tiles, blocks(TILES_PER_LAUNCH, tiles))
     layouts = [_layout(matrix, xp.arange(n)[None, :]) for matrix in matrices]
-    x, y = layouts[0], layouts[1] if k == 2 else (None, 0, 0, 0, 0.0)
+    x = layouts[0]
+    y = layouts[1] if k == 2 else (None, 0, 0, 0, 0.0)
     weights = xp.concat([weights, xp.zeros(-n % SIDE)])
-    sums, products = xp.zeros((slots, 2, 2, tiles * SIDE)), xp.zeros((3, slots * tiles * WARPS))
+    sums = xp.zeros((slots, 2, 2, tiles * SIDE))
+    products = xp.zeros((3, slots * tiles * WARPS))
     for first in _diagonals(tiles, slots, 10 + x[1] + y[1], sums):
         args = (*x, *y, weights, n, first, sums, products)
         launch("tiles.cu:pair_sums", (tiles - first, slots), 32 * WARPS, args)
@@ -59,7 +65,8 @@ def pair_sums(weights: Array, matrices: tuple[Shifted, ...]) -> Any:
 def permuted_pair_sums(index: Array, a: Shifted, b: Shifted) -> Array:
     if a.norm is None or b.norm is None:
         return registered["permuted_pair_sums"](index, a, b)
-    xp, (count, n) = namespace(index), index.shape
+    xp = namespace(index)
+    count, n = index.shape
     tiles = blocks(n, SIDE)
     slots = min(tiles, 32, blocks(TILES_PER_LAUNCH // 4, tiles))
     x, y = _layout(a, xp.arange(n)[None, :]), _layout(b, index)

@@ -10,17 +10,16 @@ import math
 import numpy as np
 
 from gpudep.geometry.dissimilarity import Dissimilarity
-from gpudep.runtime.arrays import Array, beside, device_of, namespace, to_numpy
+from gpudep.runtime.arrays import Array, beside, namespace, to_numpy
 from gpudep.runtime.memory import reserve
-from gpudep.statistics.distance_covariance import DistanceCovariance
+from gpudep.statistics.dcor.statistic import DistanceCovariance
 
 
-def pair_weights(sizes: Array) -> Array:
-    """(..., k, k): what each distance between groups g and h, of these sizes, adds to the sum."""
-    xp, down, across = namespace(sizes), sizes[..., :, None], sizes[..., None, :]
-    harmonic = down * across / (down + across)
-    same = xp.eye(sizes.shape[-1], dtype=xp.float64, device=device_of(sizes))
-    return (harmonic - same * xp.sum(harmonic, axis=-1, keepdims=True)) / (down * across)
+def _pair_weights(sizes: Array) -> Array:
+    """(k, k): what each distance between groups g and h, of these sizes, adds to the sum."""
+    pairs = np.outer(sizes, sizes)
+    harmonic = pairs / np.add.outer(sizes, sizes)
+    return (harmonic - np.diag(harmonic.sum(axis=1))) / pairs
 
 
 def group_points(groups: Array) -> Dissimilarity:
@@ -32,7 +31,7 @@ def group_points(groups: Array) -> Dissimilarity:
     sizes = np.bincount(to_numpy(groups)).astype(np.float64)
     size = groups.shape[0] * (len(sizes) - 1)
     reserve(24.0 * size, groups, f"energy of {len(sizes):,} groups", "Test fewer at once.")
-    values, vectors = np.linalg.eigh(-pair_weights(sizes))
+    values, vectors = np.linalg.eigh(-_pair_weights(sizes))
     places = beside(vectors[:, 1:] * np.sqrt(values[1:] / values[-1]), groups)
     points = namespace(groups).take(places, groups, axis=0)
     return Dissimilarity(points, "sqeuclidean", unit=float(values[-1]) / 2)
@@ -40,5 +39,5 @@ def group_points(groups: Array) -> Dissimilarity:
 
 def energy_factor(statistic: DistanceCovariance) -> float:
     """What turns the correlation of x with `group_points` into energy."""
-    units = (side.values.samples.unit for side in (statistic.x, statistic.y))
+    units = (side.variable.samples.unit for side in (statistic.x, statistic.y))
     return math.prod(statistic.norms) * math.prod(units)

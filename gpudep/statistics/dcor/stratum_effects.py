@@ -11,55 +11,55 @@ small stratum keeps only the products of its rows, and a large one keeps the row
 """
 
 import math
-from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from gpudep.geometry.strata import Indices, members_by_size
-from gpudep.runtime.arrays import Array, beside, device_of, joined, lookup, namespace, on_cuda
+from gpudep.planning.dcor_work import keeps_products, sorts_by_stratum, strata_work
+from gpudep.primitives.tiles import group_sums
+from gpudep.runtime.arrays import (
+    Array,
+    beside,
+    device_of,
+    joined,
+    lookup,
+    namespace,
+    on_cuda,
+    sum_by_bin,
+    to_numpy,
+)
+from gpudep.runtime.blocks import blocks
 from gpudep.runtime.memory import reserve
 from gpudep.runtime.progress import progress_bar
 from gpudep.runtime.threads import serial_blas, spans, spread
-from gpudep.statistics.dcov.centred import Centred
-from gpudep.statistics.dcov.matrix_sums import self_pairs
-from gpudep.statistics.dcov.stratum_sums import stratum_sums, stratum_sums_seconds
-from gpudep.statistics.dcov.values import Values
+from gpudep.statistics.dcor.centred import Centred
 
-# A table is kept if it has at most the larger of these many numbers, so memory is linear in n.
-KEPT_IN_ALL = 1 << 24
-KEPT_PER_SAMPLE = 64
-PRODUCTS_PER_COLUMN = 32  # a stratum's products may take this many times the room of its rows
-MOST_COLUMNS = 256  # at a time
+MOST_COLUMNS = 256  # of the tables at a time
 
 
-def _room(n: int) -> int:
-    return max(KEPT_IN_ALL, KEPT_PER_SAMPLE * n)
+def _stratum_sums(x: Centred, members: Indices, sizes: Indices) -> Array:
+    """(values, strata) sums of the centred entries between a value and a stratum's samples.
 
-
-def _is_small(sizes: Indices) -> Array:
-    """Whether each stratum keeps the products of its rows."""
-    n = int(sizes.sum())
-    return sizes <= min(_room(n) // n, PRODUCTS_PER_COLUMN * len(sizes))
-
-
-class EffectsCost(NamedTuple):
-    once: float  # seconds on one core
-    each: float  # for each resample
-    overflow: float  # the large strata's rows over their room. Above 1 they are computed again
-
-
-def effects_cost(x: Values, y: Values, strata: Indices | None) -> EffectsCost:
-    if strata is None:
-        return EffectsCost(0.0, 0.0, 0.0)
-    sizes = np.unique(strata, return_counts=True)[1]
+    `members` lists the samples, stratum after stratum. Each column is multiplied by √(2 / size).
+    """
+    variable = x.variable
+    like = x.effects
     count = len(sizes)
-    once = stratum_sums_seconds(x, count) + stratum_sums_seconds(y, count) + 4e-9 * x.n * count
-    entries = float(sizes[~_is_small(sizes)].sum()) * count
-    overflow = entries / _room(x.n)
-    each = 1e-8 * x.n + 1.5e-9 * entries
-    return EffectsCost(once, each + once if overflow > 1 else each, overflow)
+    scales = np.sqrt(2 / sizes)
+    strata = np.repeat(np.arange(count), sizes)
+    codes = to_numpy(variable.codes_of(beside(members, like)))
+    if x.row_sums is not None and sorts_by_stratum(variable.shape, len(members), count):
+        cells = beside(codes * np.int64(count) + strata, like)
+        weights = sum_by_bin(cells, beside(scales[strata], like), variable.m * count)
+        return x.times(namespace(like).reshape(weights, (variable.m, count)))
+    # Samples that share both their value and their stratum are summed as one.
+    cells, repeats = np.unique(strata * variable.m + codes, return_counts=True)
+    strata, codes = np.divmod(cells, variable.m)
+    weights = beside(repeats * scales[strata], like)
+    bounds = np.searchsorted(strata, np.arange(count + 1)).tolist()
+    return group_sums(weights, x.entries, beside(codes.astype(np.int32), like), bounds)
 
 
 class Band(NamedTuple):
@@ -82,21 +82,21 @@ def _bands(strata: Indices, most_samples: int) -> list[Band]:
 
 
 def _effects(x: Centred, sums: Array, columns: slice, band: Band) -> Array:
-    """(strata, size, columns) effects, from the sums over each column's stratum times √(2 / size).
+    """(strata, size, columns) effects, from `_stratum_sums`.
 
     Double-centring takes from a block's sum of products those of its row means and of its column
     means, which counts the grand means twice. Shrinking them by √2 makes up for that.
     """
     xp = namespace(sums)
     count, size = band.members.shape
-    codes = x.values.codes_of(beside(band.members.reshape(-1), sums))
+    codes = x.variable.codes_of(beside(band.members.reshape(-1), sums))
     rows = xp.reshape(xp.take(sums, codes, axis=0), (count, size, -1))
     own_column = np.arange(band.strata.start, band.strata.stop) - columns.start
     has_own = not x.bias and own_column[-1] >= 0 and own_column[0] < rows.shape[2]
     if has_own:
         is_own = beside(own_column[:, None, None] == np.arange(rows.shape[2]), sums)
         own_sums = xp.sum(rows * xp.astype(is_own, xp.float64), axis=2) * math.sqrt(size / 2)
-        diagonal = xp.reshape(xp.take(self_pairs(x), codes), (count, size))
+        diagonal = xp.reshape(xp.take(x.own_entries, codes), (count, size))
         own_effects = _u_effects(own_sums - diagonal)
     rows -= xp.sum(rows, axis=1, keepdims=True) * ((1 - math.sqrt(0.5)) / size)
     return xp.where(is_own, own_effects[:, :, None], rows) if has_own else rows
@@ -136,16 +136,15 @@ class StratumEffects:
         self.sizes = np.concatenate([np.full(*band.members.shape) for band in bands])
         self.columns = spans(len(self.sizes), width)
 
-        is_small = _is_small(self.sizes)
+        is_small = keeps_products(self.sizes)
         self.small = [band for band in bands if is_small[band.strata.start]]
         self.large = bands[len(self.small) :]
         self.n_small = int(self.sizes[is_small].sum())
-        entries = (n - self.n_small) * len(self.sizes)
-        self.keeps_rows = entries <= _room(n)
-        kept = 2 * entries * self.keeps_rows + 2 * int(np.sum(self.sizes[is_small] ** 2))
-        reserve(8.0 * kept + 48.0 * n * width, like, "centring by strata", 'Use method="blocks".')
+        kept = strata_work(x.variable.shape, y.variable.shape, self.sizes).stored_bytes
+        reserve(2 * kept + 48.0 * n * width, like, "centring by strata", "Use fewer strata.")
 
         self.place = beside(np.argsort(self.order).astype(np.int32), like)  # in `order`
+        # x's and y's effects in the large strata, as (samples, a few columns).
         self.rows: list[tuple[Array, Array]] = []
         self._first_pass()
 
@@ -153,11 +152,7 @@ class StratumEffects:
         start = int(self.sizes[: columns.start].sum())
         sizes = self.sizes[columns]
         members = self.order[start : start + int(sizes.sum())]
-        return [stratum_sums(v, members, sizes, np.sqrt(2 / sizes)) for v in (self.x, self.y)]
-
-    def _both(self, tables: list[Array], columns: slice, band: Band) -> tuple[Array, Array]:
-        x_effects = _effects(self.x, tables[0], columns, band)
-        return x_effects, _effects(self.y, tables[1], columns, band)
+        return [_stratum_sums(side, members, sizes) for side in (self.x, self.y)]
 
     def _first_pass(self) -> None:
         like = self.x.effects
@@ -166,11 +161,13 @@ class StratumEffects:
         bands = [*self.small, *self.large]
 
         def visit(tables: list[Array], columns: slice, position: int) -> tuple[Array, Array]:
-            a, b = self._both(tables, columns, bands[position])
+            a = _effects(self.x, tables[0], columns, bands[position])
+            b = _effects(self.y, tables[1], columns, bands[position])
             sums = xp.stack([_inner(a, b), _inner(a, a), _inner(b, b)])
             if position < len(self.small):
                 products[position] += a @ b.mT
-            return sums, (a, b) if position >= len(self.small) and self.keeps_rows else None
+                return sums, None
+            return sums, (a, b)
 
         totals: Array = 0.0
         each = spread if len(self.order) * len(self.sizes) > self.cached else map
@@ -179,26 +176,18 @@ class StratumEffects:
                 task = partial(visit, self._tables(columns), columns)
                 sums, rows = zip(*each(task, range(len(bands))), strict=True)
                 totals += xp.sum(xp.stack(sums), axis=0)
-                if self.large and self.keeps_rows:
+                if self.large:
                     self.rows.append(_stacked(rows[len(self.small) :]))
                 advance(1)
         self.xy, self.xx, self.yy = (float(totals[k]) for k in range(3))
 
         # Row i of the products starts here, less the place of the first sample of its stratum.
-        sizes = self.sizes[_is_small(self.sizes)]
+        sizes = self.sizes[keeps_products(self.sizes)]
         lengths = np.repeat(sizes, sizes)
         firsts = np.repeat(np.cumsum(sizes) - sizes, sizes)
         self.starts = beside(np.cumsum(lengths) - lengths - firsts, like)
         if self.small:
             self.products = joined([xp.reshape(band, (-1,)) for band in products])
-
-    def _large_rows(self) -> Iterator[tuple[Array, Array]]:
-        """x's and y's effects in the large strata, as (samples, columns), a few at a time."""
-        if self.keeps_rows:
-            yield from self.rows
-            return
-        for columns in self.columns:
-            yield _stacked(spread(partial(self._both, self._tables(columns), columns), self.large))
 
     def permuted(self, index: Array) -> Array:
         """(B,) removed sums, where sample i takes the y of `index[b, i]`, from its own stratum."""
@@ -210,8 +199,8 @@ class StratumEffects:
             cells = self.starts + xp.astype(partners[:, : self.n_small], self.starts.dtype)
             total += xp.sum(lookup(self.products, cells), axis=1)
         partners = partners[:, self.n_small :] - self.n_small
-        for a, b in self._large_rows():
-            for part in spans(a.shape[0], self.cached // (count * a.shape[1])):
+        for a, b in self.rows:
+            for part in blocks(a.shape[0], a, item_bytes=16 * count * a.shape[1], in_cache=True):
                 taken = xp.take(b, xp.reshape(partners[:, part], (-1,)), axis=0)
                 total += xp.vecdot(xp.reshape(taken, (count, -1)), xp.reshape(a[part, :], (-1,)))
         return total
@@ -225,7 +214,7 @@ class StratumEffects:
         count, size = groups.shape
         places = lookup(self.place, groups)
         terms = xp.zeros((count, size, size), dtype=xp.float64, device=device_of(groups))
-        parts = spans(count, self.cached // size**2)
+        parts = blocks(count, groups, item_bytes=16 * size**2, in_cache=True)
         is_small = xp.astype(places < self.n_small, xp.float64)[:, :, None]
         if self.small:
             starts = lookup(self.starts, xp.clip(places, max=self.n_small - 1))
@@ -234,7 +223,7 @@ class StratumEffects:
                 cells = xp.clip(cells, 0, self.products.shape[0] - 1)
                 terms[part, ...] = lookup(self.products, cells) * is_small[part, ...]
         places = xp.clip(places - self.n_small, min=0)
-        for rows in self._large_rows():
+        for rows in self.rows:
             for part in parts:
                 taken = xp.reshape(places[part, :], (-1,))
                 shape = (part.stop - part.start, size, -1)

@@ -2,15 +2,15 @@ import numpy as np
 import pytest
 
 from gpudep.geometry.measure import Measure
-from gpudep.statistics.dcov.centred import centre
-from gpudep.statistics.dcov.sketch import eigenvalues, sketch, standardised
-from gpudep.statistics.dcov.values import Values
-from gpudep.statistics.distance_covariance import DistanceCovariance
+from gpudep.statistics.dcor.centred import centre
+from gpudep.statistics.dcor.spectrum import eigenvalues, sketch, standardised
+from gpudep.statistics.dcor.statistic import DistanceCovariance
+from gpudep.statistics.dcor.variable import Variable
 from tests.statistics.test_distance_covariance import centred_matrix, measured, shuffles, variable
 
 
 def sketched(points, measure, put=np.asarray):
-    return sketch(centre(Values.of(measured(points, measure, put), False), False))
+    return sketch(centre(Variable.of(measured(points, measure, put), False), False))
 
 
 @pytest.mark.parametrize("kind", ["line", "counts", "labels", "sparse", "cloud", "linear"])

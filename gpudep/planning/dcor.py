@@ -1,0 +1,182 @@
+"""The rules by which `dcor`, `hsic` and the tests built on them choose a method and a null."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpudep.planning.dcor_work import SHUFFLE, Shape, Work, cheapest, in_one_pass, strata_work
+from gpudep.planning.rules import Rule, always
+from gpudep.runtime.caching import cached_property
+
+# In the steps of `dcor_work`. One core takes some three billion a second.
+CHEAP_PERMUTATION = 3e6
+DEAREST_PERMUTATION = 9e8
+DEAREST_STATISTIC = 6e10
+DEAREST_ORBITS = 1.8e11
+ORBIT_STEPS = 3.3  # for each pair, beyond its two distances
+WORTH_ORBITS = 500  # the most permutations that the orbits' pass may cost as much as
+
+CHEAPLY_PERMUTED = 3000  # samples
+# With fewer samples away from the commonest value, the null can be too lumpy for a smooth fit.
+FEWEST_OTHERS = 1000
+FEW_STRATA = 64
+MOST_STRATA_BYTES = 1 << 30
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What the rules know. The two checks read the data, so they run only if a rule needs them."""
+
+    x: Shape
+    y: Shape
+    strata: NDArray[np.intp] | None  # their sizes
+    orbits_keep_power: Callable[[], bool]
+    few_dominate: Callable[[], bool] = lambda: True
+
+    @cached_property
+    def _alone(self) -> Work:
+        return cheapest(self.x, self.y, 0)
+
+    @cached_property
+    def _for_strata(self) -> Work:
+        if self.strata is None:
+            return Work("strata", 0, 0)
+        return strata_work(self.x, self.y, self.strata)
+
+    @property
+    def statistic_steps(self) -> float:
+        passes = 0.5 if in_one_pass(self._alone, self.x, self.y) else 1
+        return passes * (self._alone.setup + self._alone.each) + self._for_strata.setup
+
+    @cached_property
+    def permutation_steps(self) -> float:
+        return cheapest(self.x, self.y, 999).each + self._for_strata.each + SHUFFLE * self.x.n
+
+    @property
+    def orbit_steps(self) -> float:
+        return self.x.n**2 / 2 * (self.x.distance + self.y.distance + ORBIT_STEPS)
+
+    @property
+    def permutes_cheaply(self) -> bool:
+        return self.permutation_steps <= CHEAP_PERMUTATION
+
+    @property
+    def is_small(self) -> bool:
+        return self.permutes_cheaply and self.x.n <= CHEAPLY_PERMUTED
+
+    @property
+    def is_smooth(self) -> bool:
+        return self.strata is None and min(self.x.others, self.y.others) >= FEWEST_OTHERS
+
+    @property
+    def suits_orbits(self) -> bool:
+        pays = self.orbit_steps < WORTH_ORBITS * self.permutation_steps
+        return pays and not self.permutes_cheaply and self.orbits_keep_power()
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether the work on all pairs grows about as n does."""
+        few_strata = self.strata is None or len(self.strata) <= FEW_STRATA
+        return few_strata and self._alone.algorithm in ("table", "two lines", "line and labels")
+
+    @property
+    def excess(self) -> float:
+        """How many times over their limits the exact statistic and its default null are."""
+        statistic = self.statistic_steps / DEAREST_STATISTIC
+        memory = self._for_strata.stored_bytes / MOST_STRATA_BYTES
+        null = 0.0 if self.is_smooth else self.permutation_steps / DEAREST_PERMUTATION
+        if null > 1 and self.suits_orbits:
+            null = min(null, self.orbit_steps / DEAREST_ORBITS)
+        return max(statistic, memory, null)
+
+    def __str__(self) -> str:
+        strata = "" if self.strata is None else f" in {len(self.strata):,} strata"
+        return (
+            f"{self.x.n:,} samples{strata}. x has {self.x}, and y has {self.y}. The exact "
+            f"statistic takes {self.statistic_steps:.2g} steps, and a permutation "
+            f"{self.permutation_steps:.2g}. A step is one product of two stored distances"
+        )
+
+
+# The null that is asked for is not among the facts, so it never changes the statistic.
+METHODS: tuple[Rule[Facts], ...] = (
+    Rule(
+        "exact",
+        f"all pairs take at most {DEAREST_STATISTIC:.0e} steps (about 180,000 samples in 10 "
+        "columns), and their default null and their strata are affordable too",
+        lambda facts: facts.excess <= 1,
+        "none",
+    ),
+    Rule(
+        "exact",
+        f"x and y are single columns, labels or heavily tied, in at most {FEW_STRATA} strata",
+        lambda facts: facts.is_linear,
+        "none",
+    ),
+    Rule(
+        "blocks",
+        "all pairs would take too long",
+        always,
+        'pairs between blocks are left out, which loses power. method="exact" keeps them',
+    ),
+)
+
+RESOLUTION = "no p-value is below 1 / (n_resamples + 1)"
+ORBITS: Rule[Facts] = Rule(
+    "orbit-permutation",
+    f"a permutation takes over {CHEAP_PERMUTATION:.0e} steps, one pass over the pairs takes less "
+    f"than {WORTH_ORBITS} of them, and orbits keep nine tenths of the freedom to permute",
+    lambda facts: facts.suits_orbits,
+    f"{RESOLUTION}, or far below 0.01 if the dependence rests on one sample",
+)
+
+NULLS: tuple[Rule[Facts], ...] = (
+    Rule(
+        "permutation",
+        f"there are at most {CHEAPLY_PERMUTED:,} samples, and a permutation takes at most "
+        f"{CHEAP_PERMUTATION:.0e} steps (about 2,400 samples in several columns)",
+        lambda facts: facts.is_small,
+        RESOLUTION,
+    ),
+    Rule(
+        "chi2-matched",
+        f"there are no strata, x and y each have {FEWEST_OTHERS:,} samples away from their "
+        "commonest value, and no few samples dominate",
+        lambda facts: facts.is_smooth and not facts.few_dominate(),
+        "the p-value comes from a limit law, checked down to 1e-5",
+    ),
+    ORBITS,
+    Rule(
+        "permutation",
+        f"a permutation takes at most {CHEAP_PERMUTATION:.0e} steps",
+        lambda facts: facts.permutes_cheaply,
+        RESOLUTION,
+    ),
+    Rule(
+        "permutation",
+        "no faster null holds",
+        always,
+        f"{RESOLUTION}, and one above 0.02 is known to about 20%",
+        stops_early=True,
+    ),
+    Rule(
+        "chi2",
+        "it is asked for",
+        None,
+        "it is a bound for levels up to 0.05, and too small if a few samples dominate",
+    ),
+    Rule(
+        "subsample",
+        "it is asked for",
+        None,
+        f"{RESOLUTION}, and it is too small if a few samples dominate",
+    ),
+)
+
+# Partial Dcor is a sum of four terms, which has no matched chi-square.
+PARTIAL_NULLS: tuple[Rule[Facts], ...] = (
+    ORBITS,
+    Rule("permutation", "no faster null holds", always, RESOLUTION),
+)

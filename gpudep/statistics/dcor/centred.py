@@ -1,0 +1,213 @@
+"""A variable's centred matrix, held as the row effects that centring subtracts."""
+
+import math
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gpudep.geometry.centring import row_effects, u_centre
+from gpudep.geometry.dissimilarity import ALL, Dissimilarity
+from gpudep.primitives.distances import NORMS
+from gpudep.primitives.tiles import Shifted, pair_sums
+from gpudep.runtime.arrays import Array, device_of, diagonal, joined, namespace
+from gpudep.runtime.blocks import blocks
+from gpudep.runtime.memory import reserve
+from gpudep.runtime.threads import serial_blas, spans
+from gpudep.statistics.dcor import closed_form
+from gpudep.statistics.dcor.variable import Variable
+
+ALWAYS_STORED = 256  # distinct values, up to which the matrix costs less than starting a pass
+PILOTS = 9  # enough that a median over them ignores a few outliers
+ROUNDING = 32 * sys.float_info.epsilon  # of a centred entry, as a share of its two effects
+
+
+@dataclass(frozen=True)
+class Centred:
+    """The matrix `d[u, v] - effects[u] - effects[v]` between distinct values.
+
+    The unbiased statistic leaves out the entry between a sample and itself. Two samples with
+    equal values keep theirs, so the diagonal matters either way.
+    """
+
+    variable: Variable
+    bias: bool
+    effects: Array  # (m,)
+    diagonal: Array  # (m,)
+    norm: float  # over all pairs of samples; 0 if it is no more than rounding
+    matrix: Array | None = None  # (m, m) if stored, with 0 in diagonal entries that never count
+    row_sums: Array | None = None  # (m,) of the simpler matrix, if there is a `closed_form`
+
+    @property
+    def shifted(self) -> Shifted:
+        return Shifted(self.variable.values, self.effects)
+
+    @property
+    def entries(self) -> Shifted:
+        """The same as `shifted` wherever an entry counts, and looked up if they are stored."""
+        if self.matrix is None:
+            return self.shifted
+        zeros = namespace(self.effects).zeros_like(self.effects)
+        return Shifted(Dissimilarity(self.matrix, "precomputed"), zeros)
+
+    @property
+    def own_entries(self) -> Array:
+        """(m,) what `entries` and `times` count between a sample and itself."""
+        return self.diagonal if self.matrix is None else diagonal(self.matrix)
+
+    def times(self, table: Array) -> Array:
+        """The matrix times an (m, k) table. It must be stored or have a closed form."""
+        if self.matrix is not None:
+            with serial_blas():
+                return self.matrix @ table
+        xp = namespace(table)
+        rest = (self.effects - closed_form.effects(self.variable))[:, None]
+        product = closed_form.times(self.variable, table) - rest * xp.sum(table, axis=0)
+        return product - xp.sum(rest * table, axis=0)
+
+
+def centre(x: Variable, bias: bool, store: bool = False) -> Centred:
+    """The centred matrix by the cheapest route, with its entries if `store`."""
+    if store or (x.kind == "general" and x.m <= ALWAYS_STORED):
+        return _by_matrix(x, bias)
+    if x.kind != "general":
+        return _by_closed_form(x, bias)
+    (centred,), _ = _by_one_pass([x], bias)
+    return centred
+
+
+def centre_together(x: Variable, y: Variable, bias: bool) -> tuple[list[Centred], float]:
+    """Both centred matrices and their sum of products, from one pass over the pairs of samples."""
+    (x_centred, y_centred), product = _by_one_pass([x.untied(), y.untied()], bias)
+
+    def per_value(centred: Centred, variable: Variable) -> Centred:
+        if variable.kind != "general":
+            return _by_closed_form(variable, bias)
+        effects = variable.per_value(centred.effects)
+        return Centred(variable, bias, effects, variable.per_value(centred.diagonal), centred.norm)
+
+    return [per_value(x_centred, x), per_value(y_centred, y)], product
+
+
+def own_dissimilarities(d: Dissimilarity) -> Array:
+    """(n,) the diagonal, which a kernel matrix or one of SciPy's metrics may not make 0."""
+    xp = namespace(d.points)
+    if d.metric in (*NORMS, "discrete"):
+        return xp.zeros(d.n, dtype=xp.float64, device=device_of(d.points))
+    return joined([diagonal(d.block(part, part)) for part in spans(d.n, 64)])
+
+
+def set_diagonal(matrix: Array, entries: Array | float) -> None:
+    namespace(matrix).reshape(matrix, (-1,))[:: matrix.shape[0] + 1] = entries
+
+
+def stored(source: Dissimilarity | Shifted, n: int, like: Array) -> Array:
+    """A new array with the whole of a symmetric matrix, of which only half is computed."""
+    xp = namespace(like)
+    matrix = xp.empty((n, n), dtype=xp.float64, device=device_of(like))
+    for rows in blocks(n, like, item_bytes=8 * n, in_cache=True):
+        block = source.block(slice(rows.stop), rows)
+        matrix[: rows.stop, rows] = block
+        matrix[rows, : rows.start] = block[: rows.start, :].T
+    return matrix
+
+
+def _effects(row_sums: Array, x: Variable, bias: bool) -> Array:
+    total = namespace(row_sums).sum(row_sums * x.counts)
+    return row_effects(row_sums, total, x.n, bias)
+
+
+def _repeats(x: Variable, bias: bool) -> Array:
+    """How often the diagonal entry counts in the row of one sample."""
+    return x.counts if bias else x.counts - 1
+
+
+def _norm(squares: float, x: Variable, effects: Array) -> float:
+    """The root of a centred sum of squares, or 0 if rounding alone explains it."""
+    effect_squares = x.n * float(namespace(effects).sum(x.counts * effects * effects))
+    noise = 2 * ROUNDING * math.sqrt(effect_squares)
+    if x.samples.kernel is None:
+        noise = max(noise, x.samples.tolerance)
+    norm = math.sqrt(max(squares, 0.0))
+    return norm if norm > noise else 0.0
+
+
+def _by_matrix(x: Variable, bias: bool) -> Centred:
+    xp = namespace(x.counts)
+    repeats = _repeats(x, bias)
+    matrix = stored(x.values, x.m, x.counts)
+    own = diagonal(matrix)
+    set_diagonal(matrix, 0.0)
+    bands = blocks(x.m, matrix, item_bytes=32 * x.m, in_cache=True)
+
+    row_sums = joined([xp.sum(matrix[band, :] * x.counts, axis=1) for band in bands])
+    effects = _effects(row_sums + repeats * own, x, bias)
+    for band in bands:
+        matrix[band, :] -= effects[band, None] + effects
+    own = own - 2 * effects
+    set_diagonal(matrix, 0.0)
+
+    row_squares = joined([xp.sum(matrix[band, :] ** 2 * x.counts, axis=1) for band in bands])
+    squares = float(xp.sum(x.counts * (row_squares + repeats * own * own)))
+    set_diagonal(matrix, own * xp.astype(repeats > 0, xp.float64))
+    return Centred(x, bias, effects, own, _norm(squares, x, effects), matrix)
+
+
+def _by_closed_form(x: Variable, bias: bool) -> Centred:
+    xp = namespace(x.counts)
+    simplifying = closed_form.effects(x)
+    row_sums = closed_form.times(x, x.counts[:, None])[:, 0]
+    if not bias:
+        row_sums = row_sums + 2 * simplifying  # less the diagonal
+    rest = _effects(row_sums, x, bias)
+    if x.kind == "labels":
+        squares = closed_form.label_squares(x, bias)
+    else:
+        squares = closed_form.line_squares(x, bias) - 2 * float(xp.sum(x.counts * rest * row_sums))
+    effects = simplifying + rest
+    return Centred(x, bias, effects, -2 * effects, math.sqrt(max(squares, 0.0)), row_sums=row_sums)
+
+
+def _pilot_effects(x: Variable) -> Array:
+    """Rough effects, from a few samples. With them subtracted, one pass of sums cancels little."""
+    xp = namespace(x.counts)
+    pilots = slice(0, x.n, max(x.n // PILOTS, 1))
+    to_pilots = x.samples.block(ALL, pilots)  # (n, pilots)
+    among = to_pilots[pilots, :]
+    removed = among - u_centre(among)  # effect i plus effect j
+    effects = removed[0, :] - (removed[0, 1] + removed[0, 2] - removed[1, 2]) / 2
+    effects[0] = removed[0, 1] - effects[1]
+    # The median ignores a pilot's distance to itself.
+    medians = xp.sort(to_pilots - effects, stable=False)[:, among.shape[0] // 2]
+    return x.per_value(medians)
+
+
+def _by_one_pass(variables: Sequence[Variable], bias: bool) -> tuple[list[Centred], float]:
+    """Centre one variable, or two that pair value by value, without storing a matrix.
+
+    Also returns the sum of products of the first and last centred matrices. Centring takes from a
+    sum of products twice the sum of one matrix's effects times the other's row sums.
+    """
+    first = variables[0]
+    xp = namespace(first.counts)
+    columns = sum(v.samples.points.shape[1] for v in variables if v.samples.metric in NORMS)
+    needed = first.n * (24.0 * columns + 300)
+    reserve(needed, first.counts, "the pass over all pairs", 'Use method="blocks".')
+
+    repeats = _repeats(first, bias)
+    pilot = [_pilot_effects(v) for v in variables]
+    matrices = tuple(Shifted(v.values, pilot[k]) for k, v in enumerate(variables))
+    own = [own_dissimilarities(v.values) - 2 * pilot[k] for k, v in enumerate(variables)]
+    off_diagonal, products = pair_sums(first.counts, matrices)
+    row_sums = [off_diagonal[k, :] + repeats * entries for k, entries in enumerate(own)]
+    rest = [_effects(sums, first, bias) for sums in row_sums]
+
+    def centred_product(i: int, j: int) -> float:
+        corrections = repeats * own[i] * own[j] - 2 * rest[i] * row_sums[j]
+        return float(products[i, j] + xp.sum(first.counts * corrections))
+
+    centred = []
+    for k, variable in enumerate(variables):
+        effects = pilot[k] + rest[k]
+        norm = _norm(centred_product(k, k), variable, effects)
+        centred.append(Centred(variable, bias, effects, own[k] - 2 * rest[k], norm))
+    return centred, centred_product(0, len(variables) - 1)

@@ -1,0 +1,58 @@
+"""Partial distance correlation (Székely and Rizzo, 2014), from plain distance correlations."""
+
+import math
+from functools import partial
+
+from gpudep.geometry.strata import Indices
+from gpudep.runtime.arrays import Array
+from gpudep.runtime.caching import cached_property
+from gpudep.statistics.dcor.statistic import DistanceCovariance
+from gpudep.statistics.dcor.variable import Variable
+
+# With less than this share of its variance left, a variable is z up to rounding.
+EXPLAINED = 1e-12
+
+
+class PartialCorrelation:
+    """The cosine between x's and y's U-centred matrices, once each is projected off z's.
+
+    With unit matrices those are A - (A·C) C and B - (B·C) C. Their product under a permutation of
+    the second expands into four distance correlations, so neither is ever formed.
+    """
+
+    def __init__(
+        self, x: Variable, y: Variable, z: Variable, strata: Indices | None, resamples: int
+    ) -> None:
+        correlation = partial(DistanceCovariance, strata=strata, resamples=resamples)
+        self._three = [correlation(x, y), correlation(x, z), correlation(z, y)]
+        self._fourth = partial(correlation, z, z)
+        xy, xz, zy = (term.observed for term in self._three)
+        x_left = 1 - xz * xz
+        y_left = 1 - zy * zy
+        scale = 0.0 if min(x_left, y_left) < EXPLAINED else 1 / math.sqrt(x_left * y_left)
+        self.observed = max(-1.0, min((xy - xz * zy) * scale, 1.0)) + 0.0  # never -0.0
+        self.weights = [scale * weight for weight in (1, -zy, -xz, xz * zy)]
+
+    @cached_property
+    def terms(self) -> list[DistanceCovariance]:
+        """Only a null needs the fourth, since z's correlation with itself is 1."""
+        return [*self._three, self._fourth()]
+
+    @property
+    def resample_seconds(self) -> float:
+        return sum(term.resample_seconds for term in self.terms)
+
+    @property
+    def resample_bytes(self) -> int:
+        return max(term.resample_bytes for term in self.terms)
+
+    @property
+    def shares_work(self) -> bool:
+        return any(term.shares_work for term in self.terms)
+
+    def combined(self, values: list[Array]) -> Array:
+        """The statistic from the correlation of each term."""
+        return sum(weight * value for weight, value in zip(self.weights, values, strict=True))
+
+    def permuted(self, index: Array) -> Array:
+        return self.combined([term.permuted(index) for term in self.terms])

@@ -1,1 +1,0 @@
-"""The parts of `DistanceCovariance`: ties, centring, and the sums that permutation changes."""
