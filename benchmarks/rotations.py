@@ -36,15 +36,17 @@ def shifted_sums(a, b):
 
 
 def shifted_histograms(a, b, shape):
-    """(n, *shape) the same for two matrices of words, by their pair of bins, in float32."""
+    """(n, *shape) the same for two packed matrices, by their pair of bins, in float32."""
     n, samples = len(a), np.arange(len(a))
     spectrum = np.zeros((n // 2 + 1, *shape), dtype=np.complex64)
     sides = [np.zeros((n // 2 + 1, BAND, bins), dtype=np.complex64) for bins in shape]
     for band in spans(n, BAND):
         # Reversing a conjugates its spectrum.
-        for words, side, places in zip((a, b), sides, (-samples, samples), strict=True):
+        for packed, side, places in zip((a, b), sides, (-samples, samples), strict=True):
             by_bin = np.zeros((side.shape[2], n), dtype=np.float32)
-            for d, (values, bins) in enumerate(zip(*unpacked(diagonals(words, band)), strict=True)):
+            for d, (values, bins) in enumerate(
+                zip(*unpacked(diagonals(packed, band)), strict=True)
+            ):
                 by_bin[bins, places] = values
                 side[:, d] = fft.rfft(by_bin).T
                 by_bin[bins, places] = 0
@@ -74,8 +76,8 @@ def rotator(test, x, y):
     grid = GridCorrelation(dx, dy, Grid())
 
     def rotated(p, q):
-        words = grid.x.take(p).matrix(False), grid.y.take(q).matrix(True)
-        sums = shifted_histograms(*words, (grid.x.bins, grid.y.bins))
+        packed = grid.x.take(p).matrix(False), grid.y.take(q).matrix(True)
+        sums = shifted_histograms(*packed, (grid.x.bins, grid.y.bins))
         batches = (sums[part].astype(np.float64) for part in spans(len(sums), 256))
         return np.concatenate(
             [smoothed_maxima(h, grid.smoothing, False).statistic for h in batches]

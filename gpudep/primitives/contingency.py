@@ -33,8 +33,11 @@ def table_histograms(tables: Array, x: RankedValues, y: RankedValues) -> Array:
 
     `tables[b, a, c]` samples have the values a and c. It is cheaper if y has fewer values.
     """
-    xp, count, device = namespace(tables), tables.shape[0], device_of(tables)
-    size, layer = x.scales * y.scales, xp.arange(y.scales, dtype=xp.int64, device=device)[:, None]
+    xp = namespace(tables)
+    count = tables.shape[0]
+    device = device_of(tables)
+    size = x.scales * y.scales
+    layer = xp.arange(y.scales, dtype=xp.int64, device=device)[:, None]
     layers = xp.astype(layer[:, :, None] == y.ranks.T, xp.float64) * y.values.T
     start = xp.arange(count, dtype=xp.int64, device=device)[:, None, None] * size + layer
     products = tables[:, None, ...] @ layers @ tables.mT[:, None, ...]

@@ -12,23 +12,22 @@ class Neighbours(NamedTuple):
     """Row c lists the points around centre c, nearest first."""
 
     distance: Array  # (centres, m) float64
-    order: Array  # (centres, m) uint16: which point, the lower one first among equals
+    order: Array  # (centres, m) uint16: which point
     rank: Array  # (centres, m) uint16: its dense rank, from 0
 
 
 class Reverse(NamedTuple):
-    """Entry [c, i] is c as a neighbour of i: its centred distance and its rank, in one word."""
+    """Entry [c, i] is c as a neighbour of i: its centred distance and its rank, packed in one."""
 
-    words: Array  # (m, m) int64: the distance in units of `step`, above `bits` bits of rank
+    packed: Array  # (m, m) int64: the distance in units of `step`, above `bits` bits of rank
     step: float
     bits: int
 
 
-@primitive
 def sorted_neighbours(distance: Array, tolerance: float) -> Neighbours:
     """Sort each row. A distance within `tolerance` of the one before it shares its rank."""
     xp = namespace(distance)
-    order = xp.argsort(distance, axis=1, stable=True)
+    order = xp.argsort(distance, axis=1, stable=False)
     distance = xp.take_along_axis(distance, order, axis=1)
     rises = xp.astype(distance[:, 1:] - distance[:, :-1] > tolerance, xp.int32)
     rank = xp.cumulative_sum(rises, axis=1, include_initial=True)
@@ -43,11 +42,13 @@ def reverse_neighbours(
 
     Point c stands for `counts[c]` samples, and no sample is paired with itself. Returns
     (2, scales) sums, of A[c, i] by its rank and of A[c, i] * A[i, c] by the larger of the two
-    ranks, and the words of a `Reverse`, which are empty if `step` is 0.
+    ranks, and the matrix of a `Reverse`, which is empty if `step` is 0.
     """
-    xp, m = namespace(means), means.shape[0]
+    xp = namespace(means)
+    m = means.shape[0]
     centre = xp.arange(m, dtype=xp.int64, device=device_of(means))[:, None]
-    order, rank = xp.astype(around.order, xp.int64), xp.astype(around.rank, xp.int64)
+    order = xp.astype(around.order, xp.int64)
+    rank = xp.astype(around.rank, xp.int64)
     place = inverse(order)
     mirror_rank = xp.take_along_axis(xp.take_along_axis(rank, place, axis=1).T, order, axis=1)
     mirror = around.distance - lookup(means, order)
@@ -61,5 +62,5 @@ def reverse_neighbours(
     )
     if not step:
         return sums, xp.empty((0, m), dtype=xp.int64, device=device_of(means))
-    words = xp.astype(xp.round(mirror / step), xp.int64) * (1 << bits) + mirror_rank
-    return sums, xp.take_along_axis(words, place, axis=1)
+    packed = xp.astype(xp.round(mirror / step), xp.int64) * (1 << bits) + mirror_rank
+    return sums, xp.take_along_axis(packed, place, axis=1)

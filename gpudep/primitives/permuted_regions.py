@@ -36,7 +36,7 @@ def permuted_maxima(
     """MGC where sample i has y's point `index[b, i]` (int32).
 
     x's distances are already centred, and 0 from each sample to itself. A body may keep what it
-    derives from x in `scratch`, for later calls with the same x and the same number of scales.
+    derives from x in `scratch`, for later calls with the same x and y.
     """
     together = batch_bytes(index) // (BYTES_PER_PAIR * index.shape[1] ** 2)
 
@@ -51,7 +51,8 @@ def permuted_maxima(
 def _histograms(
     x: Neighbours, y: Reverse, index: Array, smoothing: Smoothing, scratch: Any
 ) -> Array:
-    xp, (count, n) = namespace(index), index.shape
+    xp = namespace(index)
+    count, n = index.shape
     shape = (count, smoothing.x.total.shape[0], smoothing.y.total.shape[0])
     if "by sample" not in scratch:
         place = inverse(xp.astype(x.order, xp.int64))
@@ -61,14 +62,14 @@ def _histograms(
     starts = xp.arange(count, device=device_of(index))[:, None, None] * (shape[1] * shape[2])
 
     def histogram(rows: slice) -> Array:
-        words = submatrix(y.words, index[:, rows], index)
-        products = xp.astype(words >> y.bits, xp.float64)
+        packed = submatrix(y.packed, index[:, rows], index)
+        products = xp.astype(packed >> y.bits, xp.float64)
         products *= values[rows, :]
-        words &= (1 << y.bits) - 1
-        words += row_starts[rows, :]
+        packed &= (1 << y.bits) - 1
+        packed += row_starts[rows, :]
         if count > 1:
-            words += starts
-        return sum_by_bin(words, products, math.prod(shape))
+            packed += starts
+        return sum_by_bin(packed, products, math.prod(shape))
 
     pairs = n * n if on_cuda(index) else max(CACHED_PAIRS, 2 * shape[1] * shape[2])
     histograms = functools.reduce(operator.iadd, map(histogram, spans(n, pairs // n)))

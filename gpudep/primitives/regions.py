@@ -51,7 +51,8 @@ def _labels(mask: Array) -> Array:
         from scipy import ndimage
 
         return ndimage.label(mask)[0]
-    (rows, columns), size = mask.shape, mask.size
+    rows, columns = mask.shape
+    size = mask.size
     cells = xp.arange(size + 1, dtype=xp.int64, device=device_of(mask))
     outside = xp.full(mask.shape, size, dtype=xp.int64, device=device_of(mask))
     first = xp.where(mask, xp.reshape(cells[:-1], mask.shape), outside)
@@ -74,9 +75,11 @@ def smoothed_maxima(histograms: Array, smoothing: Smoothing, keep_maps: bool) ->
     It is the maximum of the largest region above the threshold, if that is large enough, and
     otherwise the global correlation. Ties go to the first region, and to its last cell.
     """
-    xp, (x, y, floor, least_area) = namespace(histograms), smoothing
+    xp = namespace(histograms)
+    x, y, floor, least_area = smoothing
     maps = local_correlations(histograms, x, y)
-    count, size = maps.shape[0], maps.shape[1] * maps.shape[2]
+    count = maps.shape[0]
+    size = maps.shape[1] * maps.shape[2]
     statistic = xp.asarray(maps[:, -1, -1], copy=True)
     cell = xp.full(count, size - 1, dtype=xp.int64, device=device_of(maps))
     threshold = xp.maximum(statistic, beside(floor, maps, maps.dtype)) + MARGIN

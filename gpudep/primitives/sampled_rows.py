@@ -15,16 +15,18 @@ from gpudep.primitives.permuted_regions import permuted_maxima
 from gpudep.primitives.regions import Scales, Smoothing
 from gpudep.runtime.arrays import Array, beside, device_of, namespace
 
-Screen = TypeVar("Screen", bound=Callable[[Array], tuple[Array, Array]])
+FirstPass = TypeVar("FirstPass", bound=Callable[[Array], tuple[Array, Array]])
 
 FEWEST_ROWS = 150
-FEWEST_CELLS, FEWEST_CELLS_FOR_LOOPS = 1 << 17, 1 << 14
+FEWEST_CELLS = 1 << 17
+FEWEST_CELLS_FOR_LOOPS = 1 << 14
 TRIALS = 8
 
 
 def is_large(smoothing: Smoothing) -> bool:
     """Whether a map is large enough for sampling its rows to pay."""
-    rows, columns = smoothing.x.total.shape[0], smoothing.y.total.shape[0]
+    rows = smoothing.x.total.shape[0]
+    columns = smoothing.y.total.shape[0]
     cells = FEWEST_CELLS_FOR_LOOPS if body_for(smoothing.x.total) == "cpu" else FEWEST_CELLS
     return bool(rows >= FEWEST_ROWS and rows * columns >= cells)
 
@@ -32,7 +34,8 @@ def is_large(smoothing: Smoothing) -> bool:
 def sampled_rows(smoothing: Smoothing) -> tuple[int, Smoothing]:
     """Their spacing, and the map of those rows and the last, in which any cell is a region."""
     total, weight, _ = smoothing.x
-    xp, last = namespace(total), total.shape[0] - 1
+    xp = namespace(total)
+    last = total.shape[0] - 1
     spacing = -(-smoothing.least_area // smoothing.y.total.shape[0])
     rows = beside([*range(spacing - 1, last, spacing), last], total)
     edges = xp.arange(rows.shape[0] + 1, dtype=xp.int64, device=device_of(total))
@@ -40,37 +43,41 @@ def sampled_rows(smoothing: Smoothing) -> tuple[int, Smoothing]:
     return spacing, smoothing._replace(x=scales, least_area=1)
 
 
-def tried(make: Callable[[], Screen | None], index: Array, scratch: Any) -> Screen | None:
-    """A screen, made once, whose second result is 0 for the permutations that it decides.
+def tried(make: Callable[[], FirstPass | None], index: Array, scratch: Any) -> FirstPass | None:
+    """A first pass, made once, whose second result is 0 for the permutations that it decides.
 
     None if it decides too few of the first ones, as with skewed data or a confounding stratum.
     """
-    xp, trials = namespace(index), index[: min(TRIALS, index.shape[0]), :]
+    xp = namespace(index)
+    trials = index[: min(TRIALS, index.shape[0]), :]
     with scratch.setdefault("lock", threading.Lock()):
-        if "screen" not in scratch:
-            screen = make()
-            pays = screen and 2 * int(xp.count_nonzero(screen(trials)[1])) <= trials.shape[0]
-            scratch["screen"] = screen if pays else None
-    found: Screen | None = scratch["screen"]
+        if "first_pass" not in scratch:
+            first_pass = make()
+            pays = (
+                first_pass and 2 * int(xp.count_nonzero(first_pass(trials)[1])) <= trials.shape[0]
+            )
+            scratch["first_pass"] = first_pass if pays else None
+    found: FirstPass | None = scratch["first_pass"]
     return found
 
 
-def _screen(
+def _first_pass(
     x: Neighbours, y: Reverse, smoothing: Smoothing
 ) -> Callable[[Array], tuple[Array, Array]]:
-    (spacing, sampled), scratch = sampled_rows(smoothing), dict[str, Any]()
+    spacing, sampled = sampled_rows(smoothing)
+    scratch = dict[str, Any]()
     x = x._replace(rank=x.rank // spacing)
     global_cell = sampled.x.total.shape[0] * sampled.y.total.shape[0] - 1
 
-    def screen(index: Array) -> tuple[Array, Array]:
+    def first_pass(index: Array) -> tuple[Array, Array]:
         maxima = permuted_maxima(x, y, index, sampled, False, scratch)
         return maxima.statistic, maxima.cell != global_cell
 
-    return screen
+    return first_pass
 
 
 @primitive
-def screened_maxima(
+def sampled_maxima(
     x: Neighbours,
     y: Reverse,
     index: Array,
@@ -82,10 +89,11 @@ def screened_maxima(
     def whole(index: Array) -> Array:
         return permuted_maxima(x, y, index, smoothing, False, scratch).statistic
 
-    screen = tried(lambda: _screen(x, y, smoothing), index, scratch)
-    if screen is None:
+    first_pass = tried(lambda: _first_pass(x, y, smoothing), index, scratch)
+    if first_pass is None:
         return whole(index)
-    xp, (values, undecided) = namespace(index), screen(index)
+    xp = namespace(index)
+    values, undecided = first_pass(index)
     (rest,) = xp.nonzero(undecided)
     if rest.shape[0] == 0:
         return values

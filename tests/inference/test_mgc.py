@@ -9,8 +9,8 @@ from scipy.stats import multiscale_graphcorr
 import gpudep
 from gpudep.geometry.measure import Measure
 from gpudep.inputs.conversion import as_sample
-from gpudep.primitives.cpu.sampled_rows import _Screen
-from gpudep.primitives.sampled_rows import sampled_rows, screened_maxima
+from gpudep.primitives.cpu.sampled_rows import _UpperBounds
+from gpudep.primitives.sampled_rows import sampled_maxima, sampled_rows
 from gpudep.runtime.arrays import to_numpy
 from gpudep.statistics.mgc.exact import FromPairs, FromTable, graph_correlation
 from gpudep.statistics.mgc.variable import Variable
@@ -107,7 +107,7 @@ def test_sampled_rows_never_miss_a_region(n, change, monkeypatch):
         index[b, pairs] = np.argsort(y if b < 15 else abs(y - 0.5))
     codes = statistic.y_codes[index]
     whole = statistic.maxima(codes, False)
-    values = screened_maxima(statistic.x, statistic.y, codes, statistic.smoothing, {})
+    values = sampled_maxima(statistic.x, statistic.y, codes, statistic.smoothing, {})
     assert (whole.cell != statistic.local_map.correlations.size - 1).sum() > 3
     np.testing.assert_allclose(values, whole.statistic, rtol=0, atol=1e-12)
 
@@ -126,7 +126,7 @@ def test_sampled_rows_bound_the_map_from_above():
         for index, peak in zip(codes, peaks, strict=True):
             for floor, crosses in ((peak - 1e-10, True), (peak + 0.01, False)):
                 smoothing = statistic.smoothing._replace(floor=floor)
-                _, reach = _Screen(statistic.x, statistic.y, index, smoothing)(index[None, :])
+                _, reach = _UpperBounds(statistic.x, statistic.y, index, smoothing)(index[None, :])
                 assert bool(reach[0]) == crosses
 
 

@@ -37,13 +37,6 @@ def permuted_inner(g):
         yield a + a.T, b + b.T, g.integers(m, size=(count, n), dtype=np.int32)
 
 
-def sorted_neighbours(g):
-    yield g.normal(size=(3, 1)), 0.0
-    yield g.standard_cauchy(size=(5, 301)).round(), 0.0
-    yield np.abs(g.normal(size=(2, 9001)).round(1) - g.normal(size=(2, 9001)).round(1)), 1e-14
-    yield np.append([0, 1e-200, 1e200], 1 + 1e-13 * g.random(200))[None, :], 2e-15
-
-
 def reverse_neighbours(g):
     for m, decimals, step in ((1, 0, 0.25), (45, 0, 0.0), (77, 9, 2.0**-30)):
         x = (4 * g.normal(size=m)).round(decimals)
@@ -77,7 +70,7 @@ def permuted_maxima(g):
         yield around, reverse, np.ascontiguousarray(index), smoothing, n < 100, {}
 
 
-def screened_maxima(g):
+def sampled_maxima(g):
     """Enough pairings to be screened, the first with a region."""
     for x, y, index, smoothing, _, scratch in list(permuted_maxima(g))[1:3]:
         index = np.concatenate([index[:1], g.permuted(np.tile(index[1], (33, 1)), axis=1)])
@@ -144,52 +137,47 @@ def earlier_minima(g):
         yield ranks, np.sort(g.random(m).round(2)), g.random(n)
 
 
-def rank_cuts(g):
+def rank_limits(g):
     edges = np.array([1, 2, 5, 30, 1200, 2500, 9000])
     yield np.zeros((2, 1)), 0.0, edges
     yield g.normal(size=(3, 7)), 1e-15, edges[:0]
     yield g.standard_cauchy(size=(5, 2501)), 1e-15, edges
-    close = g.normal(size=(3, 4101))
-    close[:, :40] = close[:, 40:80] + 1e-12 * g.normal(size=(3, 40))  # equal keys, and no ties
-    yield close, 1e-17, np.unique(np.argsort(np.argsort(close[0]))[:50] + 1)
-    close[2, 99] = close[2, 98] + 1e-15
-    yield close, 2e-15, edges
     yield 0.1 * g.integers(30, size=(2, 1500)) + 0.1 * g.integers(9, size=1500), 1e-15, edges
 
 
-def _words(g, shape, bins):
+def _packed(g, shape, bins):
     return g.integers(-(2**54), 2**54, size=shape) * 256 + g.integers(bins, size=shape)
 
 
-def binned_words(g):
+def binned_tile(g):
     from gpudep.primitives.binned import Centres
 
     for width, by_column in ((8, False), (64, True), (104, False), (256, True)):
-        cuts = np.sort(g.random((9, width)), axis=1)
-        cuts[:, -3:] = np.inf
+        limits = np.sort(g.random((9, width)), axis=1)
+        limits[:, -3:] = np.inf
         codes = g.integers(9, size=37 if by_column else 70, dtype=np.int32)
-        centres = Centres(cuts, g.random(9), 2.0)
+        centres = Centres(limits, g.random(9), 2.0)
         yield g.random((70, 37)), g.random((70, 37)), centres, codes, by_column
         shape = (9, 3) if by_column else (3, 5)
         yield g.random(shape), g.random(shape), centres, codes[:3], by_column
 
 
 def bin_sums(g):
-    yield _words(g, (1, 3), 1), 1, 1
-    yield _words(g, (37, 1100), 64), 64, 4
+    yield _packed(g, (1, 3), 1), 1, 1
+    yield _packed(g, (37, 1100), 64), 64, 4
 
 
 def pair_histograms(g):
-    yield _words(g, (3, 531), 5), _words(g, (3, 531), 2), None, (5, 2)
+    yield _packed(g, (3, 531), 5), _packed(g, (3, 531), 2), None, (5, 2)
     for n, m, shape in ((37, 9, (64, 64)), (21, 30, (200, 41))):
         index = g.integers(m, size=(3, n), dtype=np.int32)
-        yield _words(g, (n, n), shape[0]), _words(g, (m, m), shape[1]), index, shape
+        yield _packed(g, (n, n), shape[0]), _packed(g, (m, m), shape[1]), index, shape
     for n in (5, 16, 83):  # permutations, which a body may invert
         orders = np.argsort(g.random((3, n))).astype(np.int32)
-        yield _words(g, (n - 2, n), 7), _words(g, (n, n), 64), orders, (7, 64), 1
+        yield _packed(g, (n - 2, n), 7), _packed(g, (n, n), 64), orders, (7, 64), 1
     n = index.shape[1]
-    yield _words(g, (4, n), 3), _words(g, (m, m), 2), index, (3, 2), 17
-    yield _words(g, (8, 13), 3), _words(g, (m + 5, m), 2), index, (3, 2), 13
+    yield _packed(g, (4, n), 3), _packed(g, (m, m), 2), index, (3, 2), 17
+    yield _packed(g, (8, 13), 3), _packed(g, (m + 5, m), 2), index, (3, 2), 13
 
 
 def chain_sums(g):

@@ -14,18 +14,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpudep.primitives.cpu import simd, words
+from gpudep.primitives.cpu import simd, simd_integers
 from gpudep.primitives.cpu.compiler import inline, loop, tight_loop
 from gpudep.primitives.cpu.regions import pick_region, scan_rows, scanner, stride_of, threshold_for
 from gpudep.primitives.cpu.simd import LANES
 from gpudep.primitives.neighbours import Neighbours, Reverse
 from gpudep.primitives.regions import Maxima, Smoothing
 from gpudep.runtime.arrays import Array
+from gpudep.runtime.blocks import blocks
 from gpudep.runtime.memory import NEVER_REFUSED_BYTES, free_bytes
-from gpudep.runtime.threads import spread, task_spans
+from gpudep.runtime.threads import spread
 
 CACHED_CELLS = 1 << 12  # a band has more than eight rows only within these
-AHEAD = 768  # words by which prefetching leads
+AHEAD = 768  # entries by which prefetching leads
 TINY = 1e-290  # keeps a product of 0 from borrowing from its sign when its low bits are set
 
 
@@ -39,7 +40,8 @@ class Bands(NamedTuple):
 
     @classmethod
     def of(cls, rank: Array, scales: int, stride: int) -> "Bands":
-        shift, n = max(CACHED_CELLS // stride, LANES).bit_length() - 1, len(rank)
+        shift = max(CACHED_CELLS // stride, LANES).bit_length() - 1
+        n = len(rank)
         slots = np.empty((n, -(-n // LANES)), dtype=np.uint32)
         ends = np.zeros((((scales - 1) >> shift) + 1, 2), dtype=np.int64)
         return cls(slots, ends, 1 << shift, 1 << shift + _file(rank, shift, slots, ends))
@@ -48,13 +50,17 @@ class Bands(NamedTuple):
 @tight_loop
 def _file(rank: Array, shift: int, slots: Array, ends: Array) -> bool:
     """Fill `slots` and `ends`, and say whether any vector spans two bands."""
-    n, spans, start = len(rank), False, 0
+    n = len(rank)
+    spans = False
+    start = 0
     for j in range(n):
         for s in range(0, n, LANES):
             ends[rank[j, s] >> shift, 1] += 1
             spans |= rank[j, s] >> shift != rank[j, min(s + LANES, n) - 1] >> shift
     for q in range(len(ends)):
-        size, ends[q, 0], ends[q, 1] = ends[q, 1], start, start
+        size = ends[q, 1]
+        ends[q, 0] = start
+        ends[q, 1] = start
         start += size | 1  # bands a power of two apart would compete for the same cache sets
     for j in range(n):
         for v in range(slots.shape[1]):
@@ -67,17 +73,21 @@ def _file(rank: Array, shift: int, slots: Array, ends: Array) -> bool:
 @inline
 def _eight(x: Any, y: Any, index: Array, layout: Any, row: int, at: int) -> Any:
     """Eight products, and their cells."""
-    (values, order, rank), (table, step, bits), (ring, stride, _) = x, y, layout
-    word = words.gather(table, row, index, order, at)
-    products = words.to_floats(word >> bits) * simd.splat(step) * simd.load(values, at)
-    return products, (words.load(rank, at) & (ring - 1)) * stride + (word & ((1 << bits) - 1))
+    values, order, rank = x
+    table, step, bits = y
+    ring, stride, _ = layout
+    entry = simd_integers.gather(table, row, index, order, at)
+    products = simd_integers.to_floats(entry >> bits) * simd.splat(step) * simd.load(values, at)
+    return products, (simd_integers.load(rank, at) & (ring - 1)) * stride + (
+        entry & ((1 << bits) - 1)
+    )
 
 
 @inline
 def _put(products: Any, cells: Any, mask: int, out: Array, slot: int) -> None:
     """Store the nearest floats that have their cells in the low bits."""
-    nearest = (words.bits_of(products + simd.splat(TINY)) - cells + (mask >> 1)) & ~mask
-    words.store(out, LANES * slot, nearest + cells)
+    nearest = (simd_integers.bits_of(products + simd.splat(TINY)) - cells + (mask >> 1)) & ~mask
+    simd_integers.store(out, LANES * slot, nearest + cells)
 
 
 @tight_loop
@@ -85,10 +95,16 @@ def _multiply(
     x: Any, y: Any, index: Array, layout: Any, slots: Array, stop: int, buffer: Any, rows: Any
 ) -> None:
     """File the products of some rows in the slots before `stop`."""
-    (out, totals), table, n, m = buffer, y[0], len(index), len(y[0])
+    out, totals = buffer
+    table = y[0]
+    n = len(index)
+    m = len(y[0])
     for j in range(rows[0], rows[1]):
-        row, upcoming, total = index[j] * m, index[min(j + 1, n - 1)] * m, simd.splat(0.0)
-        own, s = slots[j], 0
+        row = index[j] * m
+        upcoming = index[min(j + 1, n - 1)] * m
+        total = simd.splat(0.0)
+        own = slots[j]
+        s = 0
         while s + LANES <= n and own[np.uint64(s >> 3)] < stop:
             simd.prefetch(table, upcoming + s)
             simd.prefetch(x[0], j * n + s + AHEAD)
@@ -96,7 +112,8 @@ def _multiply(
             simd.prefetch(x[2], j * n + s + AHEAD)
             products, cells = _eight(x, y, index, layout, row, j * n + s)
             _put(products, cells, layout[2], out, own[np.uint64(s >> 3)])
-            total, s = total + products, s + LANES
+            total = total + products
+            s = s + LANES
         if s < n and own[s >> 3] < stop:  # the last vector ends with the row, less what it repeats
             products, cells = _eight(x, y, index, layout, row, j * n + n - LANES)
             products = simd.masked(products, -256 >> (n - s))
@@ -112,8 +129,8 @@ def _add_band(products: Array, first: int, stop: int, mask: int, histogram: Arra
     for at in range(LANES * first, LANES * stop, LANES):
         simd.prefetch(products, at + AHEAD)
         for lane in range(LANES):
-            word = products[np.uint64(at + lane)]
-            histogram[np.uint64(word & mask)] += np.int64(word).view(np.float64)
+            entry = products[np.uint64(at + lane)]
+            histogram[np.uint64(entry & mask)] += np.int64(entry).view(np.float64)
 
 
 @loop
@@ -128,7 +145,9 @@ def _add_and_scan(
     b: int,
     out: Any,
 ) -> None:
-    (ring, stride, mask), scales, seen = layout, len(scan[0][0]), (0, 0)
+    ring, stride, mask = layout
+    scales = len(scan[0][0])
+    seen = 0, 0
     threshold = threshold_for(scan, total, b, out)
     for q in range(len(ends)):
         _add_band(products, ends[q, 0], ends[q, 1], mask, histogram)
@@ -170,10 +189,13 @@ def maxima_in_bands(
     known: tuple[Array, Array] | None = None,
 ) -> None:
     """`known` has each histogram's sum, and a row of its map that no region reaches."""
-    n, stride = index.shape[1], stride_of(smoothing)
+    n = index.shape[1]
+    stride = stride_of(smoothing)
     if "bands" not in scratch:
         scratch["bands"] = Bands.of(x.rank, len(smoothing.x.total), stride)
-    bands, scan, tasks = scratch["bands"], scanner(smoothing), task_spans(n, n * 5e-10)
+    bands = scratch["bands"]
+    scan = scanner(smoothing)
+    tasks = blocks(n, x.order, item_seconds=n * 5e-10)
     histogram = simd.aligned_zeros(bands.ring * stride)
     layout = bands.ring, stride, (1 << (len(histogram) - 1).bit_length()) - 1
 

@@ -26,14 +26,19 @@ def contingency_tables(
 @loop
 def _histograms(tables: Array, x: RankedValues, y: RankedValues, out: Array) -> None:
     """For each of x's values, `seen[c, k]` sums its distances of rank k to the samples of c."""
-    (_, rows, columns), stride = tables.shape, -(-x.scales // simd.LANES) * simd.LANES
-    seen, sums = np.zeros(columns * stride), np.zeros(y.scales * stride)
-    cells, counts = np.empty((rows * columns + 1, 2), np.uint64), np.empty(rows * columns + 1)
+    _, rows, columns = tables.shape
+    stride = -(-x.scales // simd.LANES) * simd.LANES
+    seen = np.zeros(columns * stride)
+    sums = np.zeros(y.scales * stride)
+    cells = np.empty((rows * columns + 1, 2), np.uint64)
+    counts = np.empty(rows * columns + 1)
     for b in range(len(tables)):
         filled = first = 0
         for a in range(rows):
             for c in range(columns):
-                cells[filled, 0], cells[filled, 1], counts[filled] = a, c, tables[b, a, c]
+                cells[filled, 0] = a
+                cells[filled, 1] = c
+                counts[filled] = tables[b, a, c]
                 filled += tables[b, a, c] != 0
         while first < filled:
             a = cells[first, 0]
@@ -41,22 +46,23 @@ def _histograms(tables: Array, x: RankedValues, y: RankedValues, out: Array) -> 
                 place = cells[i, 1] * np.uint64(stride) + np.uint64(x.ranks[a, cells[i, 0]])
                 seen[place] += x.values[a, cells[i, 0]] * counts[i]
             while first < filled and cells[first, 0] == a:
-                c, count = cells[first, 1], counts[first]
+                c = cells[first, 1]
+                count = counts[first]
                 for other in range(columns):
-                    start, weight = (
-                        y.ranks[other, c] * stride,
-                        simd.splat(count * y.values[other, c]),
-                    )
+                    start = y.ranks[other, c] * stride
+                    weight = simd.splat(count * y.values[other, c])
                     for k in range(0, stride, simd.LANES):
                         more = weight * simd.load(seen, other * stride + k)
                         simd.store(sums, start + k, simd.load(sums, start + k) + more)
-                own, first = count * x.values[a, a] * y.values[c, c], first + 1
+                own = count * x.values[a, a] * y.values[c, c]
+                first = first + 1
                 out[b, x.ranks[a, a], y.ranks[c, c]] -= own
             for k in range(0, len(seen), simd.LANES):
                 simd.store(seen, k, simd.splat(0.0))
         for l in range(y.scales):
             for k in range(x.scales):
-                out[b, k, l], sums[l * stride + k] = out[b, k, l] + sums[l * stride + k], 0.0
+                out[b, k, l] = out[b, k, l] + sums[l * stride + k]
+                sums[l * stride + k] = 0.0
 
 
 def table_histograms(tables: Array, x: RankedValues, y: RankedValues) -> Array:

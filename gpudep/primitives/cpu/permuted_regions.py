@@ -11,7 +11,8 @@ from gpudep.primitives.cpu.regions import outputs, scan_map, scanner, stride_of
 from gpudep.primitives.neighbours import Neighbours, Reverse
 from gpudep.primitives.regions import Maxima, Smoothing
 from gpudep.runtime.arrays import Array
-from gpudep.runtime.threads import spread, task_spans
+from gpudep.runtime.blocks import blocks
+from gpudep.runtime.threads import spread
 
 CACHED_CELLS = 1 << 17
 FEW_ROWS = 64  # so few rows are faster in one pass even from the last-level cache
@@ -22,27 +23,35 @@ def _unsort(x: Any, values: Array, ranks: Array, rows: Any) -> None:
     distance, order, rank = x
     for j in range(rows[0], rows[1]):
         for s in range(len(order)):
-            values[j, order[j, s]], ranks[j, order[j, s]] = distance[j, s], rank[j, s]
+            values[j, order[j, s]] = distance[j, s]
+            ranks[j, order[j, s]] = rank[j, s]
 
 
 @loop
 def _add_products(x: Any, y: Any, points: Array, stride: int, histogram: Array) -> None:
-    (values, ranks), (words, _, bits), n = x, y, len(points)
-    mask, m = (1 << bits) - 1, len(words)
+    values, ranks = x
+    packed, _, bits = y
+    n = len(points)
+    mask = (1 << bits) - 1
+    m = len(packed)
     for j in range(n):
-        row, value, rank = words[points[j]], values[j], ranks[j]
+        row = packed[points[j]]
+        value = values[j]
+        rank = ranks[j]
         upcoming = points[min(j + 1, n - 1)] * m
         for group in range(n >> 3):
-            simd.prefetch(words, upcoming + min(8 * group, m))
+            simd.prefetch(packed, upcoming + min(8 * group, m))
             simd.prefetch(values, (j + 1) * n + 8 * group)
             for t in range(8):
                 i = np.uint64(8 * group + t)
-                word = row[np.uint32(points[i])]
-                histogram[np.uint64(rank[i] * stride + (word & mask))] += (word >> bits) * value[i]
+                entry = row[np.uint32(points[i])]
+                histogram[np.uint64(rank[i] * stride + (entry & mask))] += (entry >> bits) * value[
+                    i
+                ]
         for t in range(n & 7):
             i = np.uint64(n - 1 - t)
-            word = row[np.uint32(points[i])]
-            histogram[np.uint64(rank[i] * stride + (word & mask))] += (word >> bits) * value[i]
+            entry = row[np.uint32(points[i])]
+            histogram[np.uint64(rank[i] * stride + (entry & mask))] += (entry >> bits) * value[i]
 
 
 @summing_loop
@@ -73,13 +82,15 @@ def fill_maxima(
     known: tuple[Array, Array] | None = None,
 ) -> None:
     """The map's shape alone picks the way, so that equal pairings round alike."""
-    n, rows, stride = index.shape[1], len(smoothing.x.total), stride_of(smoothing)
+    n = index.shape[1]
+    rows = len(smoothing.x.total)
+    stride = stride_of(smoothing)
     if rows * stride > CACHED_CELLS and rows > FEW_ROWS:
         maxima_in_bands(x, y, index, smoothing, out, scratch, known)
         return
     if "unsorted" not in scratch:
         unsorted = np.empty((n, n)), np.empty((n, n), dtype=np.uint16)
-        tasks = task_spans(n, n * 2e-9)
+        tasks = blocks(n, x.order, item_seconds=n * 2e-9)
         spread(lambda part: _unsort(tuple(x), *unsorted, (part.start, part.stop)), tasks)
         scratch["unsorted"] = unsorted
     histogram = simd.aligned_zeros(rows * stride)

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from gpudep.primitives.binned import BITS, MOST_BINS
-from gpudep.primitives.cpu import simd, words
+from gpudep.primitives.cpu import simd, simd_integers
 from gpudep.primitives.cpu.compiler import inline, tight_loop
 from gpudep.runtime.arrays import Array
 
-SIDE, TILE = 8, 64
-AHEAD = 64  # words by which prefetching leads in each row
+SIDE = 8
+TILE = 64
+AHEAD = 64  # entries by which prefetching leads in each row
 
 
 @inline
@@ -22,16 +23,17 @@ def _transpose(matrix: Array, first: int, starts: Array, out: Array, at: int) ->
     """Eight columns of eight rows, with zeros past the last column."""
     width = matrix.shape[1] - first
     if width >= SIDE:
-        words.transpose(matrix, first, starts, out, at)
+        simd_integers.transpose(matrix, first, starts, out, at)
         return
     for place in range(TILE):
-        column, row = place >> 3, place & 7
+        column = place >> 3
+        row = place & 7
         out[at + place] = matrix.flat[starts[row] + first + column] if column < width else 0
 
 
 @tight_loop
 def _fill_panel(matrix: Array, starts: Array, count: int, panel: Array) -> None:
-    """Lanes from `count` on are 0, and so are their products."""
+    """Rows from `count` on are 0, and so are their products."""
     for c in range(0, matrix.shape[1], SIDE):
         _transpose(matrix, c, starts, panel, SIDE * c)
     for lane in range(count, SIDE):
@@ -41,8 +43,10 @@ def _fill_panel(matrix: Array, starts: Array, count: int, panel: Array) -> None:
 
 @inline
 def _put(a: Any, b: Any, columns: int, pending: Array, at: int) -> None:
-    simd.store(pending, at, words.to_floats(a >> BITS) * words.to_floats(b >> BITS))
-    words.store(pending, 2 * TILE + at, (a & (MOST_BINS - 1)) * columns + (b & (MOST_BINS - 1)))
+    simd.store(pending, at, simd_integers.to_floats(a >> BITS) * simd_integers.to_floats(b >> BITS))
+    simd_integers.store(
+        pending, 2 * TILE + at, (a & (MOST_BINS - 1)) * columns + (b & (MOST_BINS - 1))
+    )
 
 
 @inline
@@ -57,7 +61,13 @@ def add_aligned(a: Array, b: Array, columns: int, sums: Array, pending: Array) -
     whole = len(a) & -SIDE
     for at in range(0, whole + TILE, SIDE):
         if at < whole:
-            _put(words.load(a, at), words.load(b, at), columns, pending, at & (2 * TILE - 1))
+            _put(
+                simd_integers.load(a, at),
+                simd_integers.load(b, at),
+                columns,
+                pending,
+                at & (2 * TILE - 1),
+            )
         if at >= TILE:
             _add(pending, (at - TILE) & (2 * TILE - 1), sums)
     for i in range(whole, len(a)):
@@ -71,7 +81,8 @@ def _add_rows(
 ) -> None:
     """a's panel against eight rows of b. `places` permute b's columns or, if `inverted`, a's."""
     starts, a_panel, b_panel, pending = work
-    m, half = b.shape[1], 0
+    m = b.shape[1]
+    half = 0
     if not inverted:
         _fill_panel(b, starts, len(starts), b_panel)
     for c in range(0, len(places), SIDE):
@@ -83,8 +94,8 @@ def _add_rows(
         for t in range(SIDE):
             simd.prefetch(b, starts[np.uint64(upcoming + t)] + ahead)
             place = np.int64(places[np.uint64(c + t)])
-            left = words.load(a_panel, place if inverted else SIDE * (c + t))
-            right = words.load(b_panel, SIDE * t if inverted else place)
+            left = simd_integers.load(a_panel, place if inverted else SIDE * (c + t))
+            right = simd_integers.load(b_panel, SIDE * t if inverted else place)
             _put(left, right, columns, pending, half + SIDE * t)
             if c:
                 _add(pending, (half ^ TILE) + SIDE * t, sums)
@@ -96,7 +107,9 @@ def _add_rows(
 def _add_all(
     a: Array, b: Array, rows: Array, places: Any, columns: int, out: Array, work: Any
 ) -> None:
-    (height, n), starts, last = a.shape, work[0], len(out) - 1
+    height, n = a.shape
+    starts = work[0]
+    last = len(out) - 1
     for top in range(0, height, SIDE):
         for r in range(SIDE):
             starts[r] = min(top + r, height - 1) * n
@@ -125,7 +138,8 @@ def _place(index: Array, n: int, invert: bool, places: Array) -> bool:
 
 def add_permuted(a: Array, b: Array, index: Array, top: int, columns: int, out: Array) -> None:
     """Permuting a's columns instead of b's lets b's rows go by without being stored again."""
-    (height, n), m = a.shape, b.shape[1]
+    height, n = a.shape
+    m = b.shape[1]
     places = np.zeros((len(index), n + -n % SIDE), dtype=np.uint32)
     inverted = n == m and _place(index, n, True, places)
     if not inverted:

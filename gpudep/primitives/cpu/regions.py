@@ -25,10 +25,12 @@ def scanner(smoothing: Smoothing) -> tuple[Any, ...]:
     """What `scan_rows` reads, and its working memory. Only the runs that occur touch theirs."""
     x, y, floor, least_area = smoothing
     lines = simd.aligned_zeros(4, stride_of(smoothing))
-    lines[TOTAL, : len(y.total)], lines[WEIGHT, : len(y.total)] = y.total, y.weight
+    lines[TOTAL, : len(y.total)] = y.total
+    lines[WEIGHT, : len(y.total)] = y.weight
     most_runs = len(x.total) * (len(y.total) + 1) // 2
     above = np.zeros(lines.shape[1] // 64 + 1, dtype=np.uint64)
-    runs, peaks = np.empty((most_runs, 5), dtype=np.int64), np.empty(most_runs)
+    runs = np.empty((most_runs, 5), dtype=np.int64)
+    peaks = np.empty(most_runs)
     return tuple(x), y.edges, float(floor), int(least_area), lines, above, runs, peaks
 
 
@@ -47,13 +49,15 @@ def _root(runs: Array, run: int) -> int:
 
 @inline
 def _join(runs: Array, peaks: Array, a: int, b: int) -> None:
-    a, b = _root(runs, a), _root(runs, b)
+    a = _root(runs, a)
+    b = _root(runs, b)
     a, b = min(a, b), max(a, b)
     if a != b:
         runs[b, PARENT] = a
         runs[a, AREA] += runs[b, AREA]
         if peaks[b] > peaks[a] or (peaks[b] == peaks[a] and runs[b, CELL] > runs[a, CELL]):
-            peaks[a], runs[a, CELL] = peaks[b], runs[b, CELL]
+            peaks[a] = peaks[b]
+            runs[a, CELL] = runs[b, CELL]
 
 
 @inline
@@ -62,7 +66,8 @@ def threshold_for(scan: Any, total: float, b: int, out: Any) -> float:
     (x_total, x_weight, _), y_edges, floor, _, lines, _, _, _ = scan
     last = len(y_edges) - 2
     overall = (total - x_total[-1] * lines[TOTAL, last]) * x_weight[-1] * lines[WEIGHT, last]
-    out[0][b], out[1][b] = min(overall, 1.0), len(x_total) * (last + 1) - 1
+    out[0][b] = min(overall, 1.0)
+    out[1][b] = len(x_total) * (last + 1) - 1
     return max(floor, min(overall, 1.0)) + MARGIN
 
 
@@ -73,7 +78,9 @@ def pick_region(scan: Any, seen: Any, b: int, out: Any) -> None:
     largest = least_area - 1
     for run in range(seen[1]):
         if runs[run, PARENT] == run and runs[run, AREA] > largest:
-            largest, out[0][b], out[1][b] = runs[run, AREA], peaks[run], runs[run, CELL]
+            largest = runs[run, AREA]
+            out[0][b] = peaks[run]
+            out[1][b] = runs[run, CELL]
 
 
 @inline
@@ -93,16 +100,21 @@ def scan_rows(
     """
     (x_total, x_weight, x_edges), y_edges, _, _, lines, above, runs, peaks = scan
     statistic, _, maps = out
-    length, stride = len(y_edges) - 1, lines.shape[1]
+    length = len(y_edges) - 1
+    stride = lines.shape[1]
     earlier, count = seen
     flags = above.view(np.uint8)
-    zero, limit = simd.splat(0.0), simd.splat(threshold if threshold < 1 else np.inf)
+    zero = simd.splat(0.0)
+    limit = simd.splat(threshold if threshold < 1 else np.inf)
     if rows[0] == 0:
         for l in range(stride):
             lines[SUMS, l] = 0
     for k in range(rows[0], rows[1]):
-        carry, total, weight = zero, simd.splat(x_total[k]), simd.splat(x_weight[k])
-        row, largest = (k - rows[0]) * stride, zero
+        carry = zero
+        total = simd.splat(x_total[k])
+        weight = simd.splat(x_weight[k])
+        row = (k - rows[0]) * stride
+        largest = zero
         for v in range(stride >> 3):
             l = 8 * v
             running = simd.running_sum(simd.load(histogram, row + l))
@@ -121,7 +133,9 @@ def scan_rows(
             for l in range(length):
                 maps[b, k, l] = min(lines[LOCAL, l], 1.0)
 
-        first, start, inside = count, -1, np.uint64(0)
+        first = count
+        start = -1
+        inside = np.uint64(0)
         for word in range(len(above) if any_above else 0):
             changes = above[word] ^ ((above[word] << np.uint64(1)) | inside)
             inside = above[word] >> np.uint64(63)
@@ -131,20 +145,26 @@ def scan_rows(
                 if start < 0:
                     start = l
                     continue
-                peak, at = -np.inf, start
+                peak = -np.inf
+                at = start
                 for i in range(start, l):
                     if min(lines[LOCAL, np.uint64(i)], 1.0) >= peak:
-                        peak, at = min(lines[LOCAL, np.uint64(i)], 1.0), i
-                runs[count, PARENT], runs[count, START], runs[count, STOP] = count, start, l
+                        peak = min(lines[LOCAL, np.uint64(i)], 1.0)
+                        at = i
+                runs[count, PARENT] = count
+                runs[count, START] = start
+                runs[count, STOP] = l
                 runs[count, AREA] = (x_edges[k + 1] - x_edges[k]) * (y_edges[l] - y_edges[start])
-                peaks[count], runs[count, CELL] = peak, k * length + at
+                peaks[count] = peak
+                runs[count, CELL] = k * length + at
                 while earlier < first and runs[earlier, START] < l:
                     if runs[earlier, STOP] > start:
                         _join(runs, peaks, earlier, count)
                     if runs[earlier, STOP] > l:
                         break
                     earlier += 1
-                count, start = count + 1, -1
+                count = count + 1
+                start = -1
         earlier = first
 
     if len(maps) and rows[1] == len(x_total):  # the sum has less rounding than the histogram
@@ -155,13 +175,15 @@ def scan_rows(
 @inline
 def scan_map(histogram: Array, total: float, scan: Any, b: int, out: Any) -> None:
     """Consume a whole histogram that sums to `total`, and write its MGC."""
-    threshold, rows = threshold_for(scan, total, b, out), (0, len(scan[0][0]))
+    threshold = threshold_for(scan, total, b, out)
+    rows = 0, len(scan[0][0])
     pick_region(scan, scan_rows(histogram, rows, threshold, (0, 0), scan, b, out), b, out)
 
 
 @loop
 def _scan_all(histograms: Array, totals: Array, scan: Any, out: Any) -> None:
-    rows, stride = histograms.shape[1], scan[4].shape[1]
+    rows = histograms.shape[1]
+    stride = scan[4].shape[1]
     padded = np.zeros(rows * stride)
     for b in range(len(totals)):
         for k in range(rows):
@@ -171,9 +193,7 @@ def _scan_all(histograms: Array, totals: Array, scan: Any, out: Any) -> None:
 
 
 def smoothed_maxima(histograms: Array, smoothing: Smoothing, keep_maps: bool) -> Maxima:
-    out, histograms = (
-        outputs(len(histograms), smoothing, keep_maps),
-        np.ascontiguousarray(histograms),
-    )
+    out = outputs(len(histograms), smoothing, keep_maps)
+    histograms = np.ascontiguousarray(histograms)
     _scan_all(histograms, histograms.sum(axis=(1, 2)), scanner(smoothing), tuple(out))
     return out

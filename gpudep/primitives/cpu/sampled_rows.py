@@ -1,6 +1,6 @@
-"""The sampled rows as upper bounds, from words of four bytes.
+"""The sampled rows as upper bounds, from packed entries of four bytes.
 
-Moving cache lines is what a pass costs, so the words and the histogram are int32. Each product is
+Moving cache lines is what a pass costs, so the entries and the histogram are int32. Each product is
 raised by more than rounding can take from it, so a row that stays under the threshold here does in
 float64 too. The global correlation needs no ranks, and comes exactly from half of the pairs.
 
@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from gpudep.primitives.cpu import simd, words
+from gpudep.primitives.cpu import simd, simd_integers
 from gpudep.primitives.cpu.compiler import inline, loop, summing_loop, tight_loop
 from gpudep.primitives.cpu.inner import permuted_inner
 from gpudep.primitives.cpu.permuted_regions import fill_maxima, permuted_maxima
@@ -28,47 +28,55 @@ from gpudep.primitives.neighbours import Neighbours, Reverse
 from gpudep.primitives.regions import Scales, Smoothing, local_correlations
 from gpudep.primitives.sampled_rows import sampled_rows, tried
 from gpudep.runtime.arrays import Array
+from gpudep.runtime.blocks import blocks
 from gpudep.runtime.memory import can_spare
-from gpudep.runtime.threads import spread, task_spans
+from gpudep.runtime.threads import spread
 
-ROWS, COLUMNS = 8, 16  # of a tile
+# A tile holds eight rows of one vector of int32.
+ROWS = 8
+COLUMNS = 16
 TILE = ROWS * COLUMNS
 LARGEST = 2.0**31 - 2.0**17  # of a value, so that its rank's bits cannot carry it past int32
 BYTES_PER_PAIR = 24
 MOST_SAMPLES = 1 << 14  # beyond this, int32 has no room for the pairs of one rank
 SECONDS_PER_PAIR = 0.5e-9
-CACHED_SAMPLES = 1200  # whose words stay in the last cache, where prefetching only slows them
-FEWEST = 32  # permutations that repay laying out the words
+CACHED_SAMPLES = 1200  # whose entries stay in the last cache, where prefetching only slows them
+FEWEST = 32  # permutations that repay laying out the entries
 
 
 @inline
-def _short_word(value: float, rank: int, bits: int) -> int:
-    """The nearest word to `value` that has `rank` in its low bits."""
+def _pack_short(value: float, rank: int, bits: int) -> int:
+    """The nearest integer to `value` that has `rank` in its low bits."""
     return ((np.int64(value) - rank + ((1 << bits) >> 1)) & -(1 << bits)) + rank  # type: ignore[return-value]
 
 
 @tight_loop
 def _lay_out_x(x: Any, means: Array, packing: Any, rows: Any, out: Any) -> None:
-    """x centred both ways, and its words in the order in which they meet the panels."""
-    (distance, order, rank), (per_step, row_of, bits), (symmetric, short) = x, packing, out
+    """x centred both ways, and its packed entries in the order in which they meet the panels."""
+    distance, order, rank = x
+    per_step, row_of, bits = packing
+    symmetric, short = out
     for i in range(rows[0], rows[1]):
         for s in range(len(order)):
-            j, value = order[i, s], distance[i, s]
+            j = order[i, s]
+            value = distance[i, s]
             symmetric[i, j] = (value - means[j]) * (i != j)
-            short[i >> 3, j, i & 7] = _short_word(value * per_step, row_of[rank[i, s]], bits)
+            short[i >> 3, j, i & 7] = _pack_short(value * per_step, row_of[rank[i, s]], bits)
 
 
 @tight_loop
 def _lay_out_y(y: Any, means: Array, counts: Array, per_step: float, rows: Any, out: Any) -> None:
-    """y centred both ways, its words, and by rank their absolute sum and their number."""
-    (table, step, bits), (symmetric, short, by_rank) = y, out
+    """y centred both ways, its packed entries, and by rank their absolute sum and their number."""
+    table, step, bits = y
+    symmetric, short, by_rank = out
     for c in range(rows[0], rows[1]):
         for i in range(len(table)):
             value = (table[c, i] >> bits) * step
             symmetric[c, i] = value - means[c]
-            short[c, i] = _short_word(value * per_step, table[c, i] & ((1 << bits) - 1), bits)
+            short[c, i] = _pack_short(value * per_step, table[c, i] & ((1 << bits) - 1), bits)
         for i in range(len(table)):
-            rank, pairs = np.uint64(short[c, i] & ((1 << bits) - 1)), counts[c] * counts[i]
+            rank = np.uint64(short[c, i] & ((1 << bits) - 1))
+            pairs = counts[c] * counts[i]
             by_rank[rank, 0] += pairs * abs(np.float64(short[c, i]))
             by_rank[rank, 1] += pairs
 
@@ -85,22 +93,24 @@ def _add_linear(a: Array, b: Array, index: Array, out: Array) -> None:
 @inline
 def _add(histogram: Array, pending: Array, at: int) -> None:
     for lane in range(COLUMNS):
-        word = pending[np.uint64(at + lane)]
-        histogram[np.uint32(word)] += np.int32(word >> 32)
+        entry = pending[np.uint64(at + lane)]
+        histogram[np.uint32(entry)] += np.int32(entry >> 32)
 
 
 @tight_loop
 def _add_products(x: Array, y: Array, points: Array, packing: Any, work: Any) -> None:
     x_mask, stride, y_mask, scale, shift = packing
     histogram, panel, starts, places, pending = work
-    n, m, half = len(points), y.shape[1], 0
+    n = len(points)
+    m = y.shape[1]
+    half = 0
     for i in range(n):
         places[i] = ROWS * points[i]
     for group in range(len(x)):
         for r in range(2 * ROWS):
             starts[r] = points[min(ROWS * group + r, n - 1)] * m
         for c in range(0, m, COLUMNS):
-            words.transpose(y, c, starts, panel, ROWS * c)
+            simd_integers.transpose(y, c, starts, panel, ROWS * c)
         for c in range(0, x.shape[1], COLUMNS):
             half ^= TILE  # one tile of products is added up while the next is worked out
             for t in range(ROWS):
@@ -109,11 +119,11 @@ def _add_products(x: Array, y: Array, points: Array, packing: Any, work: Any) ->
                 if n > CACHED_SAMPLES:
                     simd.prefetch(y, starts[ROWS + t] + min(c, m))
                     simd.prefetch(x, at + 4 * TILE)
-                a = words.load(x, at)
-                b = words.load_halves(panel, places[j], places[j + np.uint64(1)])
+                a = simd_integers.load(x, at)
+                b = simd_integers.load_halves(panel, places[j], places[j + np.uint64(1)])
                 cells = (a & x_mask) * stride + (b & y_mask)
-                products = words.rough_products(a, b, scale, shift)
-                words.store_pairs(pending, half + COLUMNS * t, cells, products)
+                products = simd_integers.rough_products(a, b, scale, shift)
+                simd_integers.store_pairs(pending, half + COLUMNS * t, cells, products)
                 _add(histogram, pending, (half ^ TILE) + COLUMNS * t)
     for t in range(ROWS):
         _add(histogram, pending, half + COLUMNS * t)
@@ -124,13 +134,17 @@ def _add_products(x: Array, y: Array, points: Array, packing: Any, work: Any) ->
 @loop
 def _last_crossings(short: Any, work: Any, batch: Any, scan: Any, out: Any) -> None:
     """For each permutation, how many sampled rows there are up to the last that may cross."""
-    (x, y, packing, unit), (index, totals, found) = short, batch
-    histogram, bounds = work[0], np.empty(len(work[0]))
+    x, y, packing, unit = short
+    index, totals, found = batch
+    histogram = work[0]
+    bounds = np.empty(len(work[0]))
     for b in range(len(index)):
         _add_products(x, y, index[b], packing, work)
         for cell in range(len(bounds)):
-            bounds[cell], histogram[cell] = histogram[cell] * unit, 0
-        threshold, rows = threshold_for(scan, totals[b], b, out), (0, len(scan[0][0]))
+            bounds[cell] = histogram[cell] * unit
+            histogram[cell] = 0
+        threshold = threshold_for(scan, totals[b], b, out)
+        rows = 0, len(scan[0][0])
         found[b] = rows_with_runs(scan, scan_rows(bounds, rows, threshold, (0, 0), scan, b, out))
 
 
@@ -138,15 +152,16 @@ def _int32(*shape: int) -> Array:
     return simd.aligned_zeros(*shape[:-1], shape[-1] // 2).view(np.int32)
 
 
-class _Screen:
+class _UpperBounds:
     """Gives each permutation's sum of products, and a row of its map that no region reaches."""
 
     def __init__(self, x: Neighbours, y: Reverse, codes: Array, smoothing: Smoothing) -> None:
         self.spacing, self.sampled = sampled_rows(smoothing)
-        x_bits, stride = (len(self.sampled.x.total) - 1).bit_length(), stride_of(smoothing)
+        x_bits = (len(self.sampled.x.total) - 1).bit_length()
+        stride = stride_of(smoothing)
         x_step = self._prepare_x(x, x_bits)
         y_step, mass, pairs = self._prepare_y(y, codes, stride)
-        # A word is off by half its rank's range, and float32 by 2⁻²² of the largest product.
+        # An entry is off by half its rank's range, and float32 by 2⁻²² of the largest product.
         error = 2.0**30 * (2**x_bits + 2**y.bits + 8) + 2.0**41
         # No cell passes int32, even if all pairs of one rank in y meet x's largest value in it.
         scale = np.float32((LARGEST - 3 * pairs.max()) / (2.0**31 * mass + error * pairs).max())
@@ -169,16 +184,18 @@ class _Screen:
         def lay_out(rows: slice) -> None:
             _lay_out_x(tuple(x), self.x_means, packing, (rows.start, rows.stop), out)
 
-        spread(lay_out, task_spans(n, n * 3e-9))
+        spread(lay_out, blocks(n, x.order, item_seconds=n * 3e-9))
         self.x_sums = self.x_symmetric.sum(axis=1)
         return step
 
     def _prepare_y(self, y: Reverse, codes: Array, stride: int) -> tuple[float, Array, Array]:
-        m, counts = len(y.words), np.bincount(codes, minlength=len(y.words)).astype(np.float64)
-        self.y_means = ((y.words[:, 0] >> y.bits) - (y.words[0] >> y.bits)) * y.step
+        m = len(y.packed)
+        counts = np.bincount(codes, minlength=len(y.packed)).astype(np.float64)
+        self.y_means = ((y.packed[:, 0] >> y.bits) - (y.packed[0] >> y.bits)) * y.step
         self.y_means -= self.y_means[codes].mean()
-        self.y_symmetric, self.y = np.empty((m, m)), _int32(m, m + -m % COLUMNS)
-        largest = max(int(y.words.max()) >> y.bits, -(int(y.words.min()) >> y.bits))
+        self.y_symmetric = np.empty((m, m))
+        self.y = _int32(m, m + -m % COLUMNS)
+        largest = max(int(y.packed.max()) >> y.bits, -(int(y.packed.min()) >> y.bits))
         step = largest * y.step / LARGEST
 
         def lay_out(rows: slice) -> Array:
@@ -186,7 +203,7 @@ class _Screen:
             _lay_out_y(tuple(y), self.y_means, counts, 1 / step, (rows.start, rows.stop), out)
             return out[2]
 
-        mass, pairs = np.sum(spread(lay_out, task_spans(m, m * 3e-9)), axis=0).T
+        mass, pairs = np.sum(spread(lay_out, blocks(m, codes, item_seconds=m * 3e-9)), axis=0).T
         self.y_sums = np.einsum("ci,i->c", self.y_symmetric, counts) - self.y_symmetric.diagonal()
         return step, mass, pairs
 
@@ -198,9 +215,10 @@ class _Screen:
         return permuted_inner(self.x_symmetric, self.y_symmetric, index) + linear
 
     def __call__(self, index: Array) -> tuple[Array, Array]:
-        totals, found = self._totals(index), np.empty(len(index), dtype=np.int64)
+        totals = self._totals(index)
+        found = np.empty(len(index), dtype=np.int64)
 
-        def screen(batch: slice) -> None:
+        def first_pass(batch: slice) -> None:
             cells = len(self.sampled.x.total) * stride_of(self.sampled)
             work = (
                 _int32(cells),
@@ -213,38 +231,45 @@ class _Screen:
             given = index[batch], totals[batch], found[batch]
             _last_crossings(self.short, work, given, scanner(self.sampled), out)
 
-        spread(screen, task_spans(len(index), SECONDS_PER_PAIR * index.shape[1] ** 2))
+        spread(
+            first_pass,
+            blocks(len(index), index, item_seconds=SECONDS_PER_PAIR * index.shape[1] ** 2),
+        )
         return totals, np.where(found, (found + 1) * self.spacing - 1, 0)
 
 
-def screened_maxima(
+def sampled_maxima(
     x: Neighbours,
     y: Reverse,
     index: Array,
     smoothing: Smoothing,
     scratch: dict[str, Any],
 ) -> Array:
-    def make() -> _Screen | None:
+    def make() -> _UpperBounds | None:
         fits = n < MOST_SAMPLES and can_spare(BYTES_PER_PAIR * n * n, index, 2)
-        return _Screen(x, y, index[0], smoothing) if fits else None
+        return _UpperBounds(x, y, index[0], smoothing) if fits else None
 
     def whole(batch: slice) -> Array:
         return permuted_maxima(x, y, index[batch], smoothing, False, scratch).statistic
 
-    index, n = np.ascontiguousarray(index), index.shape[1]
-    seconds, wanted = 2.5 * SECONDS_PER_PAIR * n * n, len(index) >= FEWEST or "screen" in scratch
-    if not wanted or (screen := tried(make, index, scratch)) is None:
-        return np.concatenate(spread(whole, task_spans(len(index), seconds)))
-    totals, reaches = screen(index)
+    index = np.ascontiguousarray(index)
+    n = index.shape[1]
+    seconds = 2.5 * SECONDS_PER_PAIR * n * n
+    wanted = len(index) >= FEWEST or "first_pass" in scratch
+    first_pass = tried(make, index, scratch) if wanted else None
+    if first_pass is None:
+        return np.concatenate(spread(whole, blocks(len(index), index, item_seconds=seconds)))
+    totals, reaches = first_pass(index)
     last = (Scales(*(part[-1:] for part in scales)) for scales in smoothing[:2])
     values = local_correlations(totals[:, None, None], *last)[:, 0, 0]
     rest = np.flatnonzero(reaches)
 
     def settle(batch: slice) -> None:
-        chosen, out = rest[batch], outputs(batch.stop - batch.start, smoothing, False)
+        chosen = rest[batch]
+        out = outputs(batch.stop - batch.start, smoothing, False)
         known = totals[chosen], reaches[chosen]
         fill_maxima(x, y, index[chosen], smoothing, out, scratch, known)
         values[chosen] = out.statistic
 
-    spread(settle, task_spans(len(rest), seconds))
+    spread(settle, blocks(len(rest), index, item_seconds=seconds))
     return values

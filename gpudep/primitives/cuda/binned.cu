@@ -3,9 +3,9 @@
 #define BITS 8
 #define MASK 255
 
-// 256 threads fill 64 rows by 32 columns. A warp's lanes share few centres, and so few cuts.
-KERNEL binned_words(const double* distance, const double* values, i64 height, i64 width,
-                    const double* cuts, i64 size, const double* means, double per_step,
+// 256 threads fill 64 rows by 32 columns. A warp's lanes share few centres, and so few limits.
+KERNEL binned_tile(const double* distance, const double* values, i64 height, i64 width,
+                    const double* limits, i64 size, const double* means, double per_step,
                     const int* codes, i64 by_column, i64* out) {
     int t = threadIdx.x;
     i64 across = (width + 31) / 32, top = blockIdx.x / across * 64;
@@ -13,7 +13,7 @@ KERNEL binned_words(const double* distance, const double* values, i64 height, i6
     if (j >= width) return;
     for (i64 i = top + (by_column ? t & 7 : t >> 5); i < min(top + 64, height); i += 8) {
         i64 centre = codes[by_column ? j : i], at = i * width + j;
-        const double* own = cuts + centre * size;
+        const double* own = limits + centre * size;
         double value = distance[at];
         int bin = 0, last = size - 1;
         for (int step = 1 << (31 - __clz(last)); step; step >>= 1)
@@ -32,7 +32,7 @@ template <int LIMBS> __device__ inline void add_wide(u32* sum, int stride, i64 v
 }
 
 // A block sums a part of 32 lines, which are rows or columns as the strides say.
-KERNEL bin_sums(const i64* words, i64 lines, i64 length, i64 line_stride, i64 stride, i64 bins,
+KERNEL bin_sums(const i64* packed, i64 lines, i64 length, i64 line_stride, i64 stride, i64 bins,
                 i64 shift, i64* out) {
     DYNAMIC_SHARED(u32, sums);
     int lane = threadIdx.x & 31, cells = bins * 32;
@@ -41,8 +41,8 @@ KERNEL bin_sums(const i64* words, i64 lines, i64 length, i64 line_stride, i64 st
     __syncthreads();
     if (line < lines)
         for (i64 s = blockIdx.y * warps + (threadIdx.x >> 5); s < length; s += gridDim.y * warps) {
-            i64 word = words[line * line_stride + s * stride];
-            add_wide<2>(sums + (word & MASK) * 32 + lane, cells, (word + half) >> shift);
+            i64 item = packed[line * line_stride + s * stride];
+            add_wide<2>(sums + (item & MASK) * 32 + lane, cells, (item + half) >> shift);
         }
     __syncthreads();
     if (line < lines)

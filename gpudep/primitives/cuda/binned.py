@@ -9,24 +9,28 @@ BYTES_PER_CELL = 12
 PAIRS_PER_BLOCK = 1 << 17  # enough to pay for clearing and writing a histogram
 
 
-def binned_words(
+def binned_tile(
     distance: Array, values: Array, centres: Centres, codes: Array, by_column: bool
 ) -> Array:
-    xp, (height, width), (cuts, means, size) = namespace(distance), distance.shape, centres
+    xp = namespace(distance)
+    height, width = distance.shape
+    ends, means, size = centres
     out = xp.empty((height, width), dtype=xp.int64)
     tile = (contiguous(distance), contiguous(values), height, width)
-    table = (contiguous(cuts), cuts.shape[1], contiguous(means), 1 / (size * STEP))
+    table = (contiguous(ends), ends.shape[1], contiguous(means), 1 / (size * STEP))
     args = (*tile, *table, contiguous(codes), int(by_column), out)
-    launch("binned.cu:binned_words", blocks(height, 64) * blocks(width, 32), 256, args)
+    launch("binned.cu:binned_tile", blocks(height, 64) * blocks(width, 32), 256, args)
     return out
 
 
-def bin_sums(words: Array, bins: int, dropped: int) -> tuple[Array, Array]:
-    xp, (height, width), words = namespace(words), words.shape, contiguous(words)
+def bin_sums(packed: Array, bins: int, dropped: int) -> tuple[Array, Array]:
+    xp = namespace(packed)
+    height, width = packed.shape
+    packed = contiguous(packed)
 
     def along(lines: int, length: int, strides: tuple[int, int]) -> Array:
         out = xp.zeros((lines, bins), dtype=xp.int64)
-        args = (words, lines, length, *strides, bins, BITS + dropped, out)
+        args = (packed, lines, length, *strides, bins, BITS + dropped, out)
         grid = blocks(lines, 32), blocks(length, 1024)
         launch("binned.cu:bin_sums", grid, THREADS, args, 8 * 32 * bins)
         return out
@@ -37,7 +41,9 @@ def bin_sums(words: Array, bins: int, dropped: int) -> tuple[Array, Array]:
 def pair_histograms(
     a: Array, b: Array, index: Array | None, shape: tuple[int, int], top: int = 0
 ) -> Array:
-    xp, (height, width), card = namespace(a), a.shape, limits()
+    xp = namespace(a)
+    height, width = a.shape
+    card = limits()
     count, stride = (1, 0) if index is None else index.shape
     band = min(shape[0], card.shared_bytes // (BYTES_PER_CELL * shape[1]))
     busy = blocks(16 * card.multiprocessors, count)

@@ -5,7 +5,7 @@ KERNEL mirror_ranks(const u16* order, const u16* rank, i64 m, u16* mirrored) {
     if (entry < m * m) mirrored[order[entry] * m + entry / m] = rank[entry];
 }
 
-// Two fixed-point words, so that the order of the additions does not matter: whole units, and
+// Two fixed-point parts, so that the order of the additions does not matter: whole units, and
 // what is left over in units of 2^-31.
 __device__ inline void add(u64* sums, i64 scales, double value) {
     double whole = rint(value);
@@ -17,7 +17,7 @@ __device__ inline void add(u64* sums, i64 scales, double value) {
 KERNEL pair_with_mirror(const double* distance, const u16* order, const u16* rank,
                         const u16* mirrored, const double* means, const double* counts, i64 m,
                         i64 scales, i64 copies, double per_total, double per_square,
-                        double per_step, i64 bits, u64* sums, i64* words) {
+                        double per_step, i64 bits, u64* sums, i64* packed) {
     i64 entry = global_thread();
     if (entry >= m * m) return;
     i64 c = entry / m, i = order[entry], k = rank[entry], other = mirrored[c * m + i];
@@ -26,5 +26,5 @@ KERNEL pair_with_mirror(const double* distance, const u16* order, const u16* ran
     sums += c % copies * 4 * scales;
     add(sums + k, scales, weighted * per_total);
     add(sums + 2 * scales + max(k, other), scales, weighted * mirror * per_square);
-    if (per_step) words[c * m + i] = __double2ll_rn(mirror * per_step) * (1LL << bits) + other;
+    if (per_step) packed[c * m + i] = __double2ll_rn(mirror * per_step) * (1LL << bits) + other;
 }

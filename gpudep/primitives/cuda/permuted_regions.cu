@@ -7,7 +7,7 @@ constexpr int IN_FLIGHT = 4;
 // Sums are 64-bit fixed point, so their order does not matter, held as two 32-bit halves, for
 // which shared atomics are native. A row longer than `window` takes several passes.
 KERNEL __launch_bounds__(1024)
-rank_rows(const i64* starts, const u32* pairs, const double* values, const i64* words,
+rank_rows(const i64* starts, const u32* pairs, const double* values, const i64* packed,
                  i64 m, i64 bits, const int* index, i64 n, i64 count, i64 rows, i64 columns,
                  i64 band, i64 group, i64 window, i64 staged, double scale, double unit,
                  double* out) {
@@ -29,21 +29,21 @@ rank_rows(const i64* starts, const u32* pairs, const double* values, const i64* 
             int width = min(window, columns - left);
             __syncthreads();
             for (i64 entry = starts[k] + threadIdx.x; entry < stop; entry += IN_FLIGHT * blockDim.x) {
-                i64 word[IN_FLIGHT];
+                i64 item[IN_FLIGHT];
                 double value[IN_FLIGHT];
 #pragma unroll
                 for (int t = 0; t < IN_FLIGHT; ++t) {
                     if (entry + t * blockDim.x >= stop) break;
                     u32 pair = __ldg(pairs + entry + t * blockDim.x), j = pair >> 16, i = pair & 0xffff;
                     value[t] = __ldg(values + entry + t * blockDim.x);
-                    word[t] = __ldcg(words + (staged ? copied[j] * m + copied[i] : index[j] * m + index[i]));
+                    item[t] = __ldcg(packed + (staged ? copied[j] * m + copied[i] : index[j] * m + index[i]));
                 }
 #pragma unroll
                 for (int t = 0; t < IN_FLIGHT; ++t) {
                     if (entry + t * blockDim.x >= stop) break;
-                    u32 l = (word[t] & ((1 << bits) - 1)) - left;
+                    u32 l = (item[t] & ((1 << bits) - 1)) - left;
                     if (l >= width) continue;
-                    u64 product = __double2ll_rn((double)(word[t] >> bits) * (value[t] * scale));
+                    u64 product = __double2ll_rn((double)(item[t] >> bits) * (value[t] * scale));
                     u32 before = atomicAdd(low + l, (u32)product);
                     atomicAdd(high + l, (u32)(product >> 32) + (before + (u32)product < before));
                 }

@@ -20,7 +20,8 @@ MOST_THREADS = 1024
 
 def _by_rank(x: Neighbours, scales: int) -> tuple[Array, Array, Array]:
     """x's entries listed by rank: where each rank starts, their two samples, and their values."""
-    xp, n = namespace(x.distance), x.order.shape[0]
+    xp = namespace(x.distance)
+    n = x.order.shape[0]
     rank = x.rank.ravel()
     entries = rank.argsort()
     starts = xp.searchsorted(rank[entries], xp.arange(scales + 1, dtype=xp.uint16))
@@ -34,10 +35,11 @@ def _norm(values: Array) -> float:
 
 def _fixed_point_scale(x_norm: float, y: Reverse, n: int) -> float:
     """The power of two that keeps any sum of products below 2⁶², by Cauchy and Schwarz."""
-    xp, largest = namespace(y.words), 2.0 ** (63 - y.bits)
+    xp = namespace(y.packed)
+    largest = 2.0 ** (63 - y.bits)
     y_norm = n * largest
-    if y.words.shape[0] == n:  # each point is used once, and with heavy tails few are large
-        y_norm = (_norm(y.words.astype(xp.float64)) / 2**y.bits) + n
+    if y.packed.shape[0] == n:  # each point is used once, and with heavy tails few are large
+        y_norm = (_norm(y.packed.astype(xp.float64)) / 2**y.bits) + n
     return math.ldexp(1.0, 62 - math.frexp(x_norm * y_norm)[1])
 
 
@@ -49,12 +51,14 @@ def permuted_maxima(
     keep_maps: bool,
     scratch: dict[str, Any],
 ) -> Maxima:
-    xp, (count, n), card = namespace(index), index.shape, limits()
-    rows, columns = smoothing.x.total.shape[0], smoothing.y.total.shape[0]
+    xp = namespace(index)
+    count, n = index.shape
+    card = limits()
+    rows = smoothing.x.total.shape[0]
+    columns = smoothing.y.total.shape[0]
     if "entries" not in scratch:
-        scratch["entries"], scratch["norm"] = _by_rank(x, rows), _norm(x.distance)
-    if scratch.get("y") is not y:
-        scratch["y"], scratch["scale"] = y, _fixed_point_scale(scratch["norm"], y, n)
+        scratch["entries"] = _by_rank(x, rows)
+        scratch["scale"] = _fixed_point_scale(_norm(x.distance), y, n)
 
     room = card.shared_bytes - STATIC_SHARED_BYTES
     window = min(columns, room // 8)
@@ -66,10 +70,11 @@ def permuted_maxima(
         size = batch.stop - batch.start
         band = max(1, min(8 * rows // n, size * rows // (16 * card.multiprocessors)))
         sums = xp.empty((size, rows, columns), dtype=xp.float64)
-        data = (*scratch["entries"], y.words, y.words.shape[0], y.bits, contiguous(index[batch]))
+        data = (*scratch["entries"], y.packed, y.packed.shape[0], y.bits, contiguous(index[batch]))
         shape = (n, size, rows, columns, band, GROUP, window, staged)
         args = (*data, *shape, scratch["scale"], y.step / scratch["scale"], sums)
-        grid, shared = GROUP * blocks(size, GROUP) * blocks(rows, band), 8 * window + 2 * staged
+        grid = GROUP * blocks(size, GROUP) * blocks(rows, band)
+        shared = 8 * window + 2 * staged
         launch("permuted_regions.cu:rank_rows", grid, threads, args, shared)
         return maxima_of_rows(sums, smoothing, keep_maps)
 

@@ -4,18 +4,27 @@ from gpudep.primitives.cuda.launcher import blocks, launch, limits
 from gpudep.primitives.regions import MARGIN, Maxima, Smoothing
 from gpudep.runtime.arrays import Array, contiguous, namespace
 
-LARGEST, PEAK, CELL, FIELDS = 1, 3, 4, 5  # as in regions.cu
+# The columns of `found`, as in regions.cu.
+LARGEST = 1
+PEAK = 3
+CELL = 4
+FIELDS = 5
 BYTES_PER_CELL = 15  # the map, and the nodes of its runs
 
 
 def maxima_of_rows(sums: Array, smoothing: Smoothing, keep_maps: bool) -> Maxima:
     """From (B, K, L) histograms cumulated along each row, which are overwritten."""
-    xp, (count, rows, columns), (x, y, floor, least_area) = namespace(sums), sums.shape, smoothing
-    x_scales, y_scales = [contiguous(part) for part in x], [contiguous(part) for part in y]
+    xp = namespace(sums)
+    count, rows, columns = sums.shape
+    x, y, floor, least_area = smoothing
+    x_scales = [contiguous(part) for part in x]
+    y_scales = [contiguous(part) for part in y]
     words = rows * blocks(columns, 32)
-    above, overall = xp.empty((count, words), dtype=xp.uint32), xp.empty(count, dtype=xp.float64)
+    above = xp.empty((count, words), dtype=xp.uint32)
+    overall = xp.empty(count, dtype=xp.float64)
     found = xp.zeros((count, FIELDS), dtype=xp.uint64)
-    threads, totals = 32 if columns <= 32 else 64, sums[:, :, -1].sum(axis=1)
+    threads = 32 if columns <= 32 else 64
+    totals = sums[:, :, -1].sum(axis=1)
     rule = (float(floor), MARGIN, int(keep_maps), totals)
     args = (sums, rows, columns, *x_scales, *y_scales, *rule, above, found, overall)
     launch("regions.cu:scan_columns", count * blocks(columns, threads), threads, args)

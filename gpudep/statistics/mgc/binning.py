@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from gpudep.geometry.dissimilarity import ALL, Dissimilarity
 from gpudep.geometry.wide import stored_for_ranks
-from gpudep.primitives.binned import MOST_BINS, Centres, binned_words
-from gpudep.primitives.cuts import rank_cuts
+from gpudep.primitives.binned import MOST_BINS, Centres, binned_tile
+from gpudep.primitives.rank_limits import rank_limits
 from gpudep.runtime.arrays import Array, beside, device_of, joined, namespace, on_cuda, submatrix
 from gpudep.runtime.caching import cached_property
 from gpudep.runtime.memory import batch_bytes
@@ -65,7 +65,7 @@ def _probed_ranks(values: Dissimilarity) -> int:
     probes = range(0, values.n, math.ceil(values.n / PROBED_SAMPLES))
     distance = joined([values.distances(slice(row, row + 1)) for row in probes])
     no_scales = beside(np.empty(0, dtype=np.int64), values.points)
-    return int(namespace(distance).max(rank_cuts(distance, values.tolerance, no_scales).ranks))
+    return int(namespace(distance).max(rank_limits(distance, values.tolerance, no_scales).ranks))
 
 
 def edges_up_to(ranks: Ranks, largest: int) -> Ranks:
@@ -106,7 +106,7 @@ class Binned:
 
         def rank(rows: slice) -> tuple[Array, Array]:
             distance = points.distances(rows)
-            found = rank_cuts(distance, points.tolerance, wanted)
+            found = rank_limits(distance, points.tolerance, wanted)
             limits[rows, : len(ranks)] = found.distance
             if variable.strata is None:  # centring within strata leaves means of 0
                 means[rows] = points.through_kernel(distance) @ distinct.counts / (variable.n - 1)
@@ -160,7 +160,7 @@ class Binned:
             taken = self.effects.between(self.codes[rows], self.codes[columns])
             values = self.effects.centred(values, taken)
         return [
-            binned_words(distance, values, self.centres, self.codes[columns if way else rows], way)
+            binned_tile(distance, values, self.centres, self.codes[columns if way else rows], way)
             for way in by_column
         ]
 

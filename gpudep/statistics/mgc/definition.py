@@ -50,8 +50,8 @@ def mgc(
 def centred(distances: Matrix, strata: NDArray[np.intp] | None) -> Matrix:
     """Step 1: each column less its mean. With strata, Dcor's centring of each block."""
     if strata is not None and np.ptp(strata) > 0:
-        return centre_by_blocks(distances, strata)
-    entries = distances - distances.sum(axis=0) / (len(distances) - 1)
+        return np.asarray(centre_by_blocks(distances, strata))
+    entries: Matrix = distances - distances.sum(axis=0) / (len(distances) - 1)
     np.fill_diagonal(entries, 0)
     return entries
 
@@ -68,8 +68,9 @@ def nearest_neighbours(distances: Matrix, entries: Matrix) -> Matrix:
 def local_covariances(a: Matrix, b: Matrix) -> Matrix:
     """Step 2: (K, L) the sum of A[i, j] B[j, i], less the product of the two sums over n²."""
     n = a.shape[1]
-    products = np.tensordot(a, b, axes=([1, 2], [2, 1]))
-    return products - np.outer(a.sum(axis=(1, 2)), b.sum(axis=(1, 2))) / n**2
+    products: Matrix = np.tensordot(a, b, axes=([1, 2], [2, 1]))
+    kept_sums: Matrix = np.outer(a.sum(axis=(1, 2)), b.sum(axis=(1, 2)))
+    return products - kept_sums / n**2
 
 
 def local_deviations(a: Matrix) -> Matrix:

@@ -12,7 +12,7 @@ from gpudep.primitives.dispatch import body_for
 from gpudep.primitives.neighbours import MOST_POINTS
 from gpudep.primitives.permuted_regions import permuted_maxima
 from gpudep.primitives.regions import Maxima, smoothed_maxima
-from gpudep.primitives.sampled_rows import is_large, screened_maxima
+from gpudep.primitives.sampled_rows import is_large, sampled_maxima
 from gpudep.runtime.arrays import Array, device_of, lookup, namespace
 from gpudep.runtime.caching import cached_property
 from gpudep.runtime.memory import reserve
@@ -23,7 +23,7 @@ from gpudep.statistics.mgc.strata_threshold import strata_alone
 from gpudep.statistics.mgc.variable import Variable
 
 SECONDS_PER_PAIR = 1.2e-9  # of a permutation on one core. It sizes batches, and decides no result
-SCREENED = 0.6  # of that time, where sampled rows settle most permutations
+SAMPLED = 0.6  # of that time, where sampled rows settle most permutations
 
 
 def graph_correlation(
@@ -62,7 +62,7 @@ class FromPairs:
         self.smoothing = smoothing_for(x_scales, y_scales, x.n, strata_alone)
         self.scratch: dict[str, Any] = {}  # what the loops derive from x, kept between batches
         self.shares_work = is_large(self.smoothing)
-        self.resample_seconds = SECONDS_PER_PAIR * x.n**2 * (SCREENED if self.shares_work else 1)
+        self.resample_seconds = SECONDS_PER_PAIR * x.n**2 * (SAMPLED if self.shares_work else 1)
 
     def maxima(self, codes: Array, keep_maps: bool) -> Maxima:
         """MGC where sample i has y's point `codes[b, i]`."""
@@ -79,7 +79,7 @@ class FromPairs:
     def permuted(self, index: Array) -> Array:
         codes = lookup(self.y_codes, index)
         if self.shares_work:
-            return screened_maxima(self.x, self.y, codes, self.smoothing, self.scratch)
+            return sampled_maxima(self.x, self.y, codes, self.smoothing, self.scratch)
         return self.maxima(codes, False).statistic
 
 

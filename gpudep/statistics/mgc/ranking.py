@@ -55,9 +55,9 @@ def as_neighbours(y: Variable) -> tuple[Scales, Reverse]:
 def between_points(variable: Variable) -> tuple[Scales, RankedValues]:
     """The matrix of `as_neighbours`, with its values and its ranks apart."""
     scales, matrix = as_neighbours(variable)
-    xp = namespace(matrix.words)
-    values = xp.astype(matrix.words >> matrix.bits, xp.float64) * matrix.step
-    ranks = matrix.words & ((1 << matrix.bits) - 1)
+    xp = namespace(matrix.packed)
+    values = xp.astype(matrix.packed >> matrix.bits, xp.float64) * matrix.step
+    ranks = matrix.packed & ((1 << matrix.bits) - 1)
     return scales, RankedValues(values, ranks, scales.total.shape[0])
 
 

@@ -39,7 +39,9 @@ NEGLIGIBLE = 1e-8  # of a local variance
 
 def spread_subsample(key: Array, size: int) -> Array:
     """Samples spread evenly over the quantiles of `key`. The same on every device."""
-    values, n, fixed = to_numpy(key), key.shape[0], np.random.RandomState(0)
+    values = to_numpy(key)
+    n = key.shape[0]
+    fixed = np.random.RandomState(0)
     scattered = fixed.permutation(n)
     coarse = np.floor(values[scattered] * (1e6 * math.pi / (np.abs(values).max() or 1)))
     order = scattered[np.argsort(coarse, kind="stable")]
@@ -58,7 +60,8 @@ class Decomposition:
 
     @classmethod
     def of(cls, sums: OwnSums, n: int, transposed: bool) -> "Decomposition":
-        xp, bins = namespace(sums.squares), sums.squares.shape[0]
+        xp = namespace(sums.squares)
+        bins = sums.squares.shape[0]
         total = xp.cumulative_sum(sums.totals)
         effects = xp.zeros((n, 3, bins), dtype=xp.float64, device=device_of(total))
         squares = xp.cumulative_sum(sums.squares) - total**2 / (n * (n - 1))
@@ -100,7 +103,8 @@ def _root_ratio(wanted: Array, found: Array, weight: Array) -> Array:
 
 def _sandwiched(packed: Array, patterns: Array, bins: int) -> Array:
     """(K, r, r) UᵀAU, where A keeps the entries up to each bin."""
-    xp, (m, count) = namespace(packed), patterns.shape
+    xp = namespace(packed)
+    m, count = patterns.shape
     out = xp.zeros((count, bins, count), dtype=xp.float64, device=device_of(packed))
     for rows in spans(m, (1 << 18) // m):
         values, cells = unpacked(packed[rows, :])
@@ -114,7 +118,8 @@ def _sandwiched(packed: Array, patterns: Array, bins: int) -> Array:
 
 def _on_diagonal(patterns: Array, inner: Array) -> Array:
     """(n, K) the centred diagonals of U M Uᵀ, for each scale's M in `inner`."""
-    xp, (n, count) = namespace(patterns), patterns.shape
+    xp = namespace(patterns)
+    n, count = patterns.shape
     outer = xp.reshape(patterns[:, :, None] * patterns[:, None, :], (n, count * count))
     return (outer - xp.mean(outer, axis=0)) @ xp.reshape(inner, (inner.shape[0], count * count)).T
 
@@ -137,7 +142,9 @@ class Side:
     def __init__(
         self, variable: Binned, sums: OwnSums, scales: Scales, size: int, transposed: bool
     ) -> None:
-        xp, n, m = namespace(variable.codes), variable.n, size
+        xp = namespace(variable.codes)
+        n = variable.n
+        m = size
         chosen = spread_subsample(xp.take(variable.centres.means, variable.codes), m)
         subsample = variable.take(chosen)
         self.matrix = subsample.matrix(transposed)
@@ -145,10 +152,13 @@ class Side:
         part = Decomposition.of(own_sums(subsample), m, transposed)
         growth = math.sqrt(n * (n - 3) / (m * (m - 3)))
         ratio = _root_ratio(whole.remainder, part.remainder * growth**2, scales.weight)
-        self.gain, self.variance_ratio = ratio * math.sqrt(growth), float(ratio[-1]) ** 2
-        self.mean, self.part_mean = whole.mean, part.mean * self.gain
+        self.gain = ratio * math.sqrt(growth)
+        self.variance_ratio = float(ratio[-1]) ** 2
+        self.mean = whole.mean
+        self.part_mean = part.mean * self.gain
 
-        features, weight = _flat(whole.effects), xp.tile(scales.weight, (3,))
+        features = _flat(whole.effects)
+        weight = xp.tile(scales.weight, (3,))
         self.patterns = features @ _leading(features.T @ features, weight, QUADRATIC_PATTERNS)
         self.near = _orthonormal(xp.take(self.patterns, chosen, axis=0))
         self.inner = self._remainder(part) * (self.gain * math.sqrt(n / m))[:, None, None]
@@ -165,7 +175,8 @@ class Side:
 
     def _remainder(self, part: Decomposition) -> Array:
         """The subsample's, in its patterns. Mean and effects reach those only by their diagonal."""
-        m, near = self.near.shape[0], self.near
+        m = self.near.shape[0]
+        near = self.near
         mean = part.mean / math.sqrt(m * (m - 1))
         additive = mean + part.effects[:, 0, :] * math.sqrt(2 / (m - 2))  # (m, K)
         whole = _sandwiched(self.matrix, near, additive.shape[1])
@@ -173,8 +184,12 @@ class Side:
 
     def _extend(self, features: Array, weight: Array, chosen: Array) -> Array:
         """Add the linear part's patterns. Returns the chosen rows, resized to the whole's norms."""
-        xp, first, near = namespace(features), self.patterns, self.near
-        gram, known, count = features.T @ features, first.T @ features, first.shape[1]
+        xp = namespace(features)
+        first = self.patterns
+        near = self.near
+        gram = features.T @ features
+        known = first.T @ features
+        count = first.shape[1]
         more = _leading(gram - known.T @ known, weight, PATTERNS - count)
         self.patterns = xp.concat([first, features @ more - first @ (known @ more)], axis=1)
         self.loadings = self.patterns.T @ features
@@ -192,7 +207,9 @@ class SubsampleDraws:
 
     def __init__(self, statistic: GridCorrelation, size: int) -> None:
         reserve(16.0 * size**2, statistic.x.codes, "the subsample", "Lower subsample_size.")
-        self.smoothing, self.size, self.n = statistic.smoothing, size, statistic.x.n
+        self.smoothing = statistic.smoothing
+        self.size = size
+        self.n = statistic.x.n
         self.x = Side(statistic.x, statistic.x_sums, self.smoothing.x, size, False)
         self.y = Side(statistic.y, statistic.y_sums, self.smoothing.y, size, True)
         self.shape = statistic.x.bins, statistic.y.bins
@@ -202,7 +219,10 @@ class SubsampleDraws:
 
     def _in_patterns(self, pairing: Array) -> Array:
         """(B, K, L) sums of products, from the (B, r, r) products of x's patterns with y's."""
-        xp, x, y, (rows, columns) = namespace(pairing), self.x, self.y, self.shape
+        xp = namespace(pairing)
+        x = self.x
+        y = self.y
+        rows, columns = self.shape
         left = xp.reshape(x.loadings, (-1, rows))
         right = xp.reshape(pairing @ y.loadings, (pairing.shape[0], -1, columns))
         first = pairing[:, None, : x.inner.shape[1], : y.inner.shape[1]]
@@ -211,7 +231,10 @@ class SubsampleDraws:
 
     def permuted(self, index: Array) -> Array:
         """(B,) statistics. Each row permutes the subsample's positions, then all samples'."""
-        xp, x, y, (rows, columns) = namespace(index), self.x, self.y, self.shape
+        xp = namespace(index)
+        x = self.x
+        y = self.y
+        rows, columns = self.shape
         count = index.shape[0]
         part = index[:, : self.size]  # (B, m)
         whole = index[:, self.size :] - self.size  # (B, n)

@@ -1,4 +1,4 @@
-"""Vectors of words that hold a value above a rank: eight int64, or sixteen int32.
+"""Vectors of integers for numba loops: eight int64, or sixteen int32.
 
 As in `simd`, the IR is generic, offsets count elements, and nothing is bounds-checked. An operator
 takes a vector on its left, and a vector or an integer on its right.
@@ -8,13 +8,14 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin, models, register_model
 
-from gpudep.primitives.cpu import lowering
 from gpudep.primitives.cpu.simd import (
+    _DOUBLES,
     _INT32,
     LANES,
     _address,
@@ -27,7 +28,7 @@ from gpudep.primitives.cpu.simd import (
 _INT64 = ir.IntType(64)
 
 
-class _Words(types.Type):  # type: ignore[misc]
+class _Integers(types.Type):  # type: ignore[misc]
     def __init__(self, bits: int) -> None:
         self.bits = bits
         super().__init__(name=f"gpudep.int{bits}x{512 // bits}")
@@ -37,8 +38,9 @@ class _Words(types.Type):  # type: ignore[misc]
         return ir.VectorType(ir.IntType(self.bits), 512 // self.bits)
 
 
-register_model(_Words)(lambda manager, kind: models.PrimitiveModel(manager, kind, kind.stored))
-_long, _short = _Words(64), _Words(32)
+register_model(_Integers)(lambda manager, kind: models.PrimitiveModel(manager, kind, kind.stored))
+_long = _Integers(64)
+_short = _Integers(32)
 
 
 def _zipped(builder: Any, a: Any, b: Any) -> list[Any]:
@@ -99,7 +101,8 @@ def _gather(context: Any, array: Any, offset: Any, index: Any, order: Any, posit
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         values, places, steps = (_data(context, builder, signature, args, k) for k in (0, 2, 3))
-        values, steps = builder.gep(values, [args[1]]), builder.gep(steps, [args[4]])
+        values = builder.gep(values, [args[1]])
+        steps = builder.gep(steps, [args[4]])
         lanes = _long.stored(None)
         for lane in map(_INT32, range(LANES)):
             at = lane
@@ -113,11 +116,12 @@ def _gather(context: Any, array: Any, offset: Any, index: Any, order: Any, posit
 
 def _transpose(context: Any, array: Any, column: Any, starts: Any, out: Any, offset: Any) -> Any:
     """`out[offset + 8 c + r] = array[starts[r] + column + c]`, for 8 rows one vector long."""
-    stored = _Words(array.dtype.bitwidth).stored
+    stored = _Integers(array.dtype.bitwidth).stored
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> None:
         values, firsts, target = (_data(context, builder, signature, args, k) for k in (0, 2, 3))
-        corner, rows = builder.gep(values, [args[1]]), []
+        corner = builder.gep(values, [args[1]])
+        rows = []
         for r in map(_INT32, range(LANES)):
             row = builder.gep(corner, [builder.load(builder.gep(firsts, [r]))])
             rows.append(builder.load(builder.bitcast(row, stored.as_pointer()), align=4))
@@ -141,11 +145,24 @@ def _rough_products(context: Any, a: Any, b: Any, scale: Any, shift: Any) -> Any
     return _short(_short, _short, types.float32, types.float32), codegen
 
 
-def _pick(context: Any, table: Any, lanes: Any) -> Any:
-    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return lowering.pick(context, builder, *args)
+def _converts_by_lane(context: Any) -> bool:
+    """Whether the processor is an x86 without AVX-512. numba keys its cache by its features."""
+    triple, _, features = context.codegen().magic_tuple()
+    return triple.startswith("x86") and "+avx512dq" not in features
 
-    return vector(vector, _long), codegen
+
+def _to_floats(context: Any, builder: Any, a: Any) -> Any:
+    if not _converts_by_lane(context):
+        return builder.sitofp(a, _DOUBLES)
+
+    def bits(number: float) -> Any:
+        return _long.stored(int(np.float64(number).view(np.int64)))
+
+    # Each half becomes the low bits of a large float. Only the last addition rounds.
+    low = builder.or_(builder.and_(a, _long.stored(2**32 - 1)), bits(2.0**52))
+    high = builder.xor(builder.lshr(a, _long.stored(32)), bits(2.0**84 + 2.0**63))
+    high = builder.fsub(builder.bitcast(high, _DOUBLES), _DOUBLES(2.0**84 + 2.0**63 + 2.0**52))
+    return builder.fadd(high, builder.bitcast(low, _DOUBLES))
 
 
 def _conversion(given: Any, result: Any, emit: Callable[[Any, Any, Any], Any]) -> Any:
@@ -162,16 +179,14 @@ store_pairs: Any = intrinsic(_store_pairs)
 gather: Any = intrinsic(_gather)
 transpose: Any = intrinsic(_transpose)
 rough_products: Any = intrinsic(_rough_products)
-pick: Any = intrinsic(_pick)
-from_floats = _conversion(vector, _long, lowering.from_floats)
-to_floats = _conversion(_long, vector, lowering.to_floats)
+to_floats = _conversion(_long, vector, _to_floats)
 bits_of = _conversion(vector, _long, lambda _, builder, a: builder.bitcast(a, _long.stored))
 
 
 def _define(operation: Any, emit: Callable[[Any, Any, Any], Any]) -> None:
     class Template(AbstractTemplate):  # type: ignore[misc]
         def generic(self, args: Any, keywords: Any) -> Any:
-            if len(args) == 2 and isinstance(kind := args[0], _Words):
+            if len(args) == 2 and isinstance(kind := args[0], _Integers):
                 return kind(kind, kind if args[1] == kind else types.int64)
             return None
 
@@ -182,8 +197,8 @@ def _define(operation: Any, emit: Callable[[Any, Any, Any], Any]) -> None:
         return emit(builder, left, right)
 
     infer_global(operation)(Template)
-    for right in (_Words, types.Integer):
-        lower_builtin(operation, _Words, right)(codegen)
+    for right in (_Integers, types.Integer):
+        lower_builtin(operation, _Integers, right)(codegen)
 
 
 def _small_product(builder: Any, a: Any, b: Any) -> Any:

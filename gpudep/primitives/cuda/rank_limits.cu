@@ -17,11 +17,11 @@ __device__ inline int bucket_of(double value, const double* splitters, int parts
     return below * parts + 1 + (share < 1 ? min((int)(share * parts), parts - 1) : parts - 1);
 }
 
-// One block of SPLITTERS threads to a row. `slots[r]` is the cut that ends rank r, or -1. `room`
+// One block of SPLITTERS threads to a row. `slots[r]` is the limit that ends rank r, or -1. `room`
 // has 2 * (m + SPLITTERS) entries for each block.
 KERNEL __launch_bounds__(SPLITTERS)
-rank_cuts(const double* distance, i64 count, i64 m, double tolerance, const int* slots, i64 edges,
-          i64 parts, double* room, double* cuts, i64* ranks, double* extent) {
+rank_limits(const double* distance, i64 count, i64 m, double tolerance, const int* slots, i64 edges,
+          i64 parts, double* room, double* limits, i64* ranks, double* extent) {
     __shared__ double splitters[SPLITTERS];
     __shared__ int carried;
     DYNAMIC_SHARED(int, ends);
@@ -86,7 +86,7 @@ rank_cuts(const double* distance, i64 count, i64 m, double tolerance, const int*
             bool rise = s > 0 && s < kept && sorted[s] - sorted[s - 1] > tolerance;
             int ended = rises + block_scan((int)rise);
             if (rise && slots[ended] >= 0)
-                cuts[c * edges + slots[ended]] = (sorted[s - 1] + sorted[s]) / 2;
+                limits[c * edges + slots[ended]] = (sorted[s - 1] + sorted[s]) / 2;
             if (t == SPLITTERS - 1) carried = ended;
             __syncthreads();
             rises = carried;
