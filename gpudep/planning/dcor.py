@@ -95,17 +95,19 @@ class Facts:
         strata = "" if self.strata is None else f" in {len(self.strata):,} strata"
         return (
             f"{self.x.n:,} samples{strata}. x has {self.x}, and y has {self.y}. The exact "
-            f"statistic takes {self.statistic_steps:.2g} steps, and a permutation "
-            f"{self.permutation_steps:.2g}. A step is one product of two stored distances"
+            f"statistic takes {self.statistic_steps:,.0f} steps, and a permutation "
+            f"{self.permutation_steps:,.0f}. A step is one product of two stored distances"
         )
 
+
+_CHEAP = f"{CHEAP_PERMUTATION / 1e6:g} million steps"
 
 # The null that is asked for is not among the facts, so it never changes the statistic.
 METHODS: tuple[Rule[Facts], ...] = (
     Rule(
         "exact",
-        f"all pairs take at most {DEAREST_STATISTIC:.0e} steps (about 180,000 samples in 10 "
-        "columns), and their default null and their strata are affordable too",
+        f"all pairs take at most {DEAREST_STATISTIC / 1e9:g} billion steps (about 180,000 "
+        "samples in 10 columns), and their default null and their strata are affordable too",
         lambda facts: facts.excess <= 1,
         "none",
     ),
@@ -126,7 +128,7 @@ METHODS: tuple[Rule[Facts], ...] = (
 RESOLUTION = "no p-value is below 1 / (n_resamples + 1)"
 ORBITS: Rule[Facts] = Rule(
     "orbit-permutation",
-    f"a permutation takes over {CHEAP_PERMUTATION:.0e} steps, one pass over the pairs takes less "
+    f"a permutation takes over {_CHEAP}, one pass over the pairs takes less "
     f"than {WORTH_ORBITS} of them, and orbits keep nine tenths of the freedom to permute",
     lambda facts: facts.suits_orbits,
     f"{RESOLUTION}, or far below 0.01 if the dependence rests on one sample",
@@ -136,7 +138,7 @@ NULLS: tuple[Rule[Facts], ...] = (
     Rule(
         "permutation",
         f"there are at most {CHEAPLY_PERMUTED:,} samples, and a permutation takes at most "
-        f"{CHEAP_PERMUTATION:.0e} steps (about 2,400 samples in several columns)",
+        f"{_CHEAP} (about 2,400 samples in several columns)",
         lambda facts: facts.is_small,
         RESOLUTION,
     ),
@@ -150,7 +152,7 @@ NULLS: tuple[Rule[Facts], ...] = (
     ORBITS,
     Rule(
         "permutation",
-        f"a permutation takes at most {CHEAP_PERMUTATION:.0e} steps",
+        f"a permutation takes at most {_CHEAP}",
         lambda facts: facts.permutes_cheaply,
         RESOLUTION,
     ),

@@ -101,10 +101,12 @@ def _applicable(x: Shape, y: Shape) -> Iterator[Work]:
     columns = x.m - 1
     cells = columns * y.m
     each = 18 * x.others + cells * (24 + columns / 10)
+    setup = columns**2 / 2 * (x.distance + 12) + START
     if cells <= MOST_TABLE_CELLS and y.kind != "general":
-        yield Work("table", centring + START, each + 45 * cells)
+        yield Work("table", centring + setup, each + 45 * cells, False, 8 * columns**2)
     elif cells <= MOST_TABLE_CELLS:
-        yield Work("table", centring_stored + START, each + cells * y.m / 16, True, 8 * y.m**2)
+        size = 8 * (columns**2 + y.m**2)
+        yield Work("table", centring_stored + setup, each + cells * y.m / 8, True, size)
 
     if (x.kind, y.kind) == ("line", "line"):
         yield Work("two lines", centring + START / 2, SORTED * x.n)

@@ -235,7 +235,6 @@ def contingency_tables(g):
     yield index, x, y, (5, 3)
 
 
-
 def walk_above(g):
     from gpudep.nulls.tails.rows import SparseRows
     from gpudep.nulls.tails.splitting import sides_of
