@@ -36,7 +36,7 @@ RESAMPLES = 999
 SIZES = [500, 5000, 20_000]
 ROUNDS, STANDARD_ERRORS = 5, 2.122  # a one-sided 95% bound after five looks (Pocock, 1977)
 # A first look only ends tests whose p-value is large, and would leave too few draws.
-NO_FIRST_LOOK = (patch.object(block_permutation, "PLAINLY_LARGE", 1),)
+NO_FIRST_LOOK = patch.object(block_permutation, "PLAINLY_LARGE", 1)
 
 SHAPES = {
     "normal": lambda g, size: g.normal(size=size),
@@ -106,7 +106,7 @@ def rounds(test, x, y, used, run, options, g):
             yield rejected, 1
         elif used.method == "blocks" or used.null.endswith("-permutation"):
             # These draws are exchangeable only within one call.
-            with NO_FIRST_LOOK[0], NO_FIRST_LOOK[1]:
+            with NO_FIRST_LOOK:
                 values = under("auto", count * (1 + drawn))
             rejected = np.concatenate([rejected, rejections(values[:count], values[count:])])
             yield rejected, 1 + 1 / drawn

@@ -188,7 +188,7 @@ def blocks(options):
 
         def attempt(n, name=name, share=share, g=g):
             x, y = (DATA[name](g, n) for _ in "xy")
-            pair = Pair(*measured(x, y, "dcor"), shuffles=None, strata=None, units=None, home=None)
+            pair = Pair(*measured(x, y, "dcor"), shuffles=None, strata=None, home=None)
             estimate = MatchedBlocks(pair, bounds_keeping(n, share))
             return (x, y, estimate), estimate.kurtosis / chi_square.MATCHED_LIMIT
 

@@ -114,7 +114,7 @@ def takeover(options):
             for _ in range(options.samples):
                 x, noise = g.normal(size=(2, n, p))
                 shuffles = Shuffles.of(n, draw_seed(g), x)
-                pair = Pair(*measured(x, slope * x + noise, "dcor"), shuffles, None, None, None)
+                pair = Pair(*measured(x, slope * x + noise, "dcor"), shuffles, None, None)
                 blocks = block_estimate.scattered(pair, bounds)
                 null = block_estimate.over_orbits(pair, False, blocks, 199)[1]
                 rejected[k] += null.pvalue <= 0.05

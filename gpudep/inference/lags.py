@@ -18,7 +18,8 @@ from gpudep.inputs.samples import matched_samples, present_rows, samples_at
 from gpudep.nulls.permutation import NO_NULL, TIE, Permutable, monte_carlo, permutation_null
 from gpudep.nulls.resampling import RandomSource, Shuffles, draw_seed
 from gpudep.nulls.series import BlockFit, BlockShuffles, LagShuffles
-from gpudep.planning.mgc import IS_EXACT
+from gpudep.planning.lagged import METHODS, NULLS, Facts
+from gpudep.planning.rules import Plan, choose
 from gpudep.plots.results import draw_lags
 from gpudep.runtime.arrays import Array, beside
 from gpudep.runtime.devices import Execution, home
@@ -132,7 +133,9 @@ def lagged(
     lags = _checked_lags(present, max_lag)
     used = _with_a_partner(present, max_lag)
     n = int(np.sum(used["x"] | used["y"]))
-    on_grid = method == "grid" or (method == "auto" and test == "mgc" and n > IS_EXACT)
+    facts = Facts(test, n)
+    plan = Plan(choose(METHODS, facts, method), choose(NULLS, facts, null), f"{n:,} times")
+    on_grid = plan.method.name == "grid"
     seed = draw_seed(rng)
 
     cpu_seconds = len(lags) * (20 + resamples) * 3e-10 * n * n
@@ -179,7 +182,8 @@ def lagged(
             test=f"Lagged {chosen.title}",
             statistic=largest,
             n=n,
-            method="grid" if on_grid else "exact",
+            method=str(plan.method.name),
+            _plan=plan,
             best_lag=int(min(best_lags[::-1], key=abs)),
             lags=origin.put(lags),
             dependence=origin.put(dependence),

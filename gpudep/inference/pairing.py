@@ -22,7 +22,6 @@ from gpudep.nulls.resampling import (
     draw_seed,
     label_codes,
 )
-from gpudep.runtime.arrays import Array
 from gpudep.runtime.devices import Execution, Place, home
 
 
@@ -44,7 +43,6 @@ class Pair:
     y: Dissimilarity
     shuffles: Shuffles
     strata: Codes | None
-    units: Array | None  # always None
     home: Place  # where results go
     z: Dissimilarity | None = None
     sizes: dict[str, Any] = field(default_factory=dict)  # the fields of a Result that count samples
@@ -121,4 +119,4 @@ def paired(
         dy = measured(second, strata)
         dz = measured("z", strata) if "z" in by_name else None
         shuffles = Shuffles.of(dy.n, seed, dy.points, strata)
-        yield Pair(dx, dy, shuffles, strata, None, home((x, y, z)), dz, sizes)
+        yield Pair(dx, dy, shuffles, strata, home((x, y, z)), dz, sizes)

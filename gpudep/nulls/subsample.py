@@ -100,6 +100,6 @@ def dcor_subsample_null(
             'Use null="auto"'
         )
     if not part.constant and not spread_enough(x, y, m, m):
-        _warn(m, 6)
+        _warn(m, 7)
     drawn: Array = permutation_null(part, Shuffles.of(m, seed, x.points), n_resamples).distribution
     return monte_carlo("subsample", drawn * math.sqrt(m * (m - 3) / (n * (n - 3))), observed)

@@ -368,3 +368,10 @@ def test_ctrl_c_stops_a_pass_over_many_pairs(y, workers):
         gpudep.dcor(x, y, method="exact", workers=workers, **options)
     time.sleep(0.3)
     assert threading.active_count() == before
+
+
+@pytest.mark.parametrize("null", ["chi2", "subsample"])
+def test_a_warning_points_at_the_callers_line(null):
+    with pytest.warns(UserWarning, match="a few of them dominate") as caught:
+        gpudep.dcor(*(normal(2, 300) > 1.9), null=null, n_resamples=9)
+    assert caught[0].filename == __file__

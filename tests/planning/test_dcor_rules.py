@@ -58,10 +58,11 @@ def test_a_result_explains_itself():
     assert lines[-1].startswith("data: 2,600 samples")
 
 
-def test_energy_and_partial_dcor_explain_themselves():
+def test_the_tests_built_on_dcor_explain_themselves():
     x, y, z = np.random.default_rng(0).normal(size=(3, 30))
     assert "null: permutation, because there are at most" in gpudep.ksample(x, y).explain()
     assert "null: none, because it was asked for" in gpudep.partial_dcor(x, y, z).explain()
+    assert "null: block, because shuffling" in gpudep.lagged(x, y, max_lag=1).explain()
 
 
 def test_the_manual_has_these_tables():
