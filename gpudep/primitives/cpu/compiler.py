@@ -1,24 +1,18 @@
-"""numba's settings, in one place."""
+"""numba's settings. They use its private parts, so pyproject.toml caps its version."""
 
+import gc
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
+from numba.core.types import unliteral
+from numba.extending import register_jitable
 
-from gpudep.primitives.cpu.freshness import imports_digest
+from gpudep.primitives.cpu.freshness import INLINED_MARK, imports_digest
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-
-
-def _compile(function: Function, **options: Any) -> Function:
-    options |= {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-    # numba files a loop under its qualified name, and checks only the loop's own source. Its hook
-    # for other checks, the cache locator, is one setting for every library in the process.
-    function.__qualname__ += f"_{imports_digest(function.__globals__)}"
-    try:
-        return cast(Function, numba.njit(cache=True, **options)(function))
-    except RuntimeError:  # no writable cache folder: compile in every process
-        return cast(Function, numba.njit(**options)(function))
 
 
 def loop(function: Function) -> Function:
@@ -37,5 +31,55 @@ def tight_loop(function: Function) -> Function:
 
 
 def inline(function: Function) -> Function:
-    """A small function for loops to call, which LLVM always inlines."""
-    return cast(Function, numba.njit(error_model="numpy", forceinline=True)(function))
+    """A function that becomes part of each loop that calls it. From Python it runs as Python."""
+    vars(function)[INLINED_MARK] = True
+    return cast(Function, register_jitable(**INLINED)(function))
+
+
+def _compile(function: Function, **options: Any) -> Function:
+    options |= {**OPTIONS, "nogil": True}
+    # numba files a loop under its qualified name, and checks only the loop's own source. Its hook
+    # for other checks, the cache locator, is one setting for every library in the process.
+    function.__qualname__ += f"_{imports_digest(function.__globals__)}"
+    try:
+        dispatcher = numba.njit(cache=True, **options)(function)
+    except RuntimeError:  # no writable cache folder: compile in every process
+        dispatcher = numba.njit(**options)(function)
+    _ignore_constants(dispatcher)
+    return cast(Function, dispatcher)
+
+
+def _ignore_constants(dispatcher: Any) -> None:
+    """Compile a loop once for its types, and not again for each constant that a loop passes it."""
+    template = dispatcher.get_call_template
+
+    def template_by_type(arguments: Any, keywords: Any) -> Any:
+        return template(tuple(map(unliteral, arguments)), keywords)
+
+    dispatcher.get_call_template = template_by_type
+
+
+class _Library(JITCodeLibrary):  # type: ignore[misc]
+    def _optimize_functions(self, module: Any) -> None:
+        """Skip these passes, since those over the whole module include them."""
+        module.data_layout = self._codegen._data_layout
+
+
+class _Compiler(Compiler):  # type: ignore[misc]
+    """numba's compiler, a quarter faster."""
+
+    def compile_extra(self, function: Any) -> Any:
+        self.state.library = _Library(self.state.targetctx.codegen(), function.__qualname__)
+        self.state.library.enable_object_caching()
+        # Compiling makes millions of objects, which the collector would walk again and again.
+        collecting = gc.isenabled()
+        gc.disable()
+        try:
+            return super().compile_extra(function)
+        finally:
+            if collecting:
+                gc.enable()
+
+
+OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True, "pipeline_class": _Compiler}
+INLINED = {**OPTIONS, "forceinline": True}

@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+INLINED_MARK = "inlined_by_loops"  # an attribute of plain functions that loops may call
+
 
 def imports_digest(names: Mapping[str, Any]) -> str:
     """A digest of all that compiling can copy from a module's globals into machine code."""
@@ -17,14 +19,18 @@ def imports_digest(names: Mapping[str, Any]) -> str:
 
 
 def _copied(names: Mapping[str, Any]) -> Iterator[object]:
+    """Constants, the fields of named tuples, and the package's other files that hold loops."""
     own = names["__name__"]
+    package = own.partition(".")[0]
     for name, value in names.items():
         if isinstance(value, int | float | tuple | np.generic | np.ndarray):
             yield name, value.tobytes() if isinstance(value, np.ndarray) else value
         elif isinstance(value, type) and issubclass(value, tuple):
             yield name, getattr(value, "_fields", ())
-        elif (home := _inlined_from(value)) != own and home.split(".")[0] == own.split(".")[0]:
-            yield _module_digest(home)
+        else:
+            home = _inlined_from(value)
+            if home != own and home.partition(".")[0] == package:
+                yield _module_digest(home)
 
 
 def _inlined_from(value: object) -> str:
@@ -33,7 +39,7 @@ def _inlined_from(value: object) -> str:
         return value.__name__
     home = getattr(value, "__module__", None) or ""
     compiled = type(value).__module__.startswith("numba.") or home.startswith(f"{__package__}.")
-    return home if compiled else ""
+    return home if compiled or INLINED_MARK in getattr(value, "__dict__", ()) else ""
 
 
 @cache

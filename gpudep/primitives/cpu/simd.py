@@ -15,6 +15,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
+from gpudep.primitives.cpu.compiler import INLINED
+
 LANES = 8
 _DOUBLES = ir.VectorType(ir.DoubleType(), LANES)
 _INT32 = ir.IntType(32)
@@ -183,7 +185,7 @@ def _define(operation: Any, instruction: str) -> None:
         return (lambda a, b: emit(a, b)) if a == vector and b == vector else None
 
     implementation.__annotations__ = {}  # numba compares this signature with the lambda's
-    overload(operation, jit_options={"forceinline": True})(implementation)
+    overload(operation, jit_options=INLINED)(implementation)
 
 
 _define(operator.add, "fadd")
