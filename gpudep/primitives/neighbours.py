@@ -23,6 +23,12 @@ class Reverse(NamedTuple):
     step: float
     bits: int
 
+    def unpacked(self) -> tuple[Array, Array]:
+        """The (m, m) centred distances, and their ranks."""
+        xp = namespace(self.packed)
+        values = xp.astype(self.packed >> self.bits, xp.float64) * self.step
+        return values, self.packed & ((1 << self.bits) - 1)
+
 
 def sorted_neighbours(distance: Array, tolerance: float) -> Neighbours:
     """Sort each row. A distance within `tolerance` of the one before it shares its rank."""

@@ -12,8 +12,7 @@ from gpudep.inputs.conversion import as_sample
 from gpudep.primitives.cpu.sampled_rows import _UpperBounds
 from gpudep.primitives.sampled_rows import sampled_maxima, sampled_rows
 from gpudep.runtime.arrays import to_numpy
-from gpudep.statistics.mgc.exact import FromPairs, FromTable, graph_correlation
-from gpudep.statistics.mgc.variable import Variable
+from gpudep.statistics.mgc.exact import FromPairs, FromTable, Prepared, graph_correlation
 
 
 def scipy_mgc(x, y, **options):
@@ -55,7 +54,7 @@ def dissimilarities(*samples, **measure):
 
 
 def from_pairs(x, y):
-    return FromPairs(*map(Variable.of, dissimilarities(x, y)))
+    return FromPairs(*map(Prepared, dissimilarities(x, y)))
 
 
 @pytest.mark.parametrize("kind", KINDS)

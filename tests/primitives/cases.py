@@ -12,6 +12,7 @@ from gpudep.geometry.dissimilarity import Dissimilarity
 from gpudep.geometry.measure import Measure
 from gpudep.inputs.conversion import as_sample
 from gpudep.primitives.distances import NORMS
+from gpudep.primitives.neighbours import Reverse
 from gpudep.primitives.neighbours import sorted_neighbours as sort_rows
 from gpudep.primitives.regions import Scales, Smoothing
 from gpudep.primitives.tiles import KERNELS, Shifted
@@ -220,20 +221,19 @@ def factor_sums(g):
 
 
 def table_histograms(g):
-    from gpudep.primitives.contingency import RankedValues
+    def matrix(m, scales):
+        packed = g.integers(-(2**50), 2**50, (m, m)) * 16 + g.integers(scales, size=(m, m))
+        return Reverse(packed, 2.0**-50, 4)
 
-    x, y = (
-        RankedValues(g.normal(size=(m, m)), g.integers(scales, size=(m, m)), scales)
-        for m, scales in ((13, 11), (4, 3))
-    )
-    yield g.poisson(0.7, (5, 13, 4)).astype(float), x, y
+    for columns, scales in ((4, 3), (10, 9)):
+        tables = g.poisson(0.7, (5, 13, columns)).astype(float)
+        yield tables, matrix(13, 11), matrix(columns, scales), (11, scales)
 
 
 def contingency_tables(g):
     index = np.argsort(g.random((3, 77))).astype(np.int32)
     x, y = (g.integers(size, size=77, dtype=np.int32) for size in (5, 3))
-    yield index, x, y, (5, 3)
-
+    yield index, np.flatnonzero(x), x, y, (5, 3)
 
 def walk_above(g):
     from gpudep.nulls.tails.rows import SparseRows
@@ -254,3 +254,12 @@ def walk_above(g):
         sizes = (np.array([1, 0]), np.array([7, 2**32 - 1]), 3 * both, 5 * both)
         levels = (100.0 * both, 150.0 * both, 20.0 * both)
         yield sides, walkers, Stage(*sizes, *levels, 2 * both, both, 9 * both, 50 * both, 30 * both)
+
+
+def sparse_histogram(g):
+    from gpudep.primitives.sparse_pairs import Margins
+
+    _, x, y, (x_scales, y_scales) = list(table_histograms(g))[1]
+    margins = Margins(*g.normal(size=(2, 10, y_scales)))
+    x_points, y_points = g.integers(10, size=(2, 37), dtype=np.int32)
+    yield x_points, y_points, x, y, margins, 11, x_scales

@@ -1,71 +1,85 @@
-"""Contingency tables, counted without temporaries and multiplied without their empty cells."""
+"""Contingency tables, counted without temporaries and multiplied a vector of ranks at a time."""
+
+from typing import Any
 
 import numpy as np
 
-from gpudep.primitives.contingency import RankedValues
 from gpudep.primitives.cpu import simd
-from gpudep.primitives.cpu.compiler import loop
+from gpudep.primitives.cpu.compiler import inline, loop, tight_loop
+from gpudep.primitives.neighbours import Reverse
 from gpudep.runtime.arrays import Array
+
+AT_ONCE = 4  # columns of a table, whose vectors stay in registers
 
 
 @loop
-def _count(index: Array, x_codes: Array, y_codes: Array, out: Array) -> None:
+def _count(index: Array, samples: Array, rows: Array, y_codes: Array, out: Array) -> None:
     for b in range(len(index)):
-        for i in range(len(x_codes)):
-            out[b, np.uint32(x_codes[i]), np.uint32(y_codes[np.uint32(index[b, i])])] += 1
+        for s in range(len(samples)):
+            column = y_codes[np.uint32(index[b, np.uint64(samples[s])])]
+            out[b, np.uint32(rows[s]), np.uint32(column)] += 1
 
 
 def contingency_tables(
-    index: Array, x_codes: Array, y_codes: Array, shape: tuple[int, int]
+    index: Array, samples: Array, x_codes: Array, y_codes: Array, shape: tuple[int, int]
 ) -> Array:
     counts = np.zeros((len(index), *shape), dtype=np.uint32)
-    _count(np.ascontiguousarray(index), x_codes, y_codes, counts)
+    _count(np.ascontiguousarray(index), samples, x_codes[samples], y_codes, counts)
     return counts.astype(np.float64)
 
 
-@loop
-def _histograms(tables: Array, x: RankedValues, y: RankedValues, out: Array) -> None:
-    """For each of x's values, `seen[c, k]` sums its distances of rank k to the samples of c."""
-    _, rows, columns = tables.shape
-    stride = -(-x.scales // simd.LANES) * simd.LANES
-    seen = np.zeros(columns * stride)
-    sums = np.zeros(y.scales * stride)
-    cells = np.empty((rows * columns + 1, 2), np.uint64)
-    counts = np.empty(rows * columns + 1)
-    for b in range(len(tables)):
-        filled = first = 0
+@inline
+def _add_columns(
+    table: Array, c: int, entries: Array, bits: int, seen: Array, l: int, sums: Array
+) -> None:
+    """Add the products with the samples in four columns, for one vector of y's ranks from l."""
+    stride = sums.shape[1]
+    first = simd.load(seen, c * stride + l)
+    second = simd.load(seen, (c + 1) * stride + l)
+    third = simd.load(seen, (c + 2) * stride + l)
+    fourth = simd.load(seen, (c + 3) * stride + l)
+    column = np.uint64(c)
+    for a in range(len(entries)):
+        total = simd.splat(table[a, column]) * first
+        total = total + simd.splat(table[a, column + np.uint64(1)]) * second
+        total = total + simd.splat(table[a, column + np.uint64(2)]) * third
+        total = total + simd.splat(table[a, column + np.uint64(3)]) * fourth
+        at = (entries[a] & ((1 << bits) - 1)) * stride + l
+        simd.store(sums, at, simd.load(sums, at) + total * simd.splat(float(entries[a] >> bits)))
+
+
+@tight_loop
+def _add_histograms(tables: Array, x: Any, y: Any, sums: Array, seen: Array) -> None:
+    """`seen[c, l]` sums y's distances of rank l between c and the samples of one point of x."""
+    x_packed, x_bits = x
+    y_packed, y_bits = y
+    x_mask = (1 << x_bits) - 1
+    y_mask = (1 << y_bits) - 1
+    count, rows, _ = tables.shape
+    columns = len(y_packed)
+    stride = sums.shape[2]
+    for b in range(count):
         for a in range(rows):
+            for at in range(0, seen.size, simd.LANES):
+                simd.store(seen, at, simd.splat(0.0))
             for c in range(columns):
-                cells[filled, 0] = a
-                cells[filled, 1] = c
-                counts[filled] = tables[b, a, c]
-                filled += tables[b, a, c] != 0
-        while first < filled:
-            a = cells[first, 0]
-            for i in range(filled):
-                place = cells[i, 1] * np.uint64(stride) + np.uint64(x.ranks[a, cells[i, 0]])
-                seen[place] += x.values[a, cells[i, 0]] * counts[i]
-            while first < filled and cells[first, 0] == a:
-                c = cells[first, 1]
-                count = counts[first]
                 for other in range(columns):
-                    start = y.ranks[other, c] * stride
-                    weight = simd.splat(count * y.values[other, c])
-                    for k in range(0, stride, simd.LANES):
-                        more = weight * simd.load(seen, other * stride + k)
-                        simd.store(sums, start + k, simd.load(sums, start + k) + more)
-                own = count * x.values[a, a] * y.values[c, c]
-                first = first + 1
-                out[b, x.ranks[a, a], y.ranks[c, c]] -= own
-            for k in range(0, len(seen), simd.LANES):
-                simd.store(seen, k, simd.splat(0.0))
-        for l in range(y.scales):
-            for k in range(x.scales):
-                out[b, k, l] = out[b, k, l] + sums[l * stride + k]
-                sums[l * stride + k] = 0.0
+                    entry = y_packed[other, c]
+                    seen[other, np.uint64(entry & y_mask)] += tables[b, a, c] * (entry >> y_bits)
+                # No sample is paired with itself.
+                own = tables[b, a, c] * (x_packed[a, a] >> x_bits) * (y_packed[c, c] >> y_bits)
+                sums[b, x_packed[a, a] & x_mask, y_packed[c, c] & y_mask] -= own
+            for l in range(0, stride, simd.LANES):
+                for c in range(0, columns, AT_ONCE):
+                    _add_columns(tables[b], c, x_packed[a], x_bits, seen, l, sums[b])
 
 
-def table_histograms(tables: Array, x: RankedValues, y: RankedValues) -> Array:
-    out = np.zeros((len(tables), x.scales, y.scales))
-    _histograms(np.ascontiguousarray(tables), x, y, out)
-    return out
+def table_histograms(tables: Array, x: Reverse, y: Reverse, shape: tuple[int, int]) -> Array:
+    stride = shape[1] + -shape[1] % simd.LANES  # whole vectors
+    sums = simd.aligned_zeros(len(tables), shape[0], stride)
+    count, rows, columns = tables.shape
+    padded = np.zeros((count, rows, columns + -columns % AT_ONCE))
+    padded[:, :, :columns] = tables
+    seen = simd.aligned_zeros(padded.shape[2], stride)
+    _add_histograms(padded, (x.packed, x.bits), (y.packed, y.bits), sums, seen)
+    return sums[:, :, : shape[1]] * (x.step * y.step)

@@ -7,6 +7,7 @@
 | `local_map`         | local variances, the threshold and the map, as every fast form holds |
 | `ranking`           | step 1 at every scale                                                |
 | `exact`             | every scale, from all pairs or from a contingency table              |
+| `many_features`     | the same for a screen: one y, and features that are mostly one value |
 | `grid`              | a grid of scales in linear memory, on `binning` and `tile_sums`      |
 | `blocks`            | an estimate from disjoint blocks, in linear time                     |
 | `strata_threshold`  | how far strata alone raise the map                                   |

@@ -4,7 +4,6 @@ import math
 
 from gpudep.geometry.dissimilarity import Dissimilarity
 from gpudep.geometry.ranks import neighbours
-from gpudep.primitives.contingency import RankedValues
 from gpudep.primitives.neighbours import Neighbours, Reverse, reverse_neighbours
 from gpudep.primitives.regions import Scales
 from gpudep.runtime.arrays import Array, device_of, lookup, namespace
@@ -50,15 +49,6 @@ def as_neighbours(y: Variable) -> tuple[Scales, Reverse]:
     step = math.ldexp(1.0, math.frexp(extent)[1] + rank_bits - 63)  # the finest that fits int64
     sums, packed = reverse_neighbours(around, means, counts, scale_count, step, rank_bits)
     return scales_from(sums[0, :], sums[1, :], y.n), Reverse(packed, step, rank_bits)
-
-
-def between_points(variable: Variable) -> tuple[Scales, RankedValues]:
-    """The matrix of `as_neighbours`, with its values and its ranks apart."""
-    scales, matrix = as_neighbours(variable)
-    xp = namespace(matrix.packed)
-    values = xp.astype(matrix.packed >> matrix.bits, xp.float64) * matrix.step
-    ranks = matrix.packed & ((1 << matrix.bits) - 1)
-    return scales, RankedValues(values, ranks, scales.total.shape[0])
 
 
 def _neighbours(points: Dissimilarity, effects: StratumEffects | None, codes: Array) -> Neighbours:

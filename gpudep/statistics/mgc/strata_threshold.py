@@ -15,7 +15,7 @@ from gpudep.geometry.metrics import row_keys
 from gpudep.primitives.regions import Scales, local_correlations
 from gpudep.runtime.arrays import Array, beside, lookup, namespace, submatrix, sum_by_bin, to_numpy
 from gpudep.statistics.blocks import Blocks, Indices
-from gpudep.statistics.mgc.ranking import between_points
+from gpudep.statistics.mgc.ranking import as_neighbours
 from gpudep.statistics.mgc.variable import Variable
 
 # The mean map is smooth, and hardly depends on n.
@@ -44,20 +44,22 @@ class StratumSums(NamedTuple):
         places = _typical_places(sorted_strata)
         _, used, sizes = np.unique(sorted_strata[places], return_inverse=True, return_counts=True)
         typical = Variable.of(_at_places(variable, strata, places), used)
-        scales, matrix = between_points(typical)
+        scales, matrix = as_neighbours(typical)
+        entries, ranks = matrix.unpacked()
+        largest = scales.total.shape[0]
         # The ranks that end the scales, counted from 1. Small ones lie closer together.
-        ends = np.unique(np.ceil(matrix.scales * np.linspace(0, 1, SCALES + 1)[1:] ** 2))
-        scale_of_rank = beside(np.searchsorted(ends, np.arange(matrix.scales) + 1), matrix.ranks)
+        ends = np.unique(np.ceil(largest * np.linspace(0, 1, SCALES + 1)[1:] ** 2))
+        scale_of_rank = beside(np.searchsorted(ends, np.arange(largest) + 1), ranks)
 
         # Samples that share a point and a stratum are summed as one.
         cells = to_numpy(typical.distinct.codes).astype(np.int64) * len(sizes) + used
         cells, counts = np.unique(cells, return_counts=True)
-        point = beside(cells // len(sizes), matrix.ranks)
-        stratum = beside(cells % len(sizes), matrix.ranks)
-        pairs = beside(np.outer(counts, counts) - np.diag(counts), matrix.ranks, xp.float64)
+        point = beside(cells // len(sizes), ranks)
+        stratum = beside(cells % len(sizes), ranks)
+        pairs = beside(np.outer(counts, counts) - np.diag(counts), ranks, xp.float64)
         bins = (stratum[:, None] * len(sizes) + stratum) * len(ends)
-        bins += lookup(scale_of_rank, submatrix(matrix.ranks, point, point))
-        values = pairs * submatrix(matrix.values, point, point)
+        bins += lookup(scale_of_rank, submatrix(ranks, point, point))
+        values = pairs * submatrix(entries, point, point)
         sums = sum_by_bin(bins, values, len(sizes) ** 2 * len(ends))
 
         block_pairs = np.maximum(np.outer(sizes, sizes) - np.diag(sizes), 1)[:, :, None]

@@ -1,0 +1,129 @@
+"""MGC of many features against one y, whose ranks and centred distances are worked out once."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from gpudep.geometry.dissimilarity import Dissimilarity
+from gpudep.primitives.regions import smoothed_maxima
+from gpudep.primitives.sparse_pairs import Margins, sparse_histogram
+from gpudep.runtime.arrays import Array, beside, device_of, joined, namespace, sum_by_bin, to_numpy
+from gpudep.runtime.blocks import blocks
+from gpudep.runtime.caching import cached_property
+from gpudep.statistics.blocks import Indices
+from gpudep.statistics.mgc.exact import (
+    FromPairs,
+    FromTable,
+    Prepared,
+    check_size,
+    of_prepared,
+    smoothing_of,
+    table_pairs,
+)
+from gpudep.statistics.mgc.local_map import LocalMap
+
+# Permutations round a column to the most of these values whose table is cheap, or else to the last.
+# With 64, a wave of 16 periods loses about half of its power, and one of 8 a tenth.
+ROUNDED_VALUES = (256, 128, 64)
+CHEAP_PAIRS = 400**2  # in one permutation
+
+
+class AgainstY:
+    """y, for one feature after another."""
+
+    def __init__(self, y: Dissimilarity, strata: Indices | None) -> None:
+        self.y = Prepared(y, strata)
+        self.strata = strata
+        self._rounded_y: dict[int, Prepared] = {}
+
+    def local_map(self, x: Prepared) -> LocalMap:
+        """Exact MGC of one feature."""
+        points = x.variable.distinct
+        xp = namespace(points.codes)
+        baseline = int(xp.argmax(points.counts))
+        (others,) = xp.nonzero(points.codes != baseline)
+        m = self.y.variable.m
+        # Against labels a table is cheaper, and with no common value all pairs are.
+        few_pairs = others.shape[0] * (others.shape[0] + m) < table_pairs(x.variable.m, m) / 8
+        if not few_pairs or not 0 < others.shape[0] < 0.9 * x.variable.n:
+            return of_prepared(x, self.y).local_map
+
+        check_size(x.variable.m, m, x.variable.samples)
+        x_scales, x_matrix = x.as_neighbours
+        y_scales, y_matrix = self.y.as_neighbours
+        margins, totals = self._margins
+        x_points = xp.take(points.codes, others)
+        y_points = xp.take(self.y.variable.distinct.codes, others)
+        count = x_scales.total.shape[0]
+        sums = sparse_histogram(x_points, y_points, x_matrix, y_matrix, margins, baseline, count)
+        at_baseline = int(x_matrix.packed[baseline, baseline])
+        rank = at_baseline & ((1 << x_matrix.bits) - 1)
+        sums[rank, :] += (at_baseline >> x_matrix.bits) * x_matrix.step * totals
+        smoothing = smoothing_of(x, self.y, x_scales, y_scales)
+        return LocalMap.of(smoothed_maxima(sums[None, ...], smoothing, True), smoothing)
+
+    @cached_property
+    def _margins(self) -> tuple[Margins, Array]:
+        """y's margins, and (L,) the sums by rank of all its pairs."""
+        scales, matrix = self.y.as_neighbours
+        counts = self.y.variable.distinct.counts
+        xp = namespace(counts)
+        size = scales.total.shape[0]
+        point = xp.arange(counts.shape[0], dtype=xp.int64, device=device_of(counts))
+
+        def by_rank(packed: Array, rows: slice) -> Array:
+            values, ranks = matrix._replace(packed=packed[rows, :]).unpacked()
+            partners = counts - xp.astype(point[rows, None] == point, xp.float64)
+            cells = ranks + size * point[: ranks.shape[0], None]
+            sums = sum_by_bin(cells, values * partners, size * ranks.shape[0])
+            return xp.reshape(sums, (-1, size))
+
+        stripes = blocks(counts.shape[0], counts, item_bytes=64 * counts.shape[0])
+        rows = joined([by_rank(matrix.packed, stripe) for stripe in stripes])
+        columns = joined([by_rank(matrix.packed.T, stripe) for stripe in stripes])
+        return Margins(rows, columns), counts @ rows
+
+    def for_permutations(self, x: Prepared) -> FromPairs | FromTable:
+        """MGC of x and y, rounded to fewer values where that makes their permutations far cheaper.
+
+        Rounding looks at one variable at a time, so the test of the rounded pair is exact.
+        """
+        pair = x.variable.samples, self.y.variable.samples
+        values = x.variable.m, self.y.variable.m
+        strata = 1 if self.strata is None else int(self.strata.max()) + 1
+        work = min(x.variable.n**2, table_pairs(*values))
+        chosen = None
+        for most in ROUNDED_VALUES:
+            left = [
+                min(m, most * strata) if _rounds(d) else m
+                for d, m in zip(pair, values, strict=True)
+            ]
+            if work > CHEAP_PAIRS and table_pairs(*left) < work:
+                chosen = most
+                work = table_pairs(*left)
+        if chosen is None:
+            return of_prepared(x, self.y)
+        if chosen not in self._rounded_y:
+            self._rounded_y[chosen] = self._rounded(self.y, chosen)
+        return of_prepared(self._rounded(x, chosen), self._rounded_y[chosen])
+
+    def _rounded(self, variable: Prepared, most: int) -> Prepared:
+        """One column moved to the nearest of its commonest value and the others' quantiles."""
+        samples = variable.variable.samples
+        if not _rounds(samples) or samples.distinct.values.n <= most:
+            return variable
+        column = to_numpy(samples.points)[:, 0]
+        values, counts = np.unique(column, return_counts=True)
+        commonest = values[counts.argmax()]
+        others = np.sort(column[column != commonest])
+        middles = (2 * np.arange(most - 1) + 1) * len(others) // (2 * (most - 1))
+        kept = np.union1d(others[middles], commonest)
+        nearest = kept[np.searchsorted((kept[1:] + kept[:-1]) / 2, column)]
+        return Prepared(
+            replace(samples, points=beside(nearest[:, None], samples.points)), self.strata
+        )
+
+
+def _rounds(variable: Dissimilarity) -> bool:
+    """Whether it is one column of numbers."""
+    return variable.points.shape[1] == 1 and variable.metric in ("cityblock", "sqeuclidean")
