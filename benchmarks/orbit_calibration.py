@@ -1,7 +1,7 @@
 """The orbit null's false-positive rate, and its power beside plain permutation.
 
-    python -m benchmarks.orbit_calibration rates --samples 10000
-    python -m benchmarks.orbit_calibration power --samples 600
+    python -m benchmarks.orbit_calibration rates --samples 2000
+    python -m benchmarks.orbit_calibration power --samples 300
     python -m benchmarks.orbit_calibration takeover --samples 1500
 
 Every sample is drawn afresh, and gets 999 resamples. The null is called directly, since the default
@@ -13,11 +13,13 @@ import argparse
 import numpy as np
 
 import gpudep
-from benchmarks.chi_square_tails import measured, print_row, rate_cells, statistic_of
+from benchmarks.chi_square_tails import measured, print_row, rate_cells
+from gpudep.geometry.strata import shift_to_medians
 from gpudep.inference import block_estimate
 from gpudep.inference.pairing import Pair
 from gpudep.nulls.orbits import Orbits, orbit_null
 from gpudep.nulls.resampling import Shuffles, draw_seed
+from gpudep.statistics.dcor.statistic import DistanceCovariance
 
 RESAMPLES = 999
 # Each gives the strata of n samples.
@@ -65,7 +67,9 @@ ALTERNATIVES = {
 
 
 def over_orbits(x, y, test, strata, g):
-    statistic = statistic_of(x, y, test)
+    if strata.any():
+        x, y = (shift_to_medians(v.astype(float), strata) for v in (x, y))
+    statistic = DistanceCovariance(*measured(x, y, test), bias="biased" in test, strata=strata)
     changes = Orbits.of(len(x), strata).changes(statistic, draw_seed(g), RESAMPLES)
     return orbit_null(statistic.observed, changes).pvalue
 
