@@ -15,9 +15,10 @@ from gpudep.inputs.options import check_count
 from gpudep.inputs.samples import complete_samples
 from gpudep.nulls.resampling import RandomSource, draw_seed
 from gpudep.runtime.arrays import Array, beside, joined, namespace, to_numpy
+from gpudep.runtime.blocks import blocks
 from gpudep.runtime.devices import Execution, home
-from gpudep.runtime.memory import batch_bytes, free_bytes, reserve
-from gpudep.runtime.threads import serial_blas, spans, spread, task_spans
+from gpudep.runtime.memory import free_bytes, reserve
+from gpudep.runtime.threads import serial_blas, spread
 
 Matrix = NDArray[np.float64]
 
@@ -80,7 +81,8 @@ def spectral_clustering(
     >>> gpudep.spectral_clustering([0, 1, 20, 2, 21, 22], 2, rng=0)
     array([0, 0, 1, 0, 1, 1])
     """
-    measure, n_clusters = Measure(metric, kernel, bandwidth), check_count("n_clusters", n_clusters)
+    measure = Measure(metric, kernel, bandwidth)
+    n_clusters = check_count("n_clusters", n_clusters)
     if x is None:
         raise TypeError("x must be an array of samples, not None")
     (sample,) = complete_samples(
@@ -89,7 +91,8 @@ def spectral_clustering(
         discrete=["x"] * measure.discrete,
         square=["x"] * measure.precomputed,
     ).values()
-    n, generator = sample.values.shape[0], np.random.default_rng(draw_seed(rng))
+    n = sample.values.shape[0]
+    generator = np.random.default_rng(draw_seed(rng))
     if n < n_clusters:
         raise ValueError(f"n_clusters={n_clusters} needs as many complete samples, but x has {n}")
     with Execution(device, workers, progress).running((x,), 3e-8 * n * n) as place:
@@ -105,43 +108,45 @@ def spectral_clustering(
             with serial_blas():
                 labels = _k_means(_embedding(d, n_clusters, generator), n_clusters, generator)
         if sample.kept is not None:
-            labels, complete = np.full(len(sample.kept), -1), labels
-            labels[sample.kept] = complete
+            every_row = np.full(len(sample.kept), -1)
+            every_row[sample.kept] = labels
+            labels = every_row
         return home((x,)).put(labels)
 
 
 def _kernel_product(d: Dissimilarity) -> Callable[[Matrix], Matrix]:
     """A function that multiplies host vectors by `max(d) - d` with a zero diagonal."""
-    xp, n = namespace(d.points), d.n
-    strips = spans(n, batch_bytes(d.points) // (32 * n))
-    strips = task_spans(n, 2e-9 * n, strips[0].stop) if xp is np else strips
-    top = max(spread(lambda rows: float(xp.max(d.block(rows))), strips))
+    xp = namespace(d.points)
+    index = beside(np.arange(d.n), d.points)
+    bands = blocks(d.n, d.points, item_bytes=32 * d.n, item_seconds=2e-9 * d.n)
+    top = max(spread(lambda rows: float(xp.max(d.block(rows))), bands))
 
-    def strip(rows: slice) -> Array:
-        block, index = top - d.block(rows), beside(np.arange(n), d.points)
+    def kernel(rows: slice) -> Array:
+        block = top - d.block(rows)
         block[index[rows, None] == index] = 0
         return block
 
-    fits = 8 * n * n <= min(KEPT_BYTES, free_bytes(d.points) // 2)
-    kept = spread(strip, strips) if fits else None
+    fits = 8 * d.n**2 <= min(KEPT_BYTES, free_bytes(d.points) // 2)
+    kept = spread(kernel, bands) if fits else None
 
     def product(vectors: Matrix) -> Matrix:
         placed = beside(vectors, d.points)
-        parts = spread(
-            lambda i: (kept[i] if kept else strip(strips[i])) @ placed,
-            range(len(strips)),
-            None if kept else "kernel product",
-        )
+        if kept:
+            parts = spread(lambda block: block @ placed, kept)
+        else:
+            parts = spread(lambda rows: kernel(rows) @ placed, bands, "kernel product")
         return to_numpy(joined(parts))
 
     return product
 
 
 def _embedding(d: Dissimilarity, k: int, generator: np.random.Generator) -> Matrix:
+    """(n, k): the normalised kernel's leading eigenvectors, with rows of length 1."""
     from scipy.linalg import eigh
     from scipy.sparse.linalg import lobpcg
 
-    product, n = _kernel_product(d), d.n
+    product = _kernel_product(d)
+    n = d.n
     sums = product(np.ones((n, 1)))
     if np.count_nonzero(sums) <= k:
         raise ValueError(NO_STRUCTURE)
@@ -169,14 +174,17 @@ def _embedding(d: Dissimilarity, k: int, generator: np.random.Generator) -> Matr
 def _k_means(points: Matrix, k: int, generator: np.random.Generator) -> NDArray[np.int64]:
     from scipy.cluster.vq import ClusterError, kmeans2
 
-    best, least = None, np.inf
+    best = None
+    least = np.inf
     for _ in range(K_MEANS_STARTS):
         try:
             centres, labels = kmeans2(points, k, 30, minit="++", missing="raise", seed=generator)
         except ClusterError:
             continue
-        if (error := np.sum((points - centres[labels]) ** 2)) < least:
-            best, least = labels, error
+        error = np.sum((points - centres[labels]) ** 2)
+        if error < least:
+            best = labels
+            least = error
     if best is None:
         raise ValueError(f"x does not split into n_clusters={k} under this metric: ask for fewer")
     return distinct_rows(best[:, None])[1].astype(np.int64)

@@ -15,7 +15,8 @@ def symmetric(matrix: Array, name: str) -> Array:
     xp = namespace(matrix)
     if matrix.shape[0] != matrix.shape[1] or matrix.shape[0] == 0:
         raise ValueError(f"{name} must be a square matrix, but has shape {tuple(matrix.shape)}")
-    low, high = float(xp.min(matrix)), float(xp.max(matrix))
+    low = float(xp.min(matrix))
+    high = float(xp.max(matrix))
     if not high - low < float("inf"):
         row = int(xp.argmin(xp.astype(xp.all(xp.isfinite(matrix), axis=1), xp.int8)))
         raise ValueError(f"{name} has a missing or infinite entry in row {row}")

@@ -9,8 +9,8 @@ from gpudep.geometry.scipy_metrics import scipy_distances
 from gpudep.inputs.conversion import distinct_rows
 from gpudep.primitives.distances import NORMS, distances
 from gpudep.runtime.arrays import Array, beside, joined, namespace, submatrix, to_numpy
+from gpudep.runtime.blocks import blocks
 from gpudep.runtime.caching import cached_property
-from gpudep.runtime.threads import spans
 
 ALL = slice(None)
 
@@ -37,7 +37,8 @@ class Dissimilarity:
         """A block of the underlying distances, which decide ranks. It may be a view."""
         if self.metric == "precomputed":
             return self.points[rows, columns]
-        x, y = self.points[rows, :], self.points[columns, :]
+        x = self.points[rows, :]
+        y = self.points[columns, :]
         if self.metric == "discrete" or self.metric in NORMS:
             return distances(x, y, "mismatches" if self.metric == "discrete" else self.metric)
         return scipy_distances(x, y, self.metric)
@@ -59,7 +60,8 @@ class Dissimilarity:
         """The block of dissimilarities between two vectors of samples."""
         if self.metric == "precomputed":
             return self.through_kernel(self.points[rows[:, None], columns[None, :]])
-        both, height = self.take(joined([rows, columns])), rows.shape[0]
+        both = self.take(joined([rows, columns]))
+        height = rows.shape[0]
         return both.block(slice(height), slice(height, None))
 
     def take(self, index: Array) -> "Dissimilarity":
@@ -97,7 +99,7 @@ def _distinct_rows(points: Any) -> tuple[Any, Any]:
     if p == 1:
         return distinct_rows(points)
     factors = np.random.default_rng(0).integers(1 << 63, size=p, dtype=np.uint64) | np.uint64(1)
-    bands = spans(n, (1 << 16) // p)
+    bands = blocks(n, points, item_bytes=32 * p, in_cache=True)
     # Small numbers differ in their high bytes alone. Adding 0.0 turns -0.0 into 0.0.
     hashes = [(points[rows] + 0.0).view(np.uint64).byteswap() @ factors for rows in bands]
     first, codes = distinct_rows(np.concatenate(hashes)[:, None])

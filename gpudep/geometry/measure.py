@@ -59,7 +59,8 @@ class Measure:
         if self.kernel == "precomputed" or (callable(self.kernel) and not sample.labels):
             return self._from_kernel_matrix(sample)
         distances = self._distances(sample)
-        distances = distances if self.for_ranks else stored_if_wide(distances)
+        if not self.for_ranks:  # ranking stores them itself, and only while it needs them
+            distances = stored_if_wide(distances)
         if not isinstance(self.kernel, str) or self.kernel == "discrete":
             return distances
         given = self.bandwidth

@@ -14,13 +14,12 @@ from gpudep.geometry.dissimilarity import Dissimilarity
 from gpudep.geometry.scipy_metrics import SCIPY_METRICS, russell_rao, scipy_points
 from gpudep.inputs.conversion import EXACT_INTEGERS, Sample, as_sample
 from gpudep.runtime.arrays import Array, beside, joined, namespace, on_cuda, to_numpy
+from gpudep.runtime.blocks import blocks
 from gpudep.runtime.memory import reserve
-from gpudep.runtime.threads import spans
 
 # Distances are tied within this share of the largest coordinate: four float64 ulps.
 TIE = 4 * sys.float_info.epsilon
 FEW_VALUES = 1 << 14  # rescaling fewer on a GPU costs more in launches than copying them does
-MOSTLY_DISTINCT = 0.7  # with a larger share of distinct rows, ties save too little to look for
 
 ALIASES = {"minkowski": "euclidean", "manhattan": "cityblock", "l1": "cityblock", "l2": "euclidean"}
 METRICS = (
@@ -31,7 +30,8 @@ METRICS = (
 
 def by_name(sample: Sample, metric: str) -> Dissimilarity:
     """The distances of a sample under one of METRICS, other than "precomputed"."""
-    points, metric = sample.values, ALIASES.get(metric, metric)
+    points = sample.values
+    metric = ALIASES.get(metric, metric)
     if sample.labels:
         return Dissimilarity(points, "discrete")
     if metric == "hamming":
@@ -50,19 +50,13 @@ def by_name(sample: Sample, metric: str) -> Dissimilarity:
 
 def row_keys(points: Array) -> Array:
     """Equal rows have equal keys, and other rows seldom do."""
-    xp, (n, p) = namespace(points), points.shape
+    xp = namespace(points)
+    n, p = points.shape
     if p == 1:
         return points[:, 0]
     direction = beside(np.sqrt(np.arange(p) + math.pi), points)
-    bands = spans(n, (1 << (24 if on_cuda(points) else 16)) // p)
+    bands = blocks(n, points, item_bytes=16 * p, in_cache=True)
     return joined([xp.sum(points[band, :] * direction, axis=1) for band in bands])
-
-
-def mostly_distinct(keys: Array) -> bool:
-    xp = namespace(keys)
-    ordered = xp.sort(keys, stable=False)
-    distinct = 1 + int(xp.count_nonzero(ordered[1:] != ordered[:-1]))
-    return distinct >= MOSTLY_DISTINCT * int(keys.shape[0])
 
 
 def _power_of_two(size: float) -> float:
@@ -76,26 +70,31 @@ def _whole(points: Array) -> bool:
 
 
 def _by_differences(points: Array, norm: str) -> Dissimilarity:
+    """The points moved and rescaled to order 1, with the rounding error of their distances."""
     if on_cuda(points) and points.size < FEW_VALUES:
         on_host = _by_differences(to_numpy(points), norm)
         return replace(on_host, points=beside(on_host.points, points))
     xp = namespace(points)
-    low, high = to_numpy(xp.min(points, axis=0)), to_numpy(xp.max(points, axis=0))
+    low = to_numpy(xp.min(points, axis=0))
+    high = to_numpy(xp.max(points, axis=0))
     # Moving each column toward 0, and no further, never loses a digit.
     origin = np.clip(0.0, low, high)
-    moved = np.maximum(high - origin, origin - low)
+    moved = np.maximum(high - origin, origin - low)  # (p,): each column's largest size, afterwards
     largest = np.where(low < high, np.maximum(high, -low), 0.0)
     if largest.max() <= EXACT_INTEGERS and all(map(_whole, (points[:1, :], points))):
         largest = moved  # integers carry no rounding from their offset
     unit = _power_of_two(float(moved.max()))
-    moved, rounding = moved / unit, TIE * (largest / unit)
+    rounding = TIE * (largest / unit)
     if norm == "sqeuclidean":
-        tolerance, scale = 4 * float(moved @ rounding), unit * unit
+        tolerance = 4 * float((moved / unit) @ rounding)
+        scale = unit * unit
     else:
         order = {"euclidean": 2, "cityblock": 1, "chebyshev": np.inf}[norm]
-        tolerance, scale = float(np.linalg.norm(rounding, order)), unit
+        tolerance = float(np.linalg.norm(rounding, order))
+        scale = unit
     # The three norms agree in one dimension, where only one needs no square root.
-    norm = "cityblock" if points.shape[1] == 1 and norm != "sqeuclidean" else norm
+    if points.shape[1] == 1 and norm != "sqeuclidean":
+        norm = "cityblock"
     points = points - beside(origin, points)
     points /= unit
     return Dissimilarity(points, norm, scale, tolerance)
@@ -103,8 +102,10 @@ def _by_differences(points: Array, norm: str) -> Dissimilarity:
 
 def _angular(sample: Sample, metric: str) -> Dissimilarity:
     """1 - cos is half the squared distance between unit vectors, which does not cancel."""
-    xp, points = namespace(sample.values), sample.values
-    top, bottom = xp.max(points, axis=1), xp.min(points, axis=1)
+    xp = namespace(sample.values)
+    points = sample.values
+    top = xp.max(points, axis=1)
+    bottom = xp.min(points, axis=1)
     size = xp.maximum(top, -bottom)
     undefined = top == bottom if metric == "correlation" else size == 0
     if bool(xp.any(undefined)):
@@ -120,14 +121,16 @@ def _angular(sample: Sample, metric: str) -> Dissimilarity:
 
 def _whitened(sample: Sample, metric: str) -> Dissimilarity:
     """Euclidean distance in units of the sample's spread, as in `scipy.spatial.distance.pdist`."""
-    xp, points = namespace(sample.values), sample.values
+    xp = namespace(sample.values)
+    points = sample.values
     n, p = points.shape
     size = xp.max(xp.abs(points), axis=0)
     points = points / xp.where(size > 0, size, xp.ones_like(size))
     centred = points - xp.mean(points, axis=0)
     varies = xp.max(points, axis=0) > xp.min(points, axis=0)
     spread = xp.where(varies, xp.std(centred, axis=0, correction=1), xp.full_like(size, math.inf))
-    points, rounding = centred / spread, TIE * float(xp.linalg.vector_norm(1 / spread))
+    points = centred / spread
+    rounding = TIE * float(xp.linalg.vector_norm(1 / spread))
     if metric == "mahalanobis":
         _, sizes, axes = xp.linalg.svd(points / math.sqrt(n - 1), full_matrices=False)
         if n <= p or float(sizes[-1]) <= 1e-8 * float(sizes[0]):
@@ -135,7 +138,8 @@ def _whitened(sample: Sample, metric: str) -> Dissimilarity:
                 f'metric="mahalanobis" needs an invertible covariance, but the {p} columns of '
                 f"{sample.name} are linearly dependent over its {n} samples"
             )
-        points, rounding = points @ (axes.T / sizes), rounding / float(sizes[-1])
+        points = points @ (axes.T / sizes)
+        rounding = rounding / float(sizes[-1])
     whitened = _by_differences(points, "euclidean")
     return replace(whitened, tolerance=whitened.tolerance + rounding / whitened.unit)
 
@@ -151,7 +155,8 @@ def by_matrix(matrix: Array, rounding: float | None = None) -> Dissimilarity:
 
 def matrix_of(function: Callable[..., Any], sample: Sample, keyword: str) -> Array:
     """The symmetric matrix from `function(points)`, or from `function(u, v)` on each two rows."""
-    points, n = sample.values, sample.values.shape[0]
+    points = sample.values
+    n = sample.values.shape[0]
     name = f"the matrix that the {keyword} function gave for {sample.name}"
     reserve(24.0 * n * n, points, name, f"A named {keyword} needs no n x n matrix.")
     if _takes_whole_sample(function):

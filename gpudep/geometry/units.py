@@ -23,14 +23,14 @@ from gpudep.runtime.arrays import (
     to_numpy,
     without_diagonal,
 )
+from gpudep.runtime.blocks import blocks
 from gpudep.runtime.memory import reserve
-from gpudep.runtime.threads import serial_blas, spans, spread, stop_if_failed
+from gpudep.runtime.threads import serial_blas, spread, stop_if_failed
 
 ROUNDING = 2.0**-46  # of a mean over many pairs, as a share of the largest
 PAIR_TERMS = 32  # one dissimilarity costs about as much as this many terms of a matrix product
 SORTED_TERMS = 256  # and one sample of a sorted column, for each unit
 TABLE_CELLS = 1 << 24  # distinct values times units
-BAND_CELLS = 1 << 20
 
 
 def between_units(x: Dissimilarity, units: Integers, *, for_ranks: bool = False) -> Dissimilarity:
@@ -50,8 +50,8 @@ def between_units(x: Dissimilarity, units: Integers, *, for_ranks: bool = False)
     own = _mean_within(to_numpy(diagonal(matrix)), sizes)
     weights = beside(1 / sizes, matrix)
     halves = beside(own / 2, matrix)
-    largest = 0.0
-    for rows in spans(count, BAND_CELLS // count):
+    largest = 0.0  # of the means, whose differences carry its rounding
+    for rows in blocks(count, matrix, item_bytes=32 * count):
         means = matrix[rows, :] * (weights[rows, None] * weights)
         largest = max(largest, float(xp.max(xp.abs(means))))
         matrix[rows, :] = means - (halves[rows, None] + halves)
@@ -130,7 +130,8 @@ def _sums_by_table(x: Dissimilarity, units: Integers, count: int) -> Array:
         block = values.block(rows, ALL)
         return block @ table, diagonal(block[:, rows])
 
-    products, own = zip(*spread(band, spans(values.n, BAND_CELLS // values.n)), strict=True)
+    bands = blocks(values.n, table, item_bytes=32 * values.n)
+    products, own = zip(*spread(band, bands), strict=True)
     sums = table.T @ xp.concat(products)
     xp.reshape(sums, (-1,))[:: count + 1] -= xp.concat(own) @ table
     return (sums + sums.T) / 2

@@ -149,13 +149,12 @@ def lagged(
             _check_length(series["y"].distances, len(lags), resamples)
 
         # The null rearranges the series with more gaps, since more of its samples have a partner.
-        fixed, moved, steps = series["x"], series["y"], lags
-        if fixed.distances.n < moved.distances.n:
-            fixed, moved, steps = moved, fixed, -lags
+        fixed, moved = sorted(series.values(), key=lambda one: -one.distances.n)
+        steps = lags if fixed is series["x"] else -lags
         fit = _block_fit(fixed, moved, steps) if null else None
         if fit:
             plain = Shuffles.of(moved.distances.n, seed, moved.distances.points)
-            rearrangements = BlockShuffles.cutting(plain, fit.blocks, resamples)
+            rearrangements = BlockShuffles(plain, fit.blocks)
 
         dependence = np.empty(len(lags))
         maxima = None  # (resamples,): the largest statistic over the lags so far
@@ -168,7 +167,7 @@ def lagged(
                 )
                 dependence[position] = statistic.observed
                 if fit:
-                    shuffles = LagShuffles.within(rearrangements, in_moved)
+                    shuffles = LagShuffles(rearrangements, in_moved)
                     draws = permutation_null(statistic, shuffles, resamples).distribution
                     maxima = draws if maxima is None else place.xp.maximum(maxima, draws)
                 del statistic  # frees its matrices before the next lag's are made
@@ -251,7 +250,7 @@ def _checked_lags(present: dict[str, Flags], max_lag: int) -> NDArray[np.int64]:
             f"not {max_lag}"
         )
     lags = np.arange(-max_lag, max_lag + 1)
-    for lag in sorted(lags, key=lambda lag: (abs(lag), -lag)):
+    for lag in sorted(lags.tolist(), key=lambda lag: (abs(lag), -lag)):
         pairs = np.sum(present["x"] & _later(present["y"], lag))
         if pairs < complete // 2:
             raise ValueError(

@@ -62,19 +62,22 @@ def _from_torch(tensor: Any) -> Any:
         return entries.to_dense().numpy(force=True)
     from scipy.sparse import coo_array
 
-    values, (rows, columns) = entries.values().numpy(force=True), entries.indices().numpy()
+    values = entries.values().numpy(force=True)
+    rows, columns = entries.indices().numpy()
     return coo_array((values, (rows, columns)), shape=tuple(tensor.shape))
 
 
 def _spread_vectors(table: Any, name: str) -> Any:
     """One column that holds a vector per sample, as embeddings are stored, becomes a frame."""
     column = table.iloc[:, 0] if table.shape[1:] == (1,) else table
-    if column.ndim == 2 or column.dtype.kind != "O" or not (present := column.notna()).any():
+    if column.ndim == 2 or column.dtype.kind != "O":
         return table
-    if not isinstance(column.iloc[present.argmax()], list | np.ndarray):
+    present = column.notna()
+    if not present.any() or not isinstance(column.iloc[present.argmax()], list | np.ndarray):
         return table
     vectors = column[present].tolist()
-    if len(shapes := set(map(np.shape, vectors))) > 1 or len(min(shapes)) != 1:
-        raise ValueError(f"{name} must hold vectors of one length, not {sorted(shapes)[:3]}")
+    shapes = sorted(set(map(np.shape, vectors)))
+    if len(shapes) > 1 or len(shapes[0]) != 1:
+        raise ValueError(f"{name} must hold vectors of one length, not {shapes[:3]}")
     rows = sys.modules["pandas"].DataFrame(np.array(vectors), index=np.flatnonzero(present))
     return rows.reindex(range(len(column))).set_axis(column.index)

@@ -17,7 +17,8 @@ def pooled(parts: Mapping[str, Any], *, discrete: bool = False) -> Any:
     """The parts' rows in turn, stacked before conversion so that labels and dates mean the same."""
     parts = {name: familiar(part, name) for name, part in parts.items()}
     samples = [as_sample(part, name, discrete=discrete) for name, part in parts.items()]
-    first, given = samples[0], list(parts.values())
+    first = samples[0]
+    given = list(parts.values())
     for sample in samples:
         if sample.labels != first.labels:
             text, numbers = (sample, first) if sample.labels else (first, sample)
@@ -61,7 +62,8 @@ def _stacked_frames(parts: Mapping[str, Any]) -> Any:
     for name, frame in parts.items():
         if frame.ndim == 2 and frame.shape[1] == 1:
             frame = frame.iloc[:, 0]
-        elif frame.ndim == 2 and len(odd := frame.columns.symmetric_difference(first.columns)):
+        elif frame.ndim == 2 and set(frame.columns) != set(first.columns):
+            odd = frame.columns.symmetric_difference(first.columns)
             raise ValueError(
                 f"{first_name} and {name} must have the same columns, but only one has "
                 f"{listing(odd)}. To match them by position, pass .to_numpy()"

@@ -96,13 +96,14 @@ def _is_condensed(data: Any) -> bool:
         return False
     (size,) = np.shape(data)
     n = math.isqrt(2 * size) + 1
-    return size > 1 and n * (n - 1) // 2 == size
+    return bool(size > 1 and n * (n - 1) // 2 == size)
 
 
 def _square_form(condensed: Sample) -> Sample:
     from scipy.spatial.distance import squareform
 
-    name, values = condensed.name, condensed.values
+    name = condensed.name
+    values = condensed.values
     if condensed.labels or values.shape[1] > 1:
         raise ValueError(f"{name} must hold distances to be precomputed. {ONE_MATRIX}")
     reserve(16.0 * values.shape[0], values, f"the square form of {name}", "Use fewer samples.")

@@ -16,7 +16,8 @@ def not_found(kind: str, name: object, choices: Iterable[object], place: str) ->
     names = [str(choice) for choice in choices]
     near = get_close_matches(str(name).casefold(), {n.casefold() for n in names}, n=5)
     matches = [n for folded in near for n in dict.fromkeys(names) if n.casefold() == folded]
-    if len(several := str(name).split(",")) > 1 and set(several) <= set(names):
+    parts = str(name).split(",")
+    if len(parts) > 1 and set(parts) <= set(names):
         advice = "Give its parts as separate names."
     elif matches:
         advice = f"Did you mean {' or '.join(map(repr, matches))}?"

@@ -1,30 +1,19 @@
-"""The block null for two time series: cut y into blocks and put them back in another order.
+"""The block null for two time series: cut one into blocks and put them back in another order.
 
-Every cut loses some autocorrelation, which leaves the null too narrow. So the number of cuts is
+Every join loses some autocorrelation, which leaves the null too narrow. So the number of blocks is
 fitted to the two series, and the null is widened by the loss that remains.
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpudep.geometry.dissimilarity import Dissimilarity
-from gpudep.nulls.resampling import PermutationScheme, Shuffles
-from gpudep.runtime.arrays import (
-    Array,
-    beside,
-    device_of,
-    inverse,
-    joined,
-    lookup,
-    namespace,
-    on_cuda,
-    to_numpy,
-)
-from gpudep.runtime.memory import batch_bytes
-from gpudep.runtime.threads import spans, spread, task_spans
+from gpudep.nulls.resampling import PermutationScheme
+from gpudep.runtime.arrays import Array, beside, device_of, inverse, lookup, namespace, to_numpy
+from gpudep.runtime.blocks import blocks
 
 # Fewer blocks fall back into their own order too often to give a small p-value.
 FEWEST_BLOCKS = 6
@@ -35,70 +24,81 @@ GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 
 
 def distance_autocorrelation(d: Dissimilarity) -> NDArray[np.float64]:
-    """The mean of each wrapped diagonal of the centred matrix, on the scale of unbiased Dcor.
+    """(n,): the mean of each wrapped diagonal of the centred matrix, on the scale of Dcor.
 
     A long series gives scattered rows, enough that the noise summed over all lags is small.
     """
-    xp, n = namespace(d.points), d.n
-    rows = columns = xp.arange(n, dtype=xp.int64, device=device_of(d.points))
+    xp = namespace(d.points)
+    n = d.n
+    times = xp.arange(n, dtype=xp.int64, device=device_of(d.points))
+    rows = times
     count = min(n, max(ALL_ROWS_UP_TO, 8 * math.isqrt(n)))
     if count < n:  # steps of the golden ratio fall in with no period
         rows = beside((np.arange(count) * GOLDEN_RATIO % 1 * n).astype(np.int64), d.points)
-        d = d.take(xp.concat([rows, columns]))
-    strips = spans(count, batch_bytes(d.points) // (64 * n))
+        d = d.take(xp.concat([rows, times]))
+    bands = blocks(count, d.points, item_bytes=64 * n)
 
-    def strip(part: slice) -> Array:
-        block = d.block(part, slice(d.n - n, d.n))
+    def row_centred(band: slice) -> Array:
+        block = d.block(band, slice(d.n - n, d.n))
         return block - xp.mean(block, axis=1, keepdims=True)
 
-    means, diagonals, squares = (xp.zeros_like(columns, dtype=xp.float64) for _ in range(3))
-    for part in strips:
-        means += xp.sum(strip(part), axis=0) / count
-    for part in strips:
-        centred = xp.take_along_axis(strip(part) - means, (rows[part, None] + columns) % n, axis=1)
-        diagonals += xp.sum(centred, axis=0)
-        squares += xp.sum(centred * centred, axis=0)
-    profile = to_numpy(diagonals) / count
-    level = profile[1:].mean()
-    size = math.sqrt(max(float(xp.mean(squares[1:])) / count - level**2, 0))
-    return (profile - level) / size if size > 1e-7 * abs(profile[0]) else np.zeros(n)
+    column_means = sum(xp.sum(row_centred(band), axis=0) for band in bands) / count
+    sums = np.zeros(n)
+    squares = np.zeros(n)
+    for band in bands:
+        later = (rows[band, None] + times) % n
+        by_lag = xp.take_along_axis(row_centred(band) - column_means, later, axis=1)
+        sums += to_numpy(xp.sum(by_lag, axis=0))
+        squares += to_numpy(xp.sum(by_lag * by_lag, axis=0))
+    means = sums / count
+    level = means[1:].mean()
+    spread = math.sqrt(max(squares[1:].mean() / count - level**2, 0))
+    if spread <= 1e-7 * abs(means[0]):  # all samples are equally far apart
+        return np.zeros(n)
+    return np.asarray((means - level) / spread)
 
 
 @dataclass(frozen=True)
 class BlockFit:
-    """How many blocks to cut, and how to make up for the cuts."""
+    """How many blocks to use, and how to make up for the joins between them."""
 
     blocks: int
     offset: float  # what the diagonal adds to a biased statistic, which scales about 0
     widening: float
-    parted: float  # the share of neighbouring times that the cuts part
+    parted: float  # the share of neighbouring times that the blocks part
 
     @classmethod
     def of(cls, x: Dissimilarity, y: Dissimilarity, scattered: float = 0.0) -> "BlockFit":
-        """The fit, when a share `scattered` of y's samples also leaves its block.
+        """The fit, when a share `scattered` of the samples also leaves its block.
 
         For independent stationary series, biased Dcor has a mean of about the sum over h of
-        `terms`. A pair of times h apart escapes k cuts with probability (1 - h/n)^k.
+        `terms`. A pair of times h apart escapes k joins with probability (1 - h/n)^k.
         """
         n = x.n
         terms = distance_autocorrelation(x) * distance_autocorrelation(y) / n
-        gap = np.minimum(np.arange(n), np.arange(n, 0, -1)) / n
-        mean, tapered = float(terms.sum()), terms * (1 - gap)  # long gaps are mostly noise
+        mean = float(terms.sum())
+        gap = np.minimum(np.arange(n), np.arange(n, 0, -1)) / n  # h/n, around the circle
+        tapered = terms * (1 - gap)  # long gaps are mostly noise
 
-        def loss(blocks: int) -> float:
-            intact = (1 - gap[1:]) ** (blocks + 1) * (1 - scattered) ** 2
+        def loss(count: int) -> float:
+            intact = (1 - gap[1:]) ** (count + 1) * (1 - scattered) ** 2
             return float(np.sum(tapered[1:] * (1 - intact)))
 
-        blocks, least = FEWEST_BLOCKS, loss(FEWEST_BLOCKS)
-        while (more := blocks + blocks // 4) <= 1.5 * math.sqrt(n):
-            if abs(loss(more) - least) > AFFORDABLE_LOSS * mean / max(n * terms[0] / 3, 1):
+        least = loss(FEWEST_BLOCKS)
+        # In many dimensions the null is narrow beside its mean, so the same loss shows more.
+        affordable = AFFORDABLE_LOSS * mean / max(n * terms[0] / 3, 1)
+        count = FEWEST_BLOCKS
+        while True:
+            more = count + count // 4
+            if more > 1.5 * math.sqrt(n) or abs(loss(more) - least) > affordable:
                 break
-            blocks = more
-        kept = max(mean - loss(blocks), mean / n)
-        return cls(blocks, float(terms[0]), mean / kept if mean > kept else 1.0, blocks / n)
+            count = more
+        kept = max(mean - loss(count), mean / n)
+        widening = mean / kept if mean > kept else 1.0
+        return cls(count, float(terms[0]), widening, count / n)
 
     def widened(self, draws: Array) -> Array:
-        """The draws as they would be without the cuts.
+        """The draws as they would be without the joins.
 
         In many dimensions MGC's small scales see little but neighbouring times. That lifts the
         whole null above 0, and the lift shrinks with the share of neighbours parted.
@@ -106,6 +106,29 @@ class BlockFit:
         xp = namespace(draws)
         lift = max(float(xp.mean(draws) - 2 * xp.std(draws)), 0.0)
         return draws + xp.clip((self.widening - 1) * (draws + self.offset), min=self.parted * lift)
+
+
+class BlockShuffles:
+    """The `PermutationScheme` that closes a series into a circle and cuts it at random places."""
+
+    def __init__(self, plain: PermutationScheme, count: int) -> None:
+        self.plain = plain
+        self.count = count
+        self.n = plain.n
+        self.like = plain.like
+
+    def batch(self, resamples: slice) -> Array:
+        """The first entries of a permutation say where the blocks start, and in what order."""
+        xp = namespace(self.like)
+        starts = self.plain.batch(resamples)[:, : self.count]  # (resamples, blocks)
+        ascending = xp.sort(starts, axis=1)
+        ends = xp.concat([ascending[:, 1:], ascending[:, :1] + self.n], axis=1)
+        lengths = xp.take_along_axis(ends - ascending, inverse(xp.argsort(starts, axis=1)), axis=1)
+        new_starts = xp.cumulative_sum(lengths, axis=1, dtype=xp.int32) - lengths
+        shifts = _repeated(xp.reshape(starts - new_starts, (-1,)), xp.reshape(lengths, (-1,)))
+        times = xp.arange(self.n, dtype=xp.int32, device=device_of(starts))
+        sources = xp.reshape(shifts, (-1, self.n)) + times
+        return xp.where(sources < self.n, sources, sources - self.n)
 
 
 def _repeated(values: Array, counts: Array) -> Array:
@@ -118,72 +141,34 @@ def _repeated(values: Array, counts: Array) -> Array:
     return xp.take(values, xp.searchsorted(ends, places, side="right"))
 
 
-@dataclass(frozen=True)
-class BlockShuffles:
-    """The `PermutationScheme` that closes a series into a circle and cuts it at random places."""
-
-    n: int
-    like: Array
-    plain: Shuffles
-    blocks: int
-    stored: Array | None = None  # every resample, since each lag asks for them again
-
-    @classmethod
-    def cutting(cls, plain: Shuffles, blocks: int, count: int) -> "BlockShuffles":
-        """`count` rearrangements, with the seed and the device of `plain`."""
-        shuffles = cls(plain.n, plain.like, plain, blocks)
-        if 16 * count * plain.n > batch_bytes(plain.like):
-            return shuffles
-        tasks = spans(count, count) if on_cuda(plain.like) else task_spans(count, 1e-8 * plain.n)
-        return replace(shuffles, stored=joined(spread(shuffles.batch, tasks)))
-
-    def batch(self, resamples: slice) -> Array:
-        """The first entries of a permutation say where the blocks start, and in what order."""
-        if self.stored is not None:
-            return self.stored[resamples, :]
-        xp, n = namespace(self.like), self.n
-        starts = self.plain.batch(resamples)[:, : self.blocks]
-        order, ascending = xp.argsort(starts, axis=1), xp.sort(starts, axis=1)
-        ends = xp.concat([ascending[:, 1:], ascending[:, :1] + n], axis=1)
-        lengths = xp.take_along_axis(ends - ascending, xp.argsort(order, axis=1), axis=1)
-        moves = starts - (xp.cumulative_sum(lengths, axis=1, dtype=xp.int32) - lengths)
-        moves = _repeated(xp.reshape(moves, (-1,)), xp.reshape(lengths, (-1,)))
-        times = xp.arange(n, dtype=xp.int32, device=device_of(starts))
-        return (xp.reshape(moves, (-1, n)) + times) % n
-
-
-@dataclass(frozen=True)
 class LagShuffles:
     """A series' `PermutationScheme`, as permutations of the samples that one lag uses."""
 
-    n: int
-    like: Array
-    series: PermutationScheme
-    used: int  # how many samples the lag uses
-    items: Array  # (n,) int32: those samples in order, then the rest
-
-    @classmethod
-    def within(cls, series: PermutationScheme, used: NDArray[np.bool_]) -> "LagShuffles":
-        items = beside(np.argsort(~used, kind="stable").astype(np.int32), series.like)
-        count = int(used.sum())
-        return cls(series.n, series.like, series, count, items)
+    def __init__(self, series: PermutationScheme, used: NDArray[np.bool_]) -> None:
+        self.series = series
+        self.n = series.n
+        self.like = series.like
+        self.used = int(used.sum())
+        # (n,): the samples that the lag uses, in order, and then the rest.
+        self.items = beside(np.argsort(~used, kind="stable").astype(np.int32), series.like)
 
     def batch(self, resamples: slice) -> Array:
         """(resamples, used) int32. Every lag sees the same rearranged series.
 
         A sample that the lag does not use gives way to the one that moved into its place.
         """
-        xp, used = namespace(self.like), self.used
+        xp = namespace(self.like)
         index = self.series.batch(resamples)
-        if used == self.n:
+        if self.used == self.n:
             return index
         index = lookup(inverse(self.items), xp.take(index, self.items, axis=1))
 
         def follow(start: Array, steps: Array) -> Array:
-            beyond = xp.take_along_axis(steps, xp.clip(start - used, min=0), axis=1)
-            return xp.where(start < used, start, beyond)
+            beyond = xp.take_along_axis(steps, xp.clip(start - self.used, min=0), axis=1)
+            return xp.where(start < self.used, start, beyond)
 
-        steps = index[:, used:]
-        for _ in range((self.n - used - 1).bit_length()):
+        # That one may be unused too. Each round doubles how many such steps are taken at once.
+        steps = index[:, self.used :]
+        for _ in range((self.n - self.used - 1).bit_length()):
             steps = follow(steps, steps)
-        return follow(index[:, :used], steps)
+        return follow(index[:, : self.used], steps)

@@ -37,7 +37,8 @@ def array_api_only() -> Iterator[None]:
 
 def body_for(array: Array) -> Body:
     """Which bodies primitives run on `array`."""
-    if body := forced.get():
+    body = forced.get()
+    if body is not None:
         return body
     if os.environ.get("GPUDEP_ARRAY_API_ONLY") == "1":
         return "definition"

@@ -92,16 +92,18 @@ def inverse(order: Array) -> Array:
     xp = namespace(order)
     if xp is not np and not on_cuda(order):
         return xp.astype(xp.argsort(order, axis=-1), order.dtype)
-    rows, places = xp.reshape(order, (-1, order.shape[-1])), xp.arange(order.shape[-1])
+    rows = xp.reshape(order, (-1, order.shape[-1]))
     inverted = xp.empty(rows.shape, dtype=order.dtype)
-    inverted[0 if len(rows) == 1 else xp.arange(len(rows))[:, None], rows] = places
+    row_numbers = 0 if len(rows) == 1 else xp.arange(len(rows))[:, None]  # a scalar is faster
+    inverted[row_numbers, rows] = xp.arange(order.shape[-1])
     return xp.reshape(inverted, order.shape)
 
 
 def sum_by_bin(bins: Array, weights: Array, size: int) -> Array:
     """The float64 sum of `weights` in each of `size` bins. Both arrays have one shape."""
     xp = namespace(bins)
-    bins, weights = xp.reshape(bins, (-1,)), xp.reshape(weights, (-1,))
+    bins = xp.reshape(bins, (-1,))
+    weights = xp.reshape(weights, (-1,))
     if xp is np:
         return np.bincount(bins, weights, size)
     if on_cuda(bins):
@@ -115,7 +117,8 @@ def sum_by_bin(bins: Array, weights: Array, size: int) -> Array:
 
 def _sum_in_fixed_point(bins: Array, weights: Array, size: int) -> Array:
     """CuPy's bincount synchronises, and its float atomics add in a different order each time."""
-    xp, spare_bits = namespace(bins), weights.size.bit_length()
+    xp = namespace(bins)
+    spare_bits = weights.size.bit_length()
     sums = xp.zeros(size, dtype=xp.float64)
     if weights.size == 0:
         return sums
@@ -123,9 +126,12 @@ def _sum_in_fixed_point(bins: Array, weights: Array, size: int) -> Array:
     exponent = xp.frexp(xp.abs(weights).sum(dtype=xp.float64))[1] - 52
     for _ in range(2):
         step = xp.ldexp(xp.float64(1), xp.maximum(exponent, -1022))
-        rounded, part = xp.rint(weights / step) * step, xp.zeros(size, dtype=xp.float64)
+        rounded = xp.rint(weights / step) * step
+        part = xp.zeros(size, dtype=xp.float64)
         xp.add.at(part, bins, rounded)
-        sums, weights, exponent = sums + part, weights - rounded, exponent + spare_bits - 52
+        sums += part
+        weights = weights - rounded
+        exponent = exponent + spare_bits - 52
     return sums
 
 

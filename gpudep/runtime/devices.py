@@ -96,7 +96,8 @@ def home(inputs: Sequence[object]) -> Place:
 
 
 def _cuda_place(number: int | None) -> Place:
-    if problem := cuda_problem():
+    problem = cuda_problem()
+    if problem:
         raise DeviceError(f'device="cuda" cannot be used: {problem}. Or pass device="cpu".')
     import array_api_compat.cupy as xp
 
@@ -149,11 +150,12 @@ class Execution:
     @contextmanager
     def running(self, inputs: Sequence[object], cpu_seconds: float) -> Iterator[Place]:
         """Set up a call on `inputs` that would take about `cpu_seconds` on one core."""
-        count = self.workers if self.workers not in (None, -1) else None
-        count = int(count or threads.usable_cores())
+        every_core = self.workers is None or self.workers == -1
+        count = threads.usable_cores() if every_core else int(self.workers or 1)
         place = self._place(home(inputs), cpu_seconds / count)
         with ExitStack() as stack:
-            if (pools := _pools.get()) is None:  # calls within this one reuse each other's blocks
+            pools = _pools.get()
+            if pools is None:  # calls within this one reuse each other's blocks
                 pools = {}
                 stack.callback(_pools.reset, _pools.set(pools))
                 stack.callback(_trim, pools)

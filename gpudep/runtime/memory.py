@@ -14,7 +14,9 @@ def _cuda_bytes() -> int:
 
     pool = cupy.get_default_memory_pool()
     free = cupy.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
-    return int(min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free)
+    if pool.get_limit():
+        free = min(free, pool.get_limit() - pool.used_bytes())
+    return int(free)
 
 
 def free_bytes(like: Array) -> int:
@@ -39,7 +41,10 @@ def _readable(size: float) -> str:
 
 def reserve(needed: float, like: Array, what: str, way_out: str) -> None:
     """Refuse `what` before it allocates, if it cannot fit where `like` lives."""
-    if needed > NEVER_REFUSED_BYTES and needed > (free := free_bytes(like)):
+    if needed <= NEVER_REFUSED_BYTES:
+        return
+    free = free_bytes(like)
+    if needed > free:
         raise MemoryError(
             f"{what} needs about {_readable(needed)} of {'GPU' if on_cuda(like) else 'host'} "
             f"memory, and {_readable(free)} is free. {way_out}"

@@ -26,7 +26,9 @@ def progress_bar(total: float, label: str | None) -> Iterator[Callable[[float], 
         yield lambda _: None
         return
 
-    lock, started, done = threading.Lock(), time.monotonic(), 0.0
+    lock = threading.Lock()
+    started = time.monotonic()
+    done = 0.0
     bar: Any = None
 
     def advance(amount: float) -> None:

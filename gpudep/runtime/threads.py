@@ -49,7 +49,8 @@ def task_spans(total: int, seconds_each: float, most: int | None = None) -> list
 
 def stop_if_failed() -> None:
     """For a long task to call now and then: end it if another has failed or been interrupted."""
-    if failures := _failures.get():
+    failures = _failures.get()
+    if failures:
         raise failures[0]
 
 
@@ -61,7 +62,7 @@ def spread(
     A `spread` inside a threaded one runs in its own thread, and stops when the outer one fails.
     """
     outcomes: list[Any] = [None] * len(items)
-    pending = iter(range(len(items)))
+    pending = iter(range(len(items)))  # shared: each thread takes the next item when it is free
     outer = _failures.get()
     failures = [] if outer is None else outer
 

@@ -101,7 +101,8 @@ def power(
     Power 1.000 ± 0.000 at level 0.05, from 20 replicates
     """
     run = named_test(test).run
-    n, n_replicates = check_count("n", n), check_count("n_replicates", n_replicates)
+    n = check_count("n", n)
+    n_replicates = check_count("n_replicates", n_replicates)
     n_resamples = check_count("n_resamples", n_resamples)
     independent = check_flag("independent", independent)
     alpha = check_share("alpha", alpha)

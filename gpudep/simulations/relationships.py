@@ -62,14 +62,17 @@ def _cubic(s: Matrix) -> Matrix:
 
 def _joint_normal(draw: Draws) -> XY:
     """Every x has covariance 1 / 2p with every y. Within x, and within y, there is none."""
-    x, z = draw.normal(draw.p), draw.normal(draw.p)
-    variance, common = 1 + 0.5 * draw.noise_level, z.mean(axis=1, keepdims=True)
+    x = draw.normal(draw.p)
+    z = draw.normal(draw.p)
+    variance = 1 + 0.5 * draw.noise_level
+    common = z.mean(axis=1, keepdims=True)
     rest = math.sqrt(variance) * (z - common) + math.sqrt(variance - 0.25) * common
     return x, x.mean(axis=1, keepdims=True) / 2 + rest
 
 
 def _w_shaped(draw: Draws) -> XY:
-    x, u = draw.uniform(draw.p), draw.uniform(draw.p)
+    x = draw.uniform(draw.p)
+    u = draw.uniform(draw.p)
     return x, 4 * ((_signal(x) ** 2 - 0.5) ** 2 + _signal(u) / 500) + draw.noise(0.5)
 
 
@@ -96,14 +99,16 @@ def _sine(frequency: float, noise: float, draw: Draws) -> XY:
 
 
 def _turned_square(angle: float, draw: Draws) -> XY:
-    u, v = draw.uniform(1), draw.uniform(1)
+    u = draw.uniform(1)
+    v = draw.uniform(1)
     x = u * math.cos(angle) + v * math.sin(angle) + draw.noise(0.05 * draw.p, draw.p)
     return x, np.repeat(v * math.cos(angle) - u * math.sin(angle), draw.p, axis=1)
 
 
 def _two_parabolas(draw: Draws) -> XY:
     x = draw.uniform(draw.p)
-    return x, (_signal(x) ** 2 + 2 * draw.noise_level * draw.uniform(1, 0)) * (draw.coin(1) - 0.5)
+    height = _signal(x) ** 2 + 2 * draw.noise_level * draw.uniform(1, 0)
+    return x, height * (draw.coin(1) - 0.5)
 
 
 def _ellipse(radius: float, draw: Draws) -> XY:

@@ -10,15 +10,8 @@ from gpudep.runtime.arrays import to_numpy
 
 def rearrangements(used, like, count=200):
     plain = Shuffles.of(len(used), (1, 2), like)
-    whole = series.BlockShuffles.cutting(plain, 6, count)
-    return to_numpy(series.LagShuffles.within(whole, used).batch(slice(0, count)))
-
-
-def test_rearrangements_too_many_to_store_are_the_same():
-    plain = Shuffles.of(50, (1, 2), np.zeros(1))
-    few, many = (series.BlockShuffles.cutting(plain, 6, count) for count in (20, 10**9))
-    assert few.stored is not None and many.stored is None
-    np.testing.assert_array_equal(few.batch(slice(5, 20)), many.batch(slice(5, 20)))
+    whole = series.BlockShuffles(plain, 6)
+    return to_numpy(series.LagShuffles(whole, used).batch(slice(0, count)))
 
 
 def test_a_rearrangement_keeps_all_but_the_cuts(backend):

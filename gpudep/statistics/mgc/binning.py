@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpudep.geometry.dissimilarity import ALL, Dissimilarity
-from gpudep.geometry.wide import stored_for_ranks
+from gpudep.geometry.wide import stored_if_wide
 from gpudep.primitives.binned import MOST_BINS, Centres, binned_tile
 from gpudep.primitives.rank_limits import rank_limits
 from gpudep.runtime.arrays import Array, beside, device_of, joined, namespace, on_cuda, submatrix
@@ -98,7 +98,7 @@ class Binned:
         distinct = variable.distinct
         xp = namespace(distinct.codes)
         device = device_of(distinct.codes)
-        points = stored_for_ranks(distinct.values)
+        points = stored_if_wide(distinct.values)
         wanted = beside(ranks, distinct.codes)
         width = len(ranks) // 8 * 8 + 8  # whole vectors, with at least one infinite limit
         limits = xp.full((points.n, width), math.inf, dtype=xp.float64, device=device)
