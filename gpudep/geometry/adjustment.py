@@ -1,0 +1,224 @@
+"""Allowing for covariates on y's side alone, so that features can stay sparse or packed.
+
+1. Expand the covariates in splines. Subtract the fitted mean from a numeric y, and embed the rest.
+2. Regress the embedding on the splines, and cut the fitted values into strata, within which y has
+   about one distribution.
+3. Regress the splines and the strata out of the embedding.
+
+Without the strata of step 2, a y whose spread or rarity follows a covariate gives false positives.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import chdtrc
+
+from gpudep.geometry.embedding import embed
+from gpudep.geometry.measure import Measure
+from gpudep.geometry.strata import METRICS_OF_DIFFERENCES, is_quantity, shifted
+from gpudep.inputs.conversion import Sample
+from gpudep.inputs.covariates import Covariates
+from gpudep.inputs.wording import listing
+
+Matrix = NDArray[np.float64]
+Codes = NDArray[np.intp]
+
+MOST_COORDINATES = 64
+KEPT_SHARE = 0.9999
+COLLINEAR = 1e-7  # what is left of a column, as a share of its length
+FEWEST_DEGREES = 10  # of freedom, after the covariates
+SPLINE_KNOTS = np.array([0.02, 0.2, 0.4, 0.6, 0.8, 0.98])  # quantiles; four curved columns
+SAMPLES_PER_CURVE = 15  # splines stop at one column for so many samples
+ALWAYS_CURVED = 3  # so few continuous covariates get splines even if y shows no need
+MOST_STRATA = 20
+SMALLEST_STRATUM = 25
+
+
+@dataclass(frozen=True)
+class Regression:
+    """Least squares on strata and on columns."""
+
+    strata: Codes  # (n,) from 0, without gaps
+    basis: Matrix  # (n, B): orthonormal, and centred within the strata
+
+    @classmethod
+    def on(cls, strata: Codes, columns: Matrix) -> tuple["Regression", list[int]]:
+        """The regression, and the columns that add nothing to the strata and the earlier ones."""
+        return cls(strata, np.empty((len(strata), 0))).with_columns(columns)
+
+    def with_columns(self, columns: Matrix) -> tuple["Regression", list[int]]:
+        lengths = np.linalg.norm(columns - columns.mean(axis=0), axis=0)
+        added = np.zeros((columns.shape[1], len(columns)))
+        collinear = []
+        for position, column in enumerate(self.residuals(columns).T):
+            for _ in range(2):  # the second pass removes the rounding of the first
+                column = column - (added[:position] @ column) @ added[:position]
+            length = np.linalg.norm(column)
+            if length > COLLINEAR * lengths[position]:
+                added[position] = column / length
+            else:
+                collinear.append(position)
+        basis = np.hstack([self.basis, np.delete(added, collinear, axis=0).T])
+        return Regression(self.strata, basis), collinear
+
+    @property
+    def degrees(self) -> int:
+        """Of freedom, in the residuals."""
+        return len(self.strata) - int(self.strata.max()) - 1 - self.basis.shape[1]
+
+    def stratum_sums(self, values: Matrix) -> Matrix:
+        """(strata, columns)."""
+        order = np.argsort(self.strata, kind="stable")
+        sizes = np.bincount(self.strata)
+        return np.add.reduceat(values[order], np.cumsum(sizes) - sizes, axis=0)
+
+    def residuals(self, values: Matrix) -> Matrix:
+        """Of (n, columns) values."""
+        values = values - values[0]  # exact for constants, and spares the digits of an offset
+        means = self.stratum_sums(values) / np.bincount(self.strata)[:, None]
+        centred = values - means[self.strata]
+        return np.asarray(centred - self.basis @ (self.basis.T @ centred))
+
+
+@dataclass(frozen=True)
+class Adjusted:
+    """y's embedding after a regression, whose strata it may be permuted in."""
+
+    points: Matrix  # (n, q) residuals
+    regression: Regression
+    notes: tuple[str, ...] = ()
+
+
+def without_extremes(values: Matrix) -> Matrix:
+    """Each column's largest and smallest value moved in to the next. Unbiased Dcor is the same."""
+    ordered = np.partition(values, (1, len(values) - 2), axis=0)
+    return np.asarray(np.clip(values, ordered[1], ordered[-2]))
+
+
+def embedded(y: Sample, measure: Measure) -> Matrix:
+    """(n, q) coordinates on the host, not yet centred."""
+    variable = measure.of(y)
+    if variable.points.shape[1] == 1 and variable.metric == "cityblock" and not variable.kernel:
+        variable = measure.of(replace(y, values=without_extremes(y.values)))
+    return np.asarray(embed(variable, MOST_COORDINATES, KEPT_SHARE))
+
+
+def adjusted(y: Sample, measure: Measure, strata: Codes | None, z: Covariates | None) -> Adjusted:
+    """The three steps. Without covariates, y's embedding is centred within `strata`."""
+    n = len(y.values)
+    regression, collinear = Regression.on(
+        np.zeros(n, dtype=np.intp) if strata is None else strata,
+        np.empty((n, 0)) if z is None else z.columns,
+    )
+    notes = []
+    if z is not None:
+        _check_degrees(regression, z)
+        dropped = sorted(set(z.names) - set(np.delete(z.names, collinear)), key=z.names.index)
+        if dropped:
+            notes.append(f"Left out {listing(dropped)}: constant, or collinear with the others.")
+    if z is None or not regression.basis.shape[1]:
+        points = embedded(shifted(y, measure, strata), measure)
+        return Adjusted(regression.residuals(points), regression, tuple(notes))
+
+    points = embedded(_less_fitted_mean(y, measure, regression), measure)
+    curved = _with_splines(regression, np.delete(z.columns, collinear, axis=1), points)
+    if curved is not regression and not y.labels:
+        points = embedded(_less_fitted_mean(y, measure, curved), measure)
+    fitted = points - curved.residuals(points)
+    final = Regression.on(_fitted_strata(fitted, curved), curved.basis)[0]
+    residuals = final.residuals(points)
+    _refuse_determined(residuals, points, y.name)
+    return Adjusted(residuals, final, tuple(notes))
+
+
+def _check_degrees(regression: Regression, z: Covariates) -> None:
+    if regression.degrees < FEWEST_DEGREES:
+        strata = int(regression.strata.max()) + 1
+        raise ValueError(
+            f"there are too many covariates for the sample: {z.columns.shape[1]:,} columns"
+            f"{f' and {strata:,} strata' if strata > 1 else ''} leave {regression.degrees} degrees "
+            f"of freedom of {len(regression.strata):,}, and the test needs {FEWEST_DEGREES}"
+        )
+
+
+def _refuse_determined(residuals: Matrix, values: Matrix, name: str) -> None:
+    if np.linalg.norm(residuals) < COLLINEAR * np.linalg.norm(values - values.mean(axis=0)):
+        raise ValueError(
+            f"the covariates determine {name}, so nothing of it is left to test. Leave out the "
+            "covariate that copies it or is made from it"
+        )
+
+
+def _less_fitted_mean(y: Sample, measure: Measure, regression: Regression) -> Sample:
+    """Labels and codes such as 0/1 stay as they are: their residuals would only blur them."""
+    if y.labels or measure.metric not in METRICS_OF_DIFFERENCES:
+        return y
+    _refuse_determined(regression.residuals(y.values), y.values, y.name)
+    # One outlier must not pull the fit, and with it every other sample's residual.
+    inliers = without_extremes(y.values)
+    residuals = regression.residuals(inliers) + (y.values - inliers)
+    return replace(y, values=np.where(is_quantity(y.values), residuals, y.values))
+
+
+def natural_spline(z: NDArray[np.float64]) -> Matrix:
+    """The curved columns of a natural cubic spline (Hastie et al., 2009, equation 5.5)."""
+    knots = np.unique(np.quantile(z, SPLINE_KNOTS))
+    if len(knots) < 3:
+        return np.empty((len(z), 0))
+    cubes = np.maximum(z[:, None] - knots, 0) ** 3
+    slopes = (cubes[:, :-1] - cubes[:, -1:]) / (knots[-1] - knots[:-1])
+    return np.asarray(slopes[:, :-1] - slopes[:, -1:])
+
+
+def _with_splines(linear: Regression, columns: Matrix, points: Matrix) -> Regression:
+    """Add the splines that y needs most, as far as the sample affords them."""
+    splines = [spline for spline in map(natural_spline, columns.T) if spline.size]
+    residuals = linear.residuals(points)
+    covariance = residuals.T @ residuals / linear.degrees
+    chances = []
+    for spline in splines:
+        added = linear.with_columns(spline)[0].basis[:, linear.basis.shape[1] :]
+        # What pure noise would explain is about a multiple of a chi-square (Satterthwaite).
+        scale = np.sum(covariance**2) / (np.trace(covariance) or 1) or 1
+        degrees = max(added.shape[1] * np.trace(covariance) / scale, 1)
+        chances.append(chdtrc(degrees, np.sum((added.T @ residuals) ** 2) / scale))
+    regression = linear
+    room = linear.degrees / SAMPLES_PER_CURVE
+    for position in np.argsort(chances):
+        room -= splines[position].shape[1]
+        if room >= 0 and (chances[position] < 0.05 or len(splines) <= ALWAYS_CURVED):
+            regression = regression.with_columns(splines[position])[0]
+    return regression
+
+
+def _fitted_strata(fitted: Matrix, regression: Regression) -> Codes:
+    """Split the strata in two again and again, each time where the fitted values vary most."""
+    strata = regression.strata.copy()
+    large = np.flatnonzero(np.bincount(strata) >= 2 * SMALLEST_STRATUM)
+    splits = [_best_split(np.flatnonzero(strata == stratum), fitted) for stratum in large]
+    for _ in range(min(MOST_STRATA, regression.degrees // SMALLEST_STRATUM) - 1):
+        splits.sort(key=lambda split: split[0])
+        if not splits or splits[-1][0] <= COLLINEAR * np.var(fitted, axis=0).sum():
+            break
+        _, lower, upper = splits.pop()
+        strata[upper] = strata.max() + 1
+        splits += [_best_split(lower, fitted), _best_split(upper, fitted)]
+    return strata
+
+
+def _best_split(members: Codes, fitted: Matrix) -> tuple[float, Codes, Codes]:
+    """The cut along the principal axis that explains most, and the samples on its two sides."""
+    size = len(members)
+    if size < 2 * SMALLEST_STRATUM:
+        return 0.0, members, members
+    centred = fitted[members] - fitted[members].mean(axis=0)
+    score = centred @ np.linalg.eigh(centred.T @ centred)[1][:, -1]
+    order = np.argsort(score)
+    below = np.arange(1, size)
+    explained = np.cumsum(score[order])[:-1] ** 2 * size / (below * (size - below))
+    # Samples with equal covariates stay together.
+    apart = np.diff(score[order]) > COLLINEAR * np.ptp(score)
+    explained *= apart & (np.minimum(below, size - below) >= SMALLEST_STRATUM)
+    cut = int(np.argmax(explained)) + 1
+    return float(explained[cut - 1]), members[order[:cut]], members[order[cut:]]

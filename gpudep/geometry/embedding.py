@@ -1,0 +1,83 @@
+"""Coordinates whose squared distances are a variable's dissimilarities.
+
+A centred dissimilarity matrix is -ΦΦᵀ, up to a factor, so Dcov is ‖ΦᵀΨ‖² less its diagonal. Labels
+are one-hot. Anything else gets the leading coordinates of classical scaling, from landmarks where
+there are many distinct values (Nyström's method; de Silva and Tenenbaum, 2004).
+"""
+
+import numpy as np
+
+from gpudep.geometry.dissimilarity import Dissimilarity
+from gpudep.primitives.shuffle import fixed_order, mix
+from gpudep.runtime.arrays import Array, beside, joined, namespace, to_numpy
+from gpudep.runtime.blocks import blocks
+
+LANDMARKS = 256
+OUTLYING = 32  # of the landmarks. A sample beyond all of them would look like the nearest one
+MOST_LABELS = 256  # that get a coordinate each. More share them, with random signs
+SAMPLED_ROWS = 8192  # that decide the principal axes
+NEGLIGIBLE = 1e-10  # an eigenvalue, as a share of the largest
+
+
+def embed(variable: Dissimilarity, most: int, kept_share: float) -> Array:
+    """(n, rank): at most `most` coordinates, as in `principal_axes`. Labels are not truncated."""
+    xp = namespace(variable.points)
+    if variable.metric == "discrete":
+        return one_hot(xp.astype(variable.points[:, 0], xp.int64))
+    rows = beside(np.arange(variable.n), variable.points)
+    landmarks = _landmarks(variable)
+    among = variable.between(landmarks, landmarks)
+    means = xp.mean(among, axis=0)
+    sizes, axes = xp.linalg.eigh(means[:, None] + means - xp.mean(means) - among)
+    # A metric that is not of negative type has negative eigenvalues, and no coordinates for them.
+    kept = sizes > NEGLIGIBLE * xp.max(xp.abs(sizes))
+    projection = axes[:, kept] / xp.sqrt(2 * sizes[kept])
+    projection = projection - xp.mean(projection, axis=0)
+
+    def coordinates(chosen: Array, onto: Array) -> Array:
+        return (means - variable.between(chosen, landmarks)) @ onto
+
+    sampled = coordinates(rows[beside(fixed_order(variable.n)[:SAMPLED_ROWS], rows)], projection)
+    projection = projection @ principal_axes(sampled - xp.mean(sampled, axis=0), most, kept_share)
+    bands = blocks(variable.n, rows, item_bytes=32 * LANDMARKS)
+    return joined([coordinates(rows[band], projection) for band in bands])
+
+
+def one_hot(codes: Array) -> Array:
+    """(n, labels) indicators of codes from 0. Two labels need only one."""
+    xp = namespace(codes)
+    count = int(xp.max(codes)) + 1
+    if count <= MOST_LABELS:
+        return xp.astype(codes[:, None] == xp.arange(count)[int(count == 2) :], xp.float64)
+    signs = 1.0 - 2.0 * (mix(codes) & 1)
+    return signs[:, None] * (codes[:, None] % MOST_LABELS == xp.arange(MOST_LABELS))
+
+
+def principal_axes(centred: Array, most: int, kept_share: float) -> Array:
+    """(columns, rank): the fewest axes that hold `kept_share` of the kernel's squared norm.
+
+    That share bounds what is lost of the statistic's variance under the null.
+    """
+    xp = namespace(centred)
+    if centred.shape[1] == 0:
+        return xp.zeros((0, 1), dtype=xp.float64)
+    sizes, axes = xp.linalg.eigh(centred.T @ centred)
+    held = np.cumsum(to_numpy(sizes)[::-1] ** 2)
+    rank = min(most, 1 + int(np.count_nonzero(held < kept_share * held[-1])))
+    return xp.flip(axes, axis=1)[:, :rank]
+
+
+def _landmarks(variable: Dissimilarity) -> Array:
+    """One sample of each distinct value if they are few, or else scattered and outlying ones."""
+    xp = namespace(variable.points)
+    if variable.n <= LANDMARKS:
+        return beside(np.arange(variable.n), variable.points)
+    first = np.unique(to_numpy(variable.distinct.codes), return_index=True)[1]
+    candidates = beside(first[fixed_order(len(first))], variable.points)
+    if len(first) <= LANDMARKS:
+        return candidates
+    scattered = candidates[: LANDMARKS - OUTLYING]
+    others = candidates[LANDMARKS - OUTLYING :]
+    bands = blocks(others.shape[0], others, item_bytes=32 * LANDMARKS)
+    remoteness = joined([xp.min(variable.between(others[b], scattered), axis=1) for b in bands])
+    return xp.concat([scattered, others[xp.argsort(remoteness)[-OUTLYING:]]])

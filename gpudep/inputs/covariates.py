@@ -1,0 +1,63 @@
+"""The `covariates` keyword: numbers and labels, as the columns of a design matrix."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpudep.inputs.containers import familiar
+from gpudep.inputs.conversion import Sample, as_numpy, as_sample, is_pandas, mostly_distinct
+from gpudep.runtime.arrays import to_numpy
+from gpudep.runtime.memory import reserve
+
+
+@dataclass(frozen=True)
+class Covariates:
+    """Standardised numbers, and an indicator of each label but the first."""
+
+    columns: NDArray[np.float64]  # (n, p)
+    names: list[str]  # for each column, the covariate that it comes from
+
+    def at(self, rows: NDArray[np.intp]) -> "Covariates":
+        return Covariates(self.columns[rows], self.names)
+
+
+def covariate_samples(covariates: Any) -> list[Sample]:
+    """One sample for each column of a table, an array or a dict. Missing values are NaN."""
+    if not isinstance(covariates, Mapping):
+        covariates = familiar(covariates, "covariates")
+        if not is_pandas(covariates):
+            array = as_numpy(covariates, "covariates")
+            if array.ndim not in (1, 2):
+                raise ValueError(f"covariates must have shape (n,) or (n, p), not {array.shape}")
+            columns = array.reshape(len(array), -1).T
+            covariates = {f"covariate {number}": column for number, column in enumerate(columns)}
+        elif covariates.ndim == 1:
+            covariates = {covariates.name or "covariate": covariates}
+    samples = [as_sample(column, str(name)) for name, column in covariates.items()]
+    return [Sample(sample.name, to_numpy(sample.values), sample.labels) for sample in samples]
+
+
+def design_matrix(samples: list[Sample]) -> Covariates | None:
+    """Of complete samples, whose labels are numbered from 0."""
+    columns, names = [], []
+    for sample in samples:
+        values = sample.values
+        if sample.labels:
+            count = int(values.max()) + 1
+            if mostly_distinct(count, len(values)):
+                raise ValueError(
+                    f"the covariate {sample.name!r} has {count:,} labels in {len(values):,} "
+                    "samples, which is too many. Is it an ID, or a number that was read as text?"
+                )
+            what = f"the covariate {sample.name!r}, with {count:,} labels,"
+            reserve(32.0 * count * len(values), values, what, "Pass it as strata.")
+            values = (values == np.arange(min(count - 1, 1), count)).astype(np.float64)
+        else:
+            values = values - np.median(values, axis=0)
+            values = values / np.maximum(np.abs(values).max(axis=0), np.finfo(float).tiny)
+        columns.append(values)
+        names += [sample.name] * values.shape[1]
+    return Covariates(np.hstack(columns), names) if columns else None

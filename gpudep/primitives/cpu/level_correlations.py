@@ -1,0 +1,257 @@
+"""Σ K_ij L_ij in one sweep over a feature's listed samples.
+
+The kernel of distances is a sum over nested sets: each gap between two levels adds its width to
+every pair of samples that lie beyond it. So the sweep goes from the outermost level inward, and
+keeps Σ L_ij over the samples passed.
+"""
+
+import math
+
+import numpy as np
+
+from gpudep.primitives.cpu.compiler import inline, summing_loop
+from gpudep.primitives.cpu.level_kernels import Kernel, block_term, kernel_of, level_table, row_term
+from gpudep.primitives.level_correlations import DISTANCE, LABELS, Compared
+from gpudep.primitives.levels import Levels
+from gpudep.runtime.arrays import Array
+
+TREE_STEPS = 16  # a sample's way through the tree costs about as much as passing so many levels
+
+
+@inline
+def _own(x: Compared, feature: int) -> tuple[Array, Array]:
+    """A feature's values, and where its levels start among its listed samples."""
+    first, last = x.levels.starts[feature], x.levels.starts[feature + 1]
+    return x.values[first:last], x.levels.row_starts[first : last + 1]
+
+
+@inline
+def _pairs_in_tally(tally: Array, values: Array) -> float:
+    """Σ L_ij over pairs of different samples, of which `tally` are at each of y's values."""
+    total = 0.0
+    passed = 0.0
+    for level in range(len(values)):
+        if values[level] >= 0:
+            break
+        total -= values[level] * tally[level] * (tally[level] - 1 + 2 * passed)
+        passed += tally[level]
+    passed = 0.0
+    for level in range(len(values) - 1, -1, -1):
+        if values[level] <= 0:
+            break
+        total += values[level] * tally[level] * (tally[level] - 1 + 2 * passed)
+        passed += tally[level]
+    return total
+
+
+@inline
+def _add_to_tree(tree: Array, level: int, value: float) -> float:
+    """Σ L_ij from a sample to those in the tree, to which it is then added.
+
+    A node holds the count, sum and sum of sizes of the values below it.
+    """
+    node = np.uint64(len(tree) // 2 + level)
+    lower = lower_sum = 0.0
+    while node > 1:
+        on_right = float(node & np.uint64(1))
+        lower += on_right * tree[node ^ np.uint64(1), 0]
+        lower_sum += on_right * tree[node ^ np.uint64(1), 1]
+        tree[node, 0] += 1
+        tree[node, 1] += value
+        node >>= np.uint64(1)
+    count, total, sizes = tree[1, 0], tree[1, 1], tree[0, 0]
+    distances = value * (2 * lower - count) + total - 2 * lower_sum
+    tree[1, 0] += 1
+    tree[1, 1] += value
+    tree[0, 0] += abs(value)
+    return float(count * abs(value) + sizes - distances) / 2
+
+
+@summing_loop
+def _distance_sweep(values: Array, edges: Array, taken: Array, y_values: Array, labels: bool) -> float:
+    """Σ K_ij L_ij for x's distances. `taken` is y's level for each listed sample of x."""
+    use_tree = not labels and len(values) * len(y_values) > TREE_STEPS * (edges[-1] - edges[0])
+    leaves = 1 << math.ceil(math.log2(len(y_values)))
+    total = 0.0
+    for side in (-1, 1):
+        level = 0 if side < 0 else len(values) - 1
+        if values[level] == 0:
+            continue
+        tally = np.zeros(0 if use_tree else len(y_values))
+        tree = np.zeros((2 * leaves if use_tree else 0, 2))
+        pairs = 0.0
+        while values[level] != 0:
+            for place in range(edges[level] - edges[0], edges[level + 1] - edges[0]):
+                y_level = taken[place]
+                if use_tree:
+                    pairs += 2 * _add_to_tree(tree, y_level, y_values[y_level])
+                else:
+                    pairs += 2 * tally[y_level]
+                    tally[y_level] += 1
+            if not (use_tree or labels):
+                pairs = _pairs_in_tally(tally, y_values)
+            total += abs(values[level] - values[level - side]) * pairs
+            level -= side
+    return total
+
+
+@summing_loop
+def _factor_sweep(x: Kernel, edges: Array, taken: Array, y: Kernel) -> float:
+    """Σ K_ij L_ij for x's Gaussian kernel, and y's or its labels."""
+    rank = y.factor.shape[1]
+    product = np.zeros((rank or len(y.diagonal), x.factor.shape[1]))
+    level_sum = np.zeros(rank)
+    total = 0.0
+    for level in range(len(x.diagonal)):
+        for place in range(edges[level] - edges[0], edges[level + 1] - edges[0]):
+            y_level = taken[place]
+            total -= x.diagonal[level] * y.diagonal[y_level]
+            for d in range(rank):
+                level_sum[d] += y.factor[y_level, d]
+            if rank == 0:
+                for c in range(product.shape[1]):
+                    product[y_level, c] += x.factor[level, c]
+        for d in range(rank):
+            for c in range(product.shape[1]):
+                product[d, c] += level_sum[d] * x.factor[level, c]
+            level_sum[d] = 0
+    for entry in product.flat:
+        total += entry * entry
+    return total
+
+
+@inline
+def _present_sizes(x: Levels, feature: int, strata: Array, sizes: Array) -> Array:
+    present = np.zeros(len(sizes))
+    for s in range(len(sizes)):
+        present[s] = sizes[s]
+    for place in range(x.missing_starts[feature], x.missing_starts[feature + 1]):
+        present[strata[x.missing[place]]] -= 1
+    return present
+
+
+@inline
+def _fill_levels(y: Levels, feature: int, level_of: Array) -> None:
+    first, last = y.starts[feature], y.starts[feature + 1]
+    for level in range(first, last):
+        if y.row_starts[level] == y.row_starts[level + 1]:
+            for row in range(len(level_of)):
+                level_of[row] = level - first
+    for level in range(first, last):
+        for place in range(y.row_starts[level], y.row_starts[level + 1]):
+            level_of[y.rows[place]] = level - first
+
+
+@summing_loop
+def _correlations(x: Compared, y: Compared, strata: Array, sizes: Array, index: Array, out: Array) -> None:
+    n = index.shape[1]
+    shared = len(y.bandwidths) < len(out)
+    y_level_of = np.zeros(n, dtype=np.int64)
+    taken = np.zeros(n, dtype=np.int64)
+    absent_from = np.zeros(n, dtype=np.int64)  # 1 + the last feature to lack each sample
+    _fill_levels(y.levels, 0, y_level_of)
+    y_values = _own(y, 0)[0]
+    y_table = level_table(y.levels, 0, strata, sizes)
+    whole_y = kernel_of(y_values, y.bandwidths[0], y_table, sizes)
+    for feature in range(len(out)):
+        present = _present_sizes(x.levels, feature, strata, sizes)
+        missing = x.levels.missing[x.levels.missing_starts[feature] : x.levels.missing_starts[feature + 1]]
+        own_y = 0 if shared else feature
+        y_kernel = whole_y
+        if not shared:
+            _fill_levels(y.levels, feature, y_level_of)
+            y_values = _own(y, feature)[0]
+            y_table = level_table(y.levels, feature, strata, sizes)
+        if len(missing) or not shared:
+            for row in missing:
+                absent_from[row] = feature + 1
+                y_table[y_level_of[row], strata[row]] -= 1
+            y_kernel = kernel_of(y_values, y.bandwidths[own_y], y_table, present)
+            for row in missing:
+                y_table[y_level_of[row], strata[row]] += 1
+
+        values, edges = _own(x, feature)
+        x_table = level_table(x.levels, feature, strata, present)
+        x_kernel = kernel_of(values, x.bandwidths[feature], x_table, present)
+        if x_kernel.norm == 0 or y_kernel.norm == 0:
+            continue
+        blocks = block_term(x_kernel, y_kernel)
+        for b in range(len(index)):
+            rows = 0.0
+            for level in range(len(values)):
+                for place in range(edges[level], edges[level + 1]):
+                    row = x.levels.rows[place]
+                    partner = index[b, row]
+                    while absent_from[partner] == feature + 1:
+                        partner = index[b, partner]
+                    taken[place - edges[0]] = y_level_of[partner]
+                    rows += row_term(x_kernel, level, y_kernel, y_level_of[partner], strata[row])
+            if x.bandwidths[feature] == DISTANCE:
+                labels = y.bandwidths[own_y] == LABELS
+                pairs = _distance_sweep(values, edges, taken, y_values, labels)
+            else:
+                pairs = _factor_sweep(x_kernel, edges, taken, y_kernel)
+            out[feature, b] = (pairs - 2 * rows + blocks) / (x_kernel.norm * y_kernel.norm)
+
+
+def _sizes(strata: Array, n_strata: int) -> Array:
+    return np.bincount(strata, minlength=n_strata).astype(np.float64)
+
+
+def level_correlations(x: Compared, y: Compared, strata: Array, n_strata: int, index: Array) -> Array:
+    out = np.zeros((len(x.bandwidths), len(index)))
+    _correlations(x, y, strata, _sizes(strata, n_strata), index, out)
+    return out
+
+
+@summing_loop
+def _with_matrix(x: Compared, y: Array, strata: Array, sizes: Array, index: Array, out: Array) -> None:
+    partners = np.zeros(len(y), dtype=np.uint32)
+    kernel_row = np.zeros(len(y))  # from one level to each listed sample
+    for feature in range(len(out)):
+        values, edges = _own(x, feature)
+        table = level_table(x.levels, feature, strata, sizes)
+        kernel = kernel_of(values, x.bandwidths[feature], table, sizes)
+        listed = x.levels.rows[edges[0] : edges[-1]]
+        for b in range(len(index) if kernel.norm != 0 else 0):
+            for place in range(len(listed)):
+                partners[place] = index[b, listed[place]]
+            total = 0.0
+            for level in range(len(values)):
+                if values[level] == 0:
+                    continue
+                for other in range(level + 1):
+                    entry = 0.0
+                    if x.bandwidths[feature] == DISTANCE:
+                        entry = max(values[other], -values[level], 0.0)
+                    for c in range(kernel.factor.shape[1]):
+                        entry += kernel.factor[level, c] * kernel.factor[other, c]
+                    for place in range(edges[other] - edges[0], edges[other + 1] - edges[0]):
+                        kernel_row[np.uint64(place)] = entry
+                for place in range(edges[level] - edges[0], edges[level + 1] - edges[0]):
+                    row = partners[place]
+                    for earlier in range(place):
+                        total += kernel_row[earlier] * y[row, partners[earlier]]
+            out[feature, b] = 2 * total / kernel.norm
+
+
+def matrix_correlations(x: Compared, y: Array, strata: Array, n_strata: int, index: Array) -> Array:
+    out = np.zeros((len(x.bandwidths), len(index)))
+    _with_matrix(x, y, strata, _sizes(strata, n_strata), index, out)
+    return out
+
+
+@summing_loop
+def _fill_unit_sums(x: Compared, units: Array, sizes: Array, out: Array) -> None:
+    for feature in range(len(out)):
+        table = level_table(x.levels, feature, units, sizes)
+        blocks = kernel_of(_own(x, feature)[0], x.bandwidths[feature], table, sizes).blocks
+        for u in range(len(sizes)):
+            for v in range(len(sizes)):
+                out[feature, u, v] = blocks[u, v]
+
+
+def unit_sums(x: Compared, units: Array, n_units: int) -> Array:
+    out = np.empty((len(x.bandwidths), n_units, n_units))
+    _fill_unit_sums(x, units, _sizes(units, n_units), out)
+    return out

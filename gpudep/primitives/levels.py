@@ -1,0 +1,105 @@
+"""Features as their distinct values, and the samples that hold each."""
+
+from typing import NamedTuple
+
+from gpudep.primitives.dispatch import primitive
+from gpudep.runtime.arrays import Array, namespace
+
+# PLINK's two-bit codes of no, one and two copies of an allele, and of a missing call.
+GENOTYPE_CODES = (3, 2, 0, 1)
+
+
+class Levels(NamedTuple):
+    """F features on n samples, with L levels (distinct values) in all.
+
+    Each feature's median is its baseline, with the value 0. Samples at the baseline are not listed,
+    so sparse counts and rare variants cost only their other samples.
+    """
+
+    values: Array  # (L,) float64, ascending within a feature
+    counts: Array  # (L,) int64: the samples at each level, listed or not
+    starts: Array  # (F + 1,) int64: each feature's first level
+    rows: Array  # int32: the listed samples, level by level
+    row_starts: Array  # (L + 1,) int64: each level's first place in `rows`
+    missing: Array  # int32: the samples without a value, feature by feature
+    missing_starts: Array  # (F + 1,) int64
+
+
+def owners(starts: Array) -> Array:
+    """For runs that begin at `starts`, the run that each item belongs to."""
+    xp = namespace(starts)
+    return xp.searchsorted(starts, xp.arange(int(starts[-1])), side="right") - 1
+
+
+def run_starts(lengths: Array) -> Array:
+    xp = namespace(lengths)
+    return xp.cumulative_sum(lengths, dtype=xp.int64, include_initial=True)
+
+
+def level_of_samples(x: Levels, feature: int, n: int) -> Array:
+    """(n,): each sample's level within one feature, or -1 if it has no value."""
+    xp = namespace(x.values)
+    first, last = int(x.starts[feature]), int(x.starts[feature + 1])
+    edges = x.row_starts[first : last + 1]
+    baseline = xp.argmin(edges[1:] - edges[:-1])
+    level = xp.zeros(n, dtype=xp.int64) + baseline
+    level[x.rows[int(edges[0]) : int(edges[-1])]] = owners(edges - edges[0])
+    level[x.missing[int(x.missing_starts[feature]) : int(x.missing_starts[feature + 1])]] = -1
+    return level
+
+
+def _unpacked(codes: Array, stored: int) -> Array:
+    """(F, stored) two-bit codes."""
+    xp = namespace(codes)
+    shifts = xp.arange(0, 8, 2, dtype=xp.uint8)
+    return xp.reshape((codes[:, :, None] >> shifts) & 3, (codes.shape[0], -1))[:, :stored]
+
+
+@primitive
+def genotype_counts(codes: Array, rows: Array) -> Array:
+    """(F, 4) int64: how many samples have each of GENOTYPE_CODES.
+
+    `codes` is (F, bytes), as in a .bed file. `rows` is (stored,) int32: each stored sample's row in
+    the study, or -1 if it is left out.
+    """
+    xp = namespace(codes)
+    calls = _unpacked(codes, rows.shape[0])
+    counts = [xp.count_nonzero((calls == code) & (rows >= 0), axis=1) for code in GENOTYPE_CODES]
+    return xp.astype(xp.stack(counts, axis=1), xp.int64)
+
+
+@primitive
+def genotype_rows(codes: Array, rows: Array, listed: Array) -> Array:
+    """int32: the samples with each of GENOTYPE_CODES, variant by variant, in stored order.
+
+    `listed` is (F, 4): the counts of `genotype_counts`, with 0 for the codes to leave out.
+    """
+    xp = namespace(codes)
+    calls = _unpacked(codes, rows.shape[0])
+    wanted = xp.asarray(GENOTYPE_CODES, dtype=xp.uint8)[:, None]
+    found = (calls[:, None, :] == wanted) & (listed[:, :, None] > 0) & (rows >= 0)
+    return xp.take(rows, xp.nonzero(found)[2])
+
+
+@primitive
+def median_distances(values: Array, starts: Array, left: Array, right: Array, selves: Array) -> Array:
+    """(F,): the median distance between two samples or, if that is 0, of those that are not.
+
+    One sample comes from a set with `left` (L,) samples at each level, and the other from a set
+    with `right`. `selves` (F,) of the pairs are of a sample with itself, and do not count. The
+    result is 0 if all distances are.
+    """
+    xp = namespace(values)
+    medians = xp.zeros(starts.shape[0] - 1, dtype=xp.float64)
+    for feature in range(medians.shape[0]):
+        own = slice(int(starts[feature]), int(starts[feature + 1]))
+        distances = xp.reshape(xp.abs(values[own, None] - values[own]), (-1,))
+        order = xp.argsort(distances)
+        pairs = xp.cumulative_sum(xp.take(xp.reshape(left[own, None] * right[own], (-1,)), order))
+        tied = xp.sum(left[own] * right[own])
+        for skipped in (selves[feature], tied):
+            if pairs[-1] > tied and medians[feature] == 0:
+                middle = skipped + (pairs[-1] - skipped - xp.arange(2)) // 2
+                places = xp.take(order, xp.searchsorted(pairs, middle, side="right"))
+                medians[feature] = xp.mean(xp.take(distances, places))
+    return medians
