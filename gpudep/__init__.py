@@ -21,8 +21,8 @@ _HOMES = {
     "ksample": "inference.ksample",
     "lagged": "inference.lags",
     "pairwise": "screening.pairs",
-    "screen": "screening.features",
-    "shuffled_control": "screening.features",
+    "screen": "screening.screen",
+    "shuffled_control": "screening.screen",
     "partial_dcor": "inference.partial",
     "power": "simulations.power",
     "simulate": "simulations.relationships",
@@ -46,8 +46,8 @@ if TYPE_CHECKING:
     from gpudep.inference.results import DcorResult as DcorResult
     from gpudep.inference.results import MGCResult as MGCResult
     from gpudep.primitives.dispatch import array_api_only as array_api_only
-    from gpudep.screening.features import screen as screen
-    from gpudep.screening.features import shuffled_control as shuffled_control
+    from gpudep.screening.screen import screen as screen
+    from gpudep.screening.screen import shuffled_control as shuffled_control
     from gpudep.screening.pairs import pairwise as pairwise
     from gpudep.simulations.power import PowerResult as PowerResult
     from gpudep.simulations.power import power as power

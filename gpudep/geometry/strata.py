@@ -40,7 +40,7 @@ def members_by_size(strata: Indices) -> list[Indices]:
 
 
 def stratum_medians(values: Array, strata: Indices) -> Array:
-    """(n, p): for each sample, the median of each column in its stratum."""
+    """(n, p): for each sample, the median of each column in its stratum. NaN is left out."""
     xp = namespace(values)
     medians = []
     row_of_sample = np.empty_like(strata)
@@ -49,7 +49,10 @@ def stratum_medians(values: Array, strata: Indices) -> Array:
         count, size = members.shape
         rows = xp.take(values, beside(members.reshape(-1), values), axis=0)
         ordered = xp.sort(xp.reshape(rows, (count, size, -1)), axis=1, stable=False)
-        medians.append(ordered[:, (size - 1) // 2, :] / 2 + ordered[:, size // 2, :] / 2)
+        present = xp.count_nonzero(~xp.isnan(ordered), axis=1, keepdims=True)  # NaN sorts last
+        lower = xp.take_along_axis(ordered, xp.clip(present - 1, min=0) // 2, axis=1)
+        upper = xp.take_along_axis(ordered, present // 2, axis=1)
+        medians.append(xp.where(present > 0, lower / 2 + upper / 2, 0.0)[:, 0, :])
         row_of_sample[members] = done + np.arange(count)[:, None]
         done += count
     return xp.take(xp.concat(medians), beside(row_of_sample, values), axis=0)
@@ -58,8 +61,9 @@ def stratum_medians(values: Array, strata: Indices) -> Array:
 def is_quantity(values: Array) -> Array:
     """(p,): whether a column has over three distinct values, unlike 0/1 codes and genotypes."""
     xp = namespace(values)
-    low = xp.min(values, axis=0)
-    high = xp.max(values, axis=0)
+    missing = xp.isnan(values)
+    low = xp.min(xp.where(missing, xp.inf, values), axis=0)
+    high = xp.max(xp.where(missing, -xp.inf, values), axis=0)
     second_lowest = xp.min(xp.where(values > low, values, high), axis=0)
     second_highest = xp.max(xp.where(values < high, values, low), axis=0)
     return second_lowest < second_highest

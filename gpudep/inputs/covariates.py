@@ -23,6 +23,11 @@ class Covariates:
     def at(self, rows: NDArray[np.intp]) -> "Covariates":
         return Covariates(self.columns[rows], self.names)
 
+    def means(self, units: NDArray[np.intp]) -> "Covariates":
+        """One row for each unit."""
+        sums = [np.bincount(units, column) for column in self.columns.T]
+        return Covariates(np.transpose(sums / np.bincount(units)), self.names)
+
 
 def covariate_samples(covariates: Any) -> list[Sample]:
     """One sample for each column of a table, an array or a dict. Missing values are NaN."""

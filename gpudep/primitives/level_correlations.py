@@ -85,7 +85,7 @@ def _matrix(x: Compared, feature: int, level: Array) -> Array:
     return kernel_between(x, feature)[level[:, None], level]
 
 
-def _indicators(strata: Array, n_strata: int) -> Array:
+def indicators(strata: Array, n_strata: int) -> Array:
     xp = namespace(strata)
     return xp.astype(strata[:, None] == xp.arange(n_strata), xp.float64)
 
@@ -104,7 +104,7 @@ def level_correlations(x: Compared, y: Compared, strata: Array, n_strata: int, i
         x_level = level_of_samples(x.levels, feature, n)
         y_level = level_of_samples(y.levels, own_y, n)
         present = x_level >= 0
-        members = _indicators(strata[present], n_strata)
+        members = indicators(strata[present], n_strata)
         a = _matrix(x, feature, x_level[present])
         norms = centred_norm(a, members) * centred_norm(_matrix(y, own_y, y_level[present]), members)
         if norms != 0:
@@ -118,7 +118,7 @@ def level_correlations(x: Compared, y: Compared, strata: Array, n_strata: int, i
 def matrix_correlations(x: Compared, y: Array, strata: Array, n_strata: int, index: Array) -> Array:
     """(F, B): the same for complete features and a centred (n, n) kernel y whose norm is 1."""
     xp, n = namespace(index), index.shape[1]
-    members = _indicators(strata, n_strata)
+    members = indicators(strata, n_strata)
     found = xp.zeros((x.bandwidths.shape[0], index.shape[0]), dtype=xp.float64)
     for feature in range(found.shape[0]):
         a = without_diagonal(_matrix(x, feature, level_of_samples(x.levels, feature, n)))
@@ -133,7 +133,7 @@ def matrix_correlations(x: Compared, y: Array, strata: Array, n_strata: int, ind
 def unit_sums(x: Compared, units: Array, n_units: int) -> Array:
     """(F, units, units): complete features' kernels, summed over pairs of different samples."""
     xp = namespace(units)
-    members = _indicators(units, n_units)
+    members = indicators(units, n_units)
     sums = xp.empty((x.bandwidths.shape[0], n_units, n_units), dtype=xp.float64)
     for feature in range(sums.shape[0]):
         a = _matrix(x, feature, level_of_samples(x.levels, feature, units.shape[0]))

@@ -1,58 +1,159 @@
-"""The file from which a killed screen resumes."""
+"""The file from which a killed screen resumes.
 
+It is a NumPy archive of the records, and a JSON header that says which screen they belong to.
+Format 1 had only permutation screens, and no covariates, kinship, sex or standardised y. Such a
+file goes on as that screen, under the header's flag "begun in format 1".
+"""
+
+import hashlib
+import inspect
 import json
 import os
 import time
+import warnings
 import zipfile
+from collections.abc import Sequence
 from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
+from gpudep.geometry.measure import Measure
 from gpudep.primitives.shuffle import Seed
 from gpudep.runtime.atomic import replacing
+from gpudep.screening.records import Records, new_records
 from gpudep.screening.rounds import State
+from gpudep.screening.study import Study
 
-FORMAT, VERSION = "gpudep screen checkpoint", 1
+FORMAT, VERSION = "gpudep screen checkpoint", 2
+FROM_FORMAT_1 = "begun in format 1"
 SECONDS_BETWEEN_SAVES = 2.0
 SAVING_SHARE = 0.05  # of the running time, at most
 
 
 class Checkpoint:
-    """A NumPy archive of the records, and a JSON header that says which screen they belong to."""
-
-    def __init__(self, path: str | os.PathLike[str], settings: dict[str, Any], seed: Seed) -> None:
-        self.path, self.settings, self.seed = Path(path), settings, seed
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path)
         self._due = 0.0
+        self._header: dict[str, Any] = {}
+        self._records: Records | None = None
+        if not self.path.exists():
+            return
+        try:
+            with self.path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+                self._header = json.loads(str(archive["header"]))
+                self._records = archive["records"]
+            version = self._header[FORMAT]
+        except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
+            raise self._refusal("is not a checkpoint of a screen, or is damaged") from error
+        if version not in (1, VERSION):
+            raise self._refusal(f"is a checkpoint of format {version}, and this is {VERSION}")
 
     def _refusal(self, cause: str) -> ValueError:
         return ValueError(f"{self.path} {cause}. Delete it to start afresh, or name another file")
 
-    def load(self, *, any_seed: bool) -> State | None:
-        """The saved state, if there is one. With `any_seed`, its seed becomes this screen's."""
-        if not self.path.exists():
-            return None
-        try:
-            with self.path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
-                header, records = json.loads(str(archive["header"])), archive["records"]
-            version = header[FORMAT]
-        except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
-            raise self._refusal("is not a checkpoint of a screen, or is damaged") from error
-        if version != VERSION:
-            raise self._refusal(f"is a checkpoint of format {version}, and this is {VERSION}")
-        other = [name for name, value in self.settings.items() if header[name] != value]
-        if not any_seed and tuple(header["seed"]) != self.seed:
-            other.append("seed")
-        if other:
-            raise self._refusal(f"is the checkpoint of another screen: it differs in {other[0]}")
-        self.seed = tuple(header["seed"])
-        return State(records, header["stop"])
+    @property
+    def from_format_1(self) -> bool:
+        return self._header.get(FORMAT) == 1 or bool(self._header.get(FROM_FORMAT_1))
+
+    def outdated(self, study: Study, settings: dict[str, Any]) -> bool:
+        """Whether the file holds this screen under a statistic that has changed since.
+
+        If so, the screen starts again.
+        """
+        if self._header.get(FORMAT) != 1 or (study.strata is None and study.units is None):
+            return False
+        self._check(study, settings)
+        warnings.warn(
+            f"{self.path} was begun by gpudep 0.1, whose statistic with strata or units was "
+            "another. The screen starts again.",
+            stacklevel=3,
+        )
+        self._header, self._records = {}, None
+        return True
+
+    def _check(self, study: Study, settings: dict[str, Any]) -> dict[str, Any]:
+        """All that identifies the screen, once it is known to match the file."""
+        digests = {"functions": _functions(study.measures), "inputs": study.fingerprint()}
+        for name, value in (settings | digests).items():
+            if self._header.get(name, value) != value:
+                raise self._refusal(f"is the checkpoint of another screen: it differs in {name}")
+        return settings | digests
+
+    def resume(self, study: Study, settings: dict[str, Any], *, any_seed: bool) -> tuple[State, Seed]:
+        """The state and seed to go on from. With `any_seed`, a saved seed replaces the study's."""
+        settings = self._check(study, settings)
+        state, seed = State(new_records(len(study.names))), study.seed
+        if self._records is not None:
+            seed = tuple(self._header["seed"])
+            if seed != study.seed and not any_seed:
+                raise self._refusal("is the checkpoint of another screen: it differs in seed")
+            current = self._header[FORMAT] == VERSION
+            state = State(self._records if current else _from_format_1(self._records), self._header["stop"])
+        self._header = {FORMAT: VERSION, FROM_FORMAT_1: self.from_format_1, **settings, "seed": seed}
+        self.save(state)
+        return state, seed
 
     def save(self, state: State, *, now: bool = False) -> None:
         started = time.monotonic()
         if now or started >= self._due:
-            header = {FORMAT: VERSION, **self.settings, "seed": self.seed, "stop": state.stop}
             with replacing(self.path) as file:
-                np.savez(file, header=json.dumps(header), records=state.records)
+                header = json.dumps({**self._header, "stop": state.stop})
+                np.savez(file, header=header, records=state.records)
             took = time.monotonic() - started
             self._due = started + max(SECONDS_BETWEEN_SAVES, took / SAVING_SHARE)
+
+
+def _from_format_1(old: Records) -> Records:
+    """The permutations' counts are kept. All else is quick to work out again."""
+    records = new_records(len(old))
+    for name in ("open", "resamples", "reached"):
+        records[name] = old[name]
+    return records
+
+
+def _functions(measures: Sequence[Measure]) -> str:
+    """A digest of the metrics that are functions."""
+    functions = [measure.metric for measure in measures if callable(measure.metric)]
+    return hashlib.sha256(repr([_identity(f, set()) for f in functions]).encode()).hexdigest()
+
+
+def _identity(value: Any, seen: set[int]) -> Any:
+    """What a function computes: its code, and the constants and functions that it refers to."""
+    if isinstance(value, str | bytes | int | float | complex | np.generic | None):
+        return value
+    if isinstance(value, tuple | list):
+        return [_identity(item, seen) for item in value]
+    if isinstance(value, np.ndarray) and value.dtype != object:
+        return value.shape, hashlib.sha256(value.tobytes()).hexdigest()
+    if isinstance(value, ModuleType | np.ufunc):
+        return value.__name__
+    named = inspect.isroutine(value) or inspect.isclass(value)
+    if named and not inspect.ismethod(value) and "<" not in value.__qualname__:
+        name = value.__module__, value.__qualname__
+        if not isinstance(value, FunctionType) or id(value) in seen or _is_installed(value):
+            return name
+        seen.add(id(value))
+        used = [value.__globals__[n] for n in _names(value.__code__) if n in value.__globals__]
+        defaults = [value.__defaults__, sorted((value.__kwdefaults__ or {}).items())]
+        return name, _code(value.__code__), _identity([used, defaults], seen)
+    raise ValueError(
+        f"a checkpoint cannot tell {getattr(value, '__qualname__', type(value).__name__)} from "
+        "another like it. As a metric, pass a name or a function defined with def at the top of "
+        "a module, which refers only to numbers, arrays, modules and other such functions"
+    )
+
+
+def _is_installed(function: FunctionType) -> bool:
+    return bool({"site-packages", "dist-packages"} & set(Path(function.__code__.co_filename).parts))
+
+
+def _names(code: CodeType) -> list[str]:
+    inner = [name for c in code.co_consts if isinstance(c, CodeType) for name in _names(c)]
+    return [*code.co_names, *inner]
+
+
+def _code(code: CodeType) -> Any:
+    constants = [_code(c) if isinstance(c, CodeType) else c for c in code.co_consts]
+    return code.co_code, code.co_names, constants

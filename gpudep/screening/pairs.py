@@ -11,6 +11,7 @@ from gpudep.features.adapters import as_features
 from gpudep.features.matrix import Features
 from gpudep.geometry.dissimilarity import Dissimilarity
 from gpudep.geometry.measure import Measure
+from gpudep.inference.registry import named_test
 from gpudep.inputs.conversion import as_sample
 from gpudep.inputs.options import check_count
 from gpudep.inputs.samples import aligned
@@ -19,8 +20,8 @@ from gpudep.runtime.devices import Execution, Place
 from gpudep.runtime.extras import require
 from gpudep.runtime.memory import reserve
 from gpudep.runtime.progress import progress_bar
-from gpudep.screening.one_by_one import dense
-from gpudep.screening.study import FEWEST_SAMPLES, measures_for
+from gpudep.screening.singly import dense
+from gpudep.screening.study import measures_for
 from gpudep.statistics import many_pairs
 from gpudep.statistics.dcor.statistic import DistanceCovariance
 from gpudep.statistics.mgc.exact import graph_correlation
@@ -81,8 +82,8 @@ def pairwise(
             layer, use_raw = None, False
         right = _on_the_same_samples(as_features(others, layer=layer, use_raw=use_raw), left, pd)
     shape, n = (left.n_features, right.n_features), left.n_samples
-    if n < FEWEST_SAMPLES[test]:
-        raise ValueError(f"this test needs at least {FEWEST_SAMPLES[test]} samples, not {n}")
+    if n < named_test(test).fewest_samples:
+        raise ValueError(f"this test needs at least {named_test(test).fewest_samples} samples, not {n}")
     if top_k is None:
         what = "a matrix of {:,} by {:,} features".format(*shape)
         reserve(8.0 * shape[0] * shape[1], np.empty(0), what, "Pass top_k for the strongest pairs.")
@@ -180,7 +181,7 @@ def _tile(x: _Columns, y: _Columns, test: str, advance: Callable[[float], None])
     def one(pair: int) -> None:
         i, j = int(rows[pair]), int(columns[pair])
         both = x.present[i] & y.present[j]
-        if np.count_nonzero(both) >= FEWEST_SAMPLES[test]:
+        if np.count_nonzero(both) >= named_test(test).fewest_samples:
             statistic = graph_correlation if test == "mgc" else DistanceCovariance
             tile[i, j] = statistic(x.on(i, both), y.on(j, both)).observed
         advance((1 + (x is y)) / tile.size)

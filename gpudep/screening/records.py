@@ -1,7 +1,7 @@
 """What is known so far about each test of a screen."""
 
 from enum import IntEnum
-from typing import Any, Protocol, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,13 +14,16 @@ RECORD = np.dtype(
         ("statistic", "f8"),
         ("n", "i8"),
         ("nonzero", "i8"),
+        ("varied", "i8"),  # samples that are not at the median
+        ("effect", "f8"),
+        ("linear_pvalue", "f8"),
         ("direction", "i4"),  # a sign, or the code of a label
         ("scale", "i8", 2),
         ("open", "?"),  # still being permuted
         ("resamples", "i8"),
         ("reached", "i8"),  # resamples whose statistic was at least the observed one
-        ("log_bound", "f8"),  # a tail method's upper limit for the log p-value, or NaN
-        ("log_estimate", "f8"),  # of a hit's p-value, or NaN
+        ("log_estimate", "f8"),  # the log p-value of the embedded statistic, or NaN
+        ("log_bound", "f8"),  # what significance may rest on besides the counts, or NaN
     ]
 )
 
@@ -36,36 +39,10 @@ class Status(IntEnum):
 
 def new_records(count: int) -> Records:
     records = np.zeros(count, RECORD)
-    for field in ("statistic", "log_bound", "log_estimate"):
+    for field in ("statistic", "effect", "linear_pvalue", "log_bound", "log_estimate"):
         records[field] = np.nan
     return records
 
 
 def were_tested(records: Records) -> NDArray[np.bool_]:
     return np.isin(records["status"], (Status.TESTED, Status.DECIDED_BY_TAIL_METHOD))
-
-
-class Tests(Protocol):
-    """Some of a screen's tests, prepared for work. Each method fills in their records."""
-
-    def permute(self, records: Records, stop: int) -> None:
-        """Describe unseen tests, and count resamples up to number `stop` or until they close."""
-
-    def bound(self, records: Records, floor: float) -> None:
-        """Upper limits for the log p-values, which need not go below `floor`."""
-
-    def estimate(self, records: Records) -> None:
-        """Estimates of the log p-values."""
-
-
-def count(records: Records, rows: Any, reaches: NDArray[np.bool_], enough: int) -> None:
-    """Add the next resamples, (rows, resamples), and close a test at its `enough`-th exceedance."""
-    before = records["reached"][rows]
-    reached = before + np.count_nonzero(reaches, axis=1)
-    used = np.full(len(reached), reaches.shape[1])
-    closing = np.flatnonzero(reached >= enough)
-    running = np.cumsum(reaches[closing], axis=1, dtype=np.int32)
-    used[closing] = 1 + np.argmax(running >= (enough - before[closing, None]), axis=1)
-    records["resamples"][rows] += used
-    records["reached"][rows] = np.minimum(reached, enough)
-    records["open"][rows] = reached < enough

@@ -21,13 +21,15 @@ FIRST_ROUND = 256
 MOST_RESAMPLES = 1 << 17  # beyond it, a tail method decides
 # With this many exceedances, their share is a better estimate than any tail method's.
 RESOLVED = 8
+TAIL_ERROR = 3  # the factor within which a tail method is right
 
 
 class Step(NamedTuple):
     """One pass over some tests."""
 
-    kind: Literal["permute", "bound", "estimate"]
-    limit: float = 0  # the last resample, or the lowest log p-value that matters
+    kind: Literal["describe", "permute", "estimate"]
+    pvalues: bool = False  # whether it finds those of the embedded statistic
+    stop: int = 0  # the last resample
 
 
 @dataclass
@@ -78,30 +80,26 @@ def _next_stop(records: Records, hits: NDArray[np.bool_], stop: int, fdr: float)
 
 
 def conduct(
-    state: State, fdr: float | None, run: Callable[[Step, NDArray[np.bool_]], None]
+    state: State, null: str | None, fdr: float, run: Callable[[Step, NDArray[np.bool_]], None]
 ) -> None:
-    """Take a screen from any state to its end. Without `fdr`, stop at the statistics.
-
-    `run(step, chosen)` updates the chosen records.
-    """
+    """Take a screen from any state to its end. `run(step, chosen)` updates the chosen records."""
     records = state.records
-    if fdr is None:
-        run(Step("permute", 0), records["status"] == Status.UNSEEN)
+    run(Step("describe", pvalues=null == "chi2"), records["status"] == Status.UNSEEN)
+    if null != "permutation":
+        records["log_bound"] = records["log_estimate"]
         return
     while True:
         behind = records["open"] & (records["resamples"] < state.stop)
-        run(Step("permute", state.stop), behind | (records["status"] == Status.UNSEEN))
+        run(Step("permute", stop=state.stop), behind)
         hits = _accepted(np.log(sequential_pvalues(records)), fdr)
         records["open"] &= ~hits
         if state.stop == MOST_RESAMPLES or not records["open"].any():
             break
         state.stop = _next_stop(records, hits, state.stop, fdr)
 
-    unresolved = records["reached"] < RESOLVED
-    floor = math.log(fdr / max(1, int(were_tested(records).sum())))
-    run(Step("bound", floor), records["open"] & unresolved & np.isnan(records["log_bound"]))
-    records["open"] = False
-    lowered = records["log_bound"] < np.log(sequential_pvalues(records))
-    records["status"][lowered] = Status.DECIDED_BY_TAIL_METHOD
-    hits = _accepted(log_bounds(records), fdr)
-    run(Step("estimate"), hits & unresolved & np.isnan(records["log_estimate"]))
+    unresolved = were_tested(records) & (records["reached"] < RESOLVED)
+    run(Step("estimate", pvalues=True), unresolved & np.isnan(records["log_estimate"]))
+    bound = records["log_estimate"] + math.log(TAIL_ERROR)
+    lone = unresolved & ~hits & (bound < np.log(sequential_pvalues(records)))
+    records["log_bound"][lone] = bound[lone]
+    records["status"][lone] = Status.DECIDED_BY_TAIL_METHOD

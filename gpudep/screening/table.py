@@ -4,7 +4,10 @@ import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
+from scipy.special import ndtri, ndtri_exp
 
+from gpudep.inference.registry import named_test
 from gpudep.screening import rounds
 from gpudep.screening.records import Records, Status, were_tested
 from gpudep.screening.study import Study
@@ -12,11 +15,21 @@ from gpudep.screening.study import Study
 if TYPE_CHECKING:
     import pandas as pd
 
+FEWEST_VARIED = 20  # samples off the median. With fewer, a p-value is too coarse for a median
+
+
+def inflation(log_p: NDArray[np.float64]) -> float:
+    """Genomic inflation: the median p-value's χ²₁ over that of 0.5 (Devlin and Roeder, 1999)."""
+    if not len(log_p):
+        return math.nan
+    return float((ndtri_exp(np.median(log_p) - math.log(2)) / ndtri(0.25)) ** 2)
+
 
 def table_of(study: Study, records: Records, fdr: float | None) -> "pd.DataFrame":
     import pandas as pd
 
     tested = were_tested(records)
+    facts: dict[str, Any] = {}
 
     def if_tested(values: Any) -> Any:
         return pd.arrays.IntegerArray(values.astype(np.int64), ~tested)
@@ -32,19 +45,48 @@ def table_of(study: Study, records: Records, fdr: float | None) -> "pd.DataFrame
         columns["qvalue"] = np.exp(rounds.log_qvalues(log_p))
         columns["significant"] = columns["qvalue"] <= fdr
         columns["pvalue_bound"] = bound
-    columns["n"], columns["nonzero"] = records["n"], records["nonzero"]
+        common = tested & (records["varied"] >= np.minimum(FEWEST_VARIED, records["n"] / 10))
+        facts["inflation"] = inflation(log_p[common if common.any() else tested])
+    columns["n"] = records["n"]
+    columns["nonzero"] = records["nonzero"]
     if fdr is not None:
         columns["n_resamples"] = records["resamples"]
     if study.groups is not None:
         columns["n_features"] = [len(members) for members in study.groups.values()]
-    if study.has_direction and study.label_names is not None:
-        codes = np.where(tested, records["direction"], -1)
-        columns["direction"] = pd.Categorical.from_codes(codes, pd.Index(study.label_names))
-    elif study.has_direction:
+    if study.has_effect:
+        facts["effect"] = _effect_in_words(study)
+        columns["effect"] = records["effect"] * (1 if study.positive_label else -1)
         columns["direction"] = if_tested(records["direction"])
-    if study.test == "mgc":
+        if study.label_names is not None:
+            codes = np.where(tested, records["direction"], -1)
+            columns["direction"] = pd.Categorical.from_codes(codes, _categories(study.label_names))
+    if study.numeric and fdr is not None:
+        columns["linear_pvalue"] = records["linear_pvalue"]
+    if named_test(study.test).uses_ranks:
         columns["scale_x"], columns["scale_y"] = map(if_tested, records["scale"].T)
     words = np.array([status.name.lower().replace("_", " ") for status in Status], dtype=object)
     columns["status"] = words[records["status"]]
     title = "feature" if study.groups is None else "group"
-    return pd.DataFrame(columns, index=pd.Index(study.names, name=title, tupleize_cols=False))
+    table = pd.DataFrame(columns, index=pd.Index(study.names, name=title, tupleize_cols=False))
+    table.attrs.update(facts.items())
+    return table
+
+
+def _categories(names: NDArray[Any]) -> Any:
+    """The labels as one type, which h5ad and Parquet need: numbers, True and False, or text."""
+    import pandas as pd
+
+    index = pd.Index(names.tolist(), tupleize_cols=False)
+    if index.dtype.kind in "biuf":
+        return index
+    as_text = pd.Index([str(name) for name in names], dtype=object)
+    return as_text if as_text.is_unique else pd.Index([repr(name) for name in names], dtype=object)
+
+
+def _effect_in_words(study: Study) -> str:
+    if study.label_names is None:
+        return "the change in y for one unit of the feature"
+    if len(study.label_names) != 2:
+        return "the feature's mean in the label that `direction` names, less its mean in the rest"
+    positive, negative = study.label_names[[study.positive_label, 1 - study.positive_label]]
+    return f"the feature's mean where y is {positive}, less its mean where y is {negative}"

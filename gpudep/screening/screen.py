@@ -1,27 +1,28 @@
 """The public screen of every feature against a phenotype, and its negative control."""
 
 import os
+import warnings
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gpudep.features.filters import Filters
 from gpudep.geometry.measure import Metric
+from gpudep.inference.registry import named_test
 from gpudep.inputs.options import check_choice, check_share
-from gpudep.nulls.resampling import (
-    RandomSource,
-    Shuffles,
-    draw_seed,
-    first_members,
-    shuffled_strata,
-)
+from gpudep.nulls.resampling import RandomSource, Shuffles, draw_seed, first_members
+from gpudep.planning.rules import choose
+from gpudep.planning.screen import NULLS
 from gpudep.runtime.devices import Execution
 from gpudep.runtime.extras import require
+from gpudep.screening.cautions import cautions
 from gpudep.screening.checkpoint import Checkpoint
+from gpudep.screening.parts import parts_of
 from gpudep.screening.records import new_records
 from gpudep.screening.rounds import State, conduct
 from gpudep.screening.shards import runner
-from gpudep.screening.study import Study, study_of
+from gpudep.screening.study import Request, Study, study_of
 from gpudep.screening.table import table_of
 
 if TYPE_CHECKING:
@@ -36,9 +37,11 @@ def screen(
     *,
     test: str = "dcor",
     fdr: float = 0.05,
+    covariates: Any = None,
     strata: Any = None,
     units: Any = None,
     groups: Any = None,
+    filters: Filters | None = None,
     metric: Metric = "euclidean",
     null: str | None = "auto",
     layer: str | None = None,
@@ -58,21 +61,28 @@ def screen(
     features : array, sparse matrix, DataFrame or AnnData, (samples, features)
         Missing and infinite values drop out of their own feature's test.
     y : array-like, (samples,) or (samples, q)
-        Numbers or labels. For an AnnData, it may name `obs` columns or an `obsm` key. Samples
-        that lack y, a stratum or a unit are dropped.
+        Numbers or labels. For an AnnData, it may name `obs` columns or an `obsm` key. Several
+        named columns, as in a DataFrame, are standardised. Samples that lack y, a covariate, a
+        stratum or a unit are dropped.
     test : {"dcor", "mgc", "hsic"}
     fdr : float
         The false discovery rate at which features are `significant`.
-    strata : array-like or str, optional
-        Permute only within these groups, such as batches.
+    covariates : DataFrame, array, dict or names, optional
+        Numbers and labels to adjust for. Names, and patterns such as `"PC*"`, are of an AnnData's
+        `obs` columns or `obsm` keys. `"depth"` is the logarithm of each sample's total count.
+    strata : array-like or names, optional
+        Compare and permute only within these groups, such as batches. Several are crossed.
     units : array-like or str, optional
         Permute y between these groups, such as donors, when it belongs to the group.
     groups : mapping or array-like, optional
         Test sets of features jointly: each set's feature names, or each feature's set.
+    filters : Filters, optional
+        Which features to test.
     metric : str, callable or a pair (for features, for y)
         As in `dcor`. `("euclidean", "discrete")` declares integer codes in y to be labels.
     null : {"auto", "permutation", None}
-        "auto" is "permutation". None computes the statistics alone.
+        "auto" takes a weighted chi-square where a check says that it holds, and otherwise an
+        exact tail. "permutation" permutes every feature. None computes the statistics alone.
     layer, use_raw
         Which matrix of an AnnData to test.
     rng : int or numpy.random.Generator, optional
@@ -89,8 +99,8 @@ def screen(
     Returns
     -------
     pandas.DataFrame
-        One row per feature, in input order. `pvalue_bound` is a valid p-value, `significant` is
-        Benjamini-Hochberg on it, and `pvalue` carries hits on into the tail by an estimate.
+        One row per feature, in input order. `significant` is Benjamini-Hochberg on
+        `pvalue_bound`. `attrs` holds the genomic `inflation`, and `notes` on what was done.
         docs/screening.md describes every column.
 
     Examples
@@ -103,30 +113,55 @@ def screen(
     require("pandas", "screen")
     check_choice("null", null, ("auto", "permutation", None))
     fdr = check_share("fdr", fdr)
-    execution, rate = Execution(device, workers, progress), fdr if null else None
-    variables = {"y": y, "strata": strata, "units": units}
-    study = study_of(
-        features, variables, test=test, metric=metric, groups=groups, layer=layer, use_raw=use_raw
+    execution = Execution(device, workers, progress)
+    if covariates is not None and not named_test(test).is_dcor:
+        raise ValueError(
+            f'test="{test}" cannot allow for covariates. Use test="dcor" or "hsic", or pass '
+            "groups of like samples as strata"
+        )
+    file = None if checkpoint is None else Checkpoint(checkpoint)
+    from_format_1 = file is not None and file.from_format_1
+    asked = "permutation" if from_format_1 and null else null
+    chosen = choose(NULLS, named_test(test).is_dcor, asked).name
+    request = Request(
+        test, metric, covariates, strata, units, groups, filters, layer, use_raw, not from_format_1
     )
-    study, state = replace(study, seed=draw_seed(rng)), State(new_records(len(study.names)))
+    with replace(execution, device="cpu").running((), 0.0):
+        study = replace(study_of(features, y, request), seed=draw_seed(rng))
     if client is None:
         size = study.features.bytes_per_feature * study.features.n_features
         execution = settled(execution, (features, y), size * SECONDS_PER_BYTE)
 
-    file = None
-    if checkpoint is not None:
-        settings = {"test": test, "fdr or null": rate, "shuffle_y": bool(shuffle_y)}
-        file = Checkpoint(checkpoint, {**settings, "inputs": study.fingerprint()}, study.seed)
-        state = file.load(any_seed=rng is None) or state
-        study = replace(study, seed=file.seed)
-        file.save(state)
+    rate = fdr if null else None
+    state = State(new_records(len(study.names)))
+    if file is not None:
+        settings = {"test": test, "fdr or null": rate, "null": chosen, "shuffle_y": bool(shuffle_y)}
+        if file.outdated(study, settings):
+            from_format_1 = False
+            chosen = settings["null"] = choose(NULLS, named_test(test).is_dcor, null).name
+            study = replace(study_of(features, y, replace(request, standardise=True)), seed=study.seed)
+        state, seed = file.resume(study, settings, any_seed=rng is None)
+        study = replace(study, seed=seed)
     if shuffle_y:
         study = _shuffled(study)
-    with runner(study, state, execution, client, file) as run:
-        conduct(state, rate, run)
+    parts = parts_of(study, by_sex=not from_format_1)
+    warned = cautions(parts[0], len(study.names), rate)
+    for caution in warned:
+        warnings.warn(caution, stacklevel=2)
+    with runner(parts, state, execution, client, file) as run:
+        conduct(state, chosen, fdr, run)
     if file is not None:
         file.save(state, now=True)
-    return table_of(study, state.records, rate)
+
+    table = table_of(study, state.records, rate)
+    notes = dict.fromkeys(note for part in parts for note in part.notes)
+    thinned = study.features.n_samples - parts[0].study.features.n_samples
+    if thinned:
+        notes[f"{thinned:,} samples were left out, so that no unit's size goes with y."] = None
+    table.attrs.update(notes=[*notes, *warned], filtered=dict(study.filtered))
+    if units is not None:
+        table.attrs["n_units"] = len(parts[0].y.values)
+    return table
 
 
 def shuffled_control(features: Any, y: Any, **options: Any) -> "pd.DataFrame":
@@ -145,8 +180,14 @@ def settled(execution: Execution, inputs: tuple[Any, ...], cpu_seconds: float) -
 
 
 def _shuffled(study: Study) -> Study:
+    """y and the covariates move together, so that they still fit each other."""
     units = np.arange(study.features.n_samples) if study.units is None else study.units
-    first, strata = first_members(units), shuffled_strata(study.y, study.strata, study.units)
+    first = first_members(units)
+    strata = None if study.strata is None else study.strata[first]
     far = slice(1 << 40, (1 << 40) + 1)  # a resample that no null draws
     index = Shuffles.of(len(first), study.seed, first, strata).batch(far)[0]
-    return replace(study, y=replace(study.y, values=study.y.values[first[index][units]]))
+    rows = first[index][units]
+    covariates = study.covariates
+    if covariates is not None:
+        covariates = covariates.means(units).at(index[units])
+    return replace(study, y=replace(study.y, values=study.y.values[rows]), covariates=covariates)

@@ -1,0 +1,164 @@
+"""The test of embedded features against an embedded y.
+
+The statistic is T = ‖ΦᵀΨ‖² less its diagonal. Under permutation within strata ΦᵀΨ is about normal,
+so T is a weighted sum of chi-squares. The weights are the eigenvalues of its covariance, taken as
+the Kronecker product of the feature's scatter and y's covariance where the feature varies.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpudep.nulls.resampling import Codes
+from gpudep.nulls.tails import log_tails
+from gpudep.nulls.tails.formula import Summands, log_mixture_tails, needs_exact_tail
+from gpudep.runtime.arrays import Array, beside, namespace, to_numpy
+from gpudep.runtime.caching import cached_property
+from gpudep.runtime.threads import spans
+from gpudep.screening.embedded import DIAGONAL, PHI, ROUNDING, Embedded
+
+Vector = NDArray[np.float64]
+
+MOST_FOR_EIGENVALUES = 16  # coordinates of y
+TAIL_VALUES = 1 << 22  # in the entries that go to an exact tail at once
+
+
+def _trace(matrices: Array) -> Array:
+    return namespace(matrices).linalg.trace(matrices)
+
+
+def ratio(numerator: Array, denominator: Array) -> Array:
+    """0 where the denominator is not positive."""
+    xp = namespace(denominator)
+    return numerator / xp.where(denominator > 0, denominator, xp.inf)
+
+
+@dataclass(frozen=True)
+class Association:
+    x: Embedded
+
+    @cached_property
+    def value(self) -> Array:
+        """(F,): T."""
+        product, y = self.x.moments.product, self.x.y
+        squares = namespace(product).sum(product[:, PHI, y.embedding] ** 2, axis=(1, 2))
+        return squares - product[:, DIAGONAL, y.diagonal]
+
+    @cached_property
+    def _scatter(self) -> Array:
+        """(F, r, r): the weighted scatter of Φ's residuals, from its products with Q and WQ."""
+        moments, y = self.x.moments, self.x.y
+        xp = namespace(moments.product)
+        fitted = moments.product[:, PHI, y.basis]
+        weighted = moments.product[:, PHI, y.weighted_basis]
+        half = fitted @ xp.matrix_transpose(weighted - fitted @ (y.basis_gram / 2))
+        scatter = moments.scatter - half - xp.matrix_transpose(half)
+        left = (_trace(scatter) > ROUNDING * _trace(moments.scatter)) & (self._free_mean > 0)
+        return scatter * left[:, None, None]
+
+    @cached_property
+    def _free_mean(self) -> Array:
+        """(F,): T's mean under permutation of all samples, with no second regression."""
+        return self.x.moments.traces @ self.x.y.weights
+
+    @cached_property
+    def variances(self) -> Array:
+        """(F, S): the trace of y's covariance on the samples that each feature has."""
+        moments, y = self.x.moments, self.x.y
+        xp = namespace(y.weights)
+        if moments.absent_sums is None:
+            return xp.broadcast_to(y.weights, moments.counts.shape)
+        squares = y.weights * (y.sizes - 1) - moments.absent_sums[:, :, -1]
+        of_mean = ratio(xp.sum(moments.absent_sums[:, :, :-1] ** 2, axis=2), moments.counts)
+        variances = ratio(squares - of_mean, moments.counts - 1)
+        return xp.where(variances > ROUNDING * y.weights, variances, 0.0)
+
+    @cached_property
+    def _kept_variance(self) -> Array:
+        """(F,): what missing values do to T's mean, as a factor."""
+        xp = namespace(self._free_mean)
+        return ratio(xp.sum(self.x.moments.traces * self.variances, axis=1), self._free_mean)
+
+    @cached_property
+    def mean(self) -> Array:
+        """(F,): of T under the null."""
+        return _trace(self._scatter) * self._kept_variance * self.x.y.inflation
+
+    def statistic(self) -> Vector:
+        """The correlation of the two adjusted kernels, less its mean under the null."""
+        y = self.x.y
+        xp = namespace(y.weights)
+        points = y.columns[:, y.embedding]
+        y_norm = xp.linalg.matrix_norm(points.T @ points) * self._kept_variance
+        mean_weight = ratio(self._free_mean, xp.sum(self.x.moments.traces, axis=1))
+        x_norm = ratio(xp.linalg.matrix_norm(self._scatter), mean_weight)
+        used = xp.sum(self.x.moments.counts, axis=1) / points.shape[0]
+        return to_numpy(ratio(self.value - self.mean, x_norm * y_norm * used)).clip(-1, 1)
+
+    def _y_eigenvalues(self) -> Array:
+        """(F or 1, q): of y's covariance, averaged over the strata as each feature varies in them."""
+        y = self.x.y
+        xp = namespace(y.weights)
+        n_strata, rank, _ = y.covariances.shape
+        if n_strata == 1:
+            return ratio(xp.linalg.eigvalsh(y.covariances), y.weights[:, None])
+        shares = ratio(self.x.moments.traces, self._free_mean[:, None])
+        flat = xp.reshape(y.covariances, (n_strata, -1))
+        if rank <= MOST_FOR_EIGENVALUES:
+            return xp.linalg.eigvalsh(xp.reshape(shares @ flat, (-1, rank, rank)))
+        # The diagonal stands in for them, scaled to their sum of squares.
+        diagonal = shares @ flat[:, :: rank + 1]
+        squares = xp.sum((shares @ (flat @ flat.T)) * shares, axis=1)
+        return diagonal * xp.sqrt(ratio(squares, xp.sum(diagonal**2, axis=1)))[:, None]
+
+    @cached_property
+    def weights(self) -> Array:
+        """(F, r q): of the chi-squares."""
+        xp = namespace(self._scatter)
+        scale = self._kept_variance * self.x.y.inflation
+        of_x = xp.maximum(xp.linalg.eigvalsh(self._scatter), 0.0) * scale[:, None]
+        of_y = xp.maximum(self._y_eigenvalues(), 0.0)
+        return xp.reshape(of_x[:, :, None] * of_y[:, None, :], (of_x.shape[0], -1))
+
+    def formula(self) -> Vector:
+        """(F,) log p-values from the weighted chi-square."""
+        return log_mixture_tails(self.value - self.mean, self.weights)
+
+    def log_pvalues(self, seeds: Codes) -> tuple[Vector, NDArray[np.bool_]]:
+        """(F,) log p-values, and which came from an exact tail."""
+        moments, y = self.x.moments, self.x.y
+        log_p = self.formula()
+        summands = Summands(
+            excess=to_numpy(self.value - self.mean),
+            largest_weight=to_numpy(namespace(self.weights).max(self.weights, axis=1)),
+            x_squares=to_numpy(moments.traces),
+            x_fourths=to_numpy(moments.fourths),
+            x_counts=to_numpy(moments.counts),
+            y=to_numpy(y.columns[:, y.embedding]),
+            strata=to_numpy(y.strata),
+            kept_variance=to_numpy(self._kept_variance),
+        )
+        exact = needs_exact_tail(log_p, summands)
+        chosen = np.flatnonzero(exact)
+        # Regression changes T's variance, which permutation alone would not (Zhou et al., 2018).
+        factor = ratio(self._free_mean, _trace(self._scatter) * y.inflation)
+        factor = to_numpy(factor) if y.inflation > 1 else np.ones(len(log_p))
+        per_feature = len(summands.strata) * self._scatter.shape[1]
+        for span in spans(len(chosen), max(TAIL_VALUES // per_feature, 1)):
+            some = chosen[span]
+            entries = self.x.entries(some)
+            axes = to_numpy(namespace(y.weights).linalg.eigh(moments.scatter[beside(some, y.weights)])[1])
+            rotated = np.empty_like(entries.coordinates)
+            for start, stop, own in zip(entries.starts[:-1], entries.starts[1:], axes, strict=True):
+                rotated[start:stop] = entries.coordinates[start:stop] @ own[:, ::-1]
+            log_p[some] = log_tails(
+                replace(entries, coordinates=rotated),
+                summands.y,
+                to_numpy(y.columns[:, y.diagonal]),
+                summands.strata,
+                factor=factor[some],
+                guess=log_p[some],
+                seeds=seeds[some],
+            )
+        return log_p, exact

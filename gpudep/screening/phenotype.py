@@ -1,0 +1,110 @@
+"""y's side of a screen: the columns that every feature is multiplied by, and their covariances."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpudep.geometry.adjustment import Adjusted, Regression, without_extremes
+from gpudep.geometry.embedding import MOST_LABELS, principal_axes
+from gpudep.inputs.conversion import Sample
+from gpudep.runtime.arrays import Array
+from gpudep.runtime.memory import reserve
+
+KEPT_SHARE = 0.999
+MOST_LINEAR = 16  # columns of y, or their leading components, in the linear test
+Matrix = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Phenotype:
+    """On n samples (or units) in S strata, with q coordinates and B regressed columns."""
+
+    columns: Array  # (n, K): all but `squares` are centred within the strata
+    embedding: slice  # of the columns: Ψ
+    squares: int  # |ψ|², which follows the embedding
+    diagonal: int  # its residual, scaled so that it removes the statistic's diagonal
+    linear: slice  # the residuals of y itself: its columns, or an indicator of each label
+    inliers: int  # of one numeric column without its two extremes
+    basis: slice  # Q, the orthonormal columns that were regressed out
+    weighted_basis: slice  # WQ, where W holds each sample's `weights`
+
+    strata: Array  # (n,) int32
+    sizes: Array  # (S,)
+    covariances: Array  # (S, q, q) of Ψ within each stratum, as permutation has them
+    weights: Array  # (S,) their traces
+    basis_gram: Array  # (B, B): QᵀWQ
+    linear_gram: Array  # of the linear columns
+    linear_unit: float  # a value of those, times this, is on the user's scale
+    degrees: int  # of freedom, in the residuals
+    inflation: float  # what the covariances lost to the regression, as a factor
+
+    def placed(self, put: Callable[[Array], Array]) -> "Phenotype":
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        arrays = {name: put(v) for name, v in values.items() if isinstance(v, np.ndarray)}
+        return replace(self, **arrays)
+
+
+def phenotype_of(y: Sample, adjusted: Adjusted) -> Phenotype:
+    regression = adjusted.regression
+    strata, basis = regression.strata, regression.basis
+    sizes = np.bincount(strata)
+    points = adjusted.points
+    if not y.labels:
+        points = points @ principal_axes(points, points.shape[1], KEPT_SHARE)
+    rank = points.shape[1]
+
+    squares = np.sum(points**2, axis=1, keepdims=True)
+    # U-centring within one stratum takes m / (m - 2) times the product of the two diagonals.
+    diagonal = regression.residuals(squares * (sizes / np.maximum(sizes - 2, 2))[strata, None])
+    reserve(8.0 * len(sizes) * rank**2, points, "y's covariances in the strata", "Use fewer strata.")
+    members = np.split(np.argsort(strata, kind="stable"), np.cumsum(sizes)[:-1])
+    covariances = np.stack([points[m].T @ points[m] / max(len(m) - 1, 1) for m in members])
+    weights = np.trace(covariances, axis1=1, axis2=2)
+    weighted_basis = weights[strata, None] * basis
+
+    own_columns, unit = _linear_columns(y, regression)
+    parts = [points, squares, diagonal, basis, weighted_basis, own_columns]
+    ends = np.cumsum([part.shape[1] for part in parts]).tolist()
+    columns = np.hstack(parts)
+    linear = slice(ends[4], ends[5] - (0 if y.labels else 1))
+    if not own_columns.size:
+        linear = slice(0, rank)
+    return Phenotype(
+        columns=columns,
+        embedding=slice(0, rank),
+        squares=ends[0],
+        diagonal=ends[1],
+        basis=slice(ends[2], ends[3]),
+        weighted_basis=slice(ends[3], ends[4]),
+        linear=linear,
+        inliers=ends[5] - 1,
+        strata=strata.astype(np.int32),
+        sizes=sizes.astype(np.float64),
+        covariances=covariances,
+        weights=weights,
+        basis_gram=basis.T @ weighted_basis,
+        linear_gram=columns[:, linear].T @ columns[:, linear],
+        linear_unit=unit,
+        degrees=regression.degrees,
+        inflation=1 + basis.shape[1] / max(regression.degrees, 1),
+    )
+
+
+def _linear_columns(y: Sample, regression: Regression) -> tuple[Matrix, float]:
+    """The columns for linear effects, and their unit. One-hot labels are their own embedding."""
+    if y.labels:
+        count = int(y.values.max()) + 1
+        if count <= MOST_LABELS:
+            return np.empty((len(y.values), 0)), 1.0
+        what = f"an indicator of each of {count:,} labels"
+        reserve(32.0 * count * len(y.values), y.values, what, "Merge or leave out the rare ones.")
+        return regression.residuals((y.values == np.arange(count)).astype(np.float64)), 1.0
+    values = y.values - np.median(y.values, axis=0)
+    unit = float(np.abs(values).max()) or 1.0
+    values = values / unit
+    residuals = regression.residuals(values)
+    if residuals.shape[1] > MOST_LINEAR:
+        residuals = residuals @ principal_axes(residuals, MOST_LINEAR, 1.0)
+    return np.hstack([residuals, regression.residuals(without_extremes(values[:, :1]))]), unit

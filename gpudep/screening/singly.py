@@ -1,0 +1,115 @@
+"""One feature or set at a time, for any test and metric."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpudep.geometry.adjustment import KEPT_SHARE, MOST_COORDINATES, without_extremes
+from gpudep.geometry.dissimilarity import Dissimilarity
+from gpudep.geometry.embedding import embed
+from gpudep.geometry.strata import shifted
+from gpudep.geometry.units import between_units
+from gpudep.inference.registry import named_test
+from gpudep.inputs.conversion import as_sample
+from gpudep.nulls.permutation import Permutable
+from gpudep.nulls.resampling import Codes, Shuffles
+from gpudep.primitives.level_correlations import indicators
+from gpudep.runtime.arrays import Array
+from gpudep.runtime.caching import cached_property
+from gpudep.runtime.devices import Place
+from gpudep.screening.embedded import Dense
+from gpudep.screening.parts import Part, items_of, thinned
+from gpudep.screening.phenotype import Phenotype
+from gpudep.screening.study import Study
+
+
+def dense(block: object) -> NDArray[np.float64]:
+    return np.asarray(block.toarray() if hasattr(block, "toarray") else block, dtype=np.float64)
+
+
+@dataclass(frozen=True)
+class Side:
+    """y on the samples that a feature has."""
+
+    study: Study
+    place: Place
+
+    @cached_property
+    def strata(self) -> Codes | None:
+        return items_of(self.study)[1]
+
+    @cached_property
+    def y(self) -> Dissimilarity:
+        y, measure = items_of(self.study)[0], self.study.measures[1]
+        return measure.of(shifted(replace(y, values=self.place.put(y.values)), measure, self.strata))
+
+    @cached_property
+    def shuffles(self) -> Shuffles:
+        return Shuffles.of(self.y.n, self.study.seed, self.y.points, self.strata)
+
+
+@dataclass(frozen=True)
+class Single:
+    part: Part
+    test: int
+    values: NDArray[np.float64]  # (n, features)
+    whole: Side  # for complete features
+
+    @cached_property
+    def rows(self) -> Codes:
+        """The samples in use. Missing values change the units' sizes, so they are thinned again."""
+        present = np.flatnonzero(np.isfinite(self.values).all(axis=1))
+        study = self.part.study
+        if study.units is None or len(present) in (0, len(self.values)):
+            return present
+        kept = thinned(replace(study, rows=None).on_samples(present)).rows
+        assert kept is not None
+        return kept
+
+    @property
+    def n_items(self) -> int:
+        units = self.part.study.units
+        return len(self.rows if units is None else np.unique(units[self.rows]))
+
+    @cached_property
+    def side(self) -> Side:
+        if len(self.rows) == len(self.values):
+            return self.whole
+        return replace(self.whole, study=self.part.study.on_samples(self.rows))
+
+    @cached_property
+    def x(self) -> Dissimilarity:
+        """Between the samples."""
+        study = self.side.study
+        name = f"{'feature' if study.groups is None else 'group'} {str(study.names[self.test])!r}"
+        sample = as_sample(self.values[self.rows], name, discrete=study.discrete)
+        sample = replace(sample, values=self.side.place.put(sample.values))
+        strata = None if self.side.strata is None else study.strata
+        return study.measures[0].of(shifted(sample, study.measures[0], strata))
+
+    def statistic(self, resamples: int) -> Permutable:
+        """About `resamples` permutations will follow."""
+        side, x = self.side, self.x
+        test = named_test(side.study.test)
+        if side.study.units is not None:
+            x = between_units(x, side.study.units, for_ranks=test.uses_ranks)
+        return test.statistic(x, side.y, strata=side.strata, resamples=resamples)
+
+    def embedded(self, y: Phenotype) -> Dense:
+        place, units = self.side.place, self.part.study.units
+        xp = place.xp
+        values = self.values[self.rows, :1] - np.median(self.values[self.rows, 0])
+        unit = float(np.abs(values).max()) or 1.0
+        linear = np.hstack([0 * values, values, without_extremes(values)]) / unit
+        points: Array = xp.concat([place.put(linear), embed(self.x, MOST_COORDINATES, KEPT_SHARE)], axis=1)
+        items = self.rows
+        if units is not None:
+            items, unit_of = np.unique(units[self.rows], return_inverse=True)
+            members = indicators(place.put(unit_of), len(items))
+            points = members.T @ points / xp.sum(members, axis=0)[:, None]
+        coordinates = xp.zeros((1, points.shape[1], y.strata.shape[0]), dtype=xp.float64)
+        present = xp.zeros((1, y.strata.shape[0]), dtype=xp.bool)
+        coordinates[0][:, place.put(items)] = points.T
+        present[0][place.put(items)] = True
+        return Dense(coordinates, present, xp.full(1, unit), y)
