@@ -14,6 +14,12 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from gpudep.screening.by_unit import ByUnit
+from gpudep.screening.chained import TRIAL, Chained
+from gpudep.screening.one_by_one import OneByOne
+from gpudep.screening.plan import Plan
+from gpudep.statistics.chains import chains_of
+from gpudep.statistics.limited_sums import LeadingAxes
 
 import gpudep
 from gpudep.io import read_features
@@ -23,15 +29,9 @@ from gpudep.nulls.resampling import Shuffles
 from gpudep.primitives.shuffle import shuffled_positions
 from gpudep.runtime import threads
 from gpudep.runtime.devices import Place
-from gpudep.screening.by_unit import ByUnit
-from gpudep.screening.chained import TRIAL, Chained
-from gpudep.screening.one_by_one import OneByOne
-from gpudep.screening.plan import Plan
 from gpudep.screening.records import new_records
 from gpudep.screening.rounds import MOST_RESAMPLES
 from gpudep.screening.study import study_of
-from gpudep.statistics.chains import chains_of
-from gpudep.statistics.limited_sums import LeadingAxes
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
 FEWEST_REACHED = 12  # permutations, which leaves the reference a standard error of 29%

@@ -46,9 +46,9 @@ if TYPE_CHECKING:
     from gpudep.inference.results import DcorResult as DcorResult
     from gpudep.inference.results import MGCResult as MGCResult
     from gpudep.primitives.dispatch import array_api_only as array_api_only
+    from gpudep.screening.pairs import pairwise as pairwise
     from gpudep.screening.screen import screen as screen
     from gpudep.screening.screen import shuffled_control as shuffled_control
-    from gpudep.screening.pairs import pairwise as pairwise
     from gpudep.simulations.power import PowerResult as PowerResult
     from gpudep.simulations.power import power as power
     from gpudep.simulations.relationships import simulate as simulate

@@ -16,6 +16,7 @@ LANDMARKS = 256
 OUTLYING = 32  # of the landmarks. A sample beyond all of them would look like the nearest one
 MOST_LABELS = 256  # that get a coordinate each. More share them, with random signs
 SAMPLED_ROWS = 8192  # that decide the principal axes
+FAR = 10  # times the median distance, from a sample to its nearest neighbour
 NEGLIGIBLE = 1e-10  # an eigenvalue, as a share of the largest
 
 
@@ -24,8 +25,7 @@ def embed(variable: Dissimilarity, most: int, kept_share: float) -> Array:
     xp = namespace(variable.points)
     if variable.metric == "discrete":
         return one_hot(xp.astype(variable.points[:, 0], xp.int64))
-    rows = beside(np.arange(variable.n), variable.points)
-    landmarks = _landmarks(variable)
+    rows, landmarks = _without_far_samples(variable, _landmarks(variable))
     among = variable.between(landmarks, landmarks)
     means = xp.mean(among, axis=0)
     sizes, axes = xp.linalg.eigh(means[:, None] + means - xp.mean(means) - among)
@@ -70,8 +70,6 @@ def principal_axes(centred: Array, most: int, kept_share: float) -> Array:
 def _landmarks(variable: Dissimilarity) -> Array:
     """One sample of each distinct value if they are few, or else scattered and outlying ones."""
     xp = namespace(variable.points)
-    if variable.n <= LANDMARKS:
-        return beside(np.arange(variable.n), variable.points)
     first = np.unique(to_numpy(variable.distinct.codes), return_index=True)[1]
     candidates = beside(first[fixed_order(len(first))], variable.points)
     if len(first) <= LANDMARKS:
@@ -81,3 +79,18 @@ def _landmarks(variable: Dissimilarity) -> Array:
     bands = blocks(others.shape[0], others, item_bytes=32 * LANDMARKS)
     remoteness = joined([xp.min(variable.between(others[b], scattered), axis=1) for b in bands])
     return xp.concat([scattered, others[xp.argsort(remoteness)[-OUTLYING:]]])
+
+
+def _without_far_samples(variable: Dissimilarity, landmarks: Array) -> tuple[Array, Array]:
+    """The sample that stands in for each one, and the landmarks that remain.
+
+    Unbiased Dcor is blind to how far out a lone sample lies, but that would take up the leading
+    coordinates. Its nearest landmark stands in for it.
+    """
+    stand_ins, chosen = np.arange(variable.n), to_numpy(landmarks)
+    among = to_numpy(variable.between(landmarks, landmarks)) + np.diag(np.full(len(chosen), np.inf))
+    distinct = variable.distinct
+    lone = to_numpy(distinct.counts[distinct.codes[landmarks]]) == 1
+    far = lone & (among.min(axis=1) > FAR * np.median(among))
+    stand_ins[chosen[far]] = chosen[~far][among[far][:, ~far].argmin(axis=1)]
+    return beside(stand_ins, landmarks), beside(chosen[~far], landmarks)

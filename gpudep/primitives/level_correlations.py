@@ -91,7 +91,9 @@ def indicators(strata: Array, n_strata: int) -> Array:
 
 
 @primitive
-def level_correlations(x: Compared, y: Compared, strata: Array, n_strata: int, index: Array) -> Array:
+def level_correlations(
+    x: Compared, y: Compared, strata: Array, n_strata: int, index: Array
+) -> Array:
     """(F, B): Dcor when sample i takes the y of sample `index[b, i]`, or NaN if digits are lost.
 
     y has one feature, or one for each of x's. Each of x's uses the samples that it has. If x has a
@@ -106,9 +108,11 @@ def level_correlations(x: Compared, y: Compared, strata: Array, n_strata: int, i
         present = x_level >= 0
         members = indicators(strata[present], n_strata)
         a = _matrix(x, feature, x_level[present])
-        norms = centred_norm(a, members) * centred_norm(_matrix(y, own_y, y_level[present]), members)
+        norms = centred_norm(a, members) * centred_norm(
+            _matrix(y, own_y, y_level[present]), members
+        )
         if norms != 0:
-            for b, partner in enumerate(walked(index, present)):
+            for b, partner in enumerate(xp.unstack(walked(index, present))):
                 permuted = _matrix(y, own_y, y_level[partner[present]])
                 found[feature, b] = centred_inner(a, permuted, members) / norms
     return found
@@ -124,7 +128,7 @@ def matrix_correlations(x: Compared, y: Array, strata: Array, n_strata: int, ind
         a = without_diagonal(_matrix(x, feature, level_of_samples(x.levels, feature, n)))
         norm = centred_norm(a, members)
         if norm != 0:
-            for b, partner in enumerate(index):
+            for b, partner in enumerate(xp.unstack(index)):
                 found[feature, b] = xp.sum(a * y[partner[:, None], partner]) / norm
     return found
 
@@ -137,5 +141,5 @@ def unit_sums(x: Compared, units: Array, n_units: int) -> Array:
     sums = xp.empty((x.bandwidths.shape[0], n_units, n_units), dtype=xp.float64)
     for feature in range(sums.shape[0]):
         a = _matrix(x, feature, level_of_samples(x.levels, feature, units.shape[0]))
-        sums[feature] = members.T @ without_diagonal(a) @ members
+        sums[feature, ...] = members.T @ without_diagonal(a) @ members
     return sums

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from gpudep.primitives.dispatch import primitive
-from gpudep.runtime.arrays import Array, namespace
+from gpudep.runtime.arrays import Array, namespace, sum_by_bin
 
 # PLINK's two-bit codes of no, one and two copies of an allele, and of a missing call.
 GENOTYPE_CODES = (3, 2, 0, 1)
@@ -42,10 +42,11 @@ def level_of_samples(x: Levels, feature: int, n: int) -> Array:
     first, last = int(x.starts[feature]), int(x.starts[feature + 1])
     edges = x.row_starts[first : last + 1]
     baseline = xp.argmin(edges[1:] - edges[:-1])
-    level = xp.zeros(n, dtype=xp.int64) + baseline
-    level[x.rows[int(edges[0]) : int(edges[-1])]] = owners(edges - edges[0])
-    level[x.missing[int(x.missing_starts[feature]) : int(x.missing_starts[feature + 1])]] = -1
-    return level
+    listed = x.rows[int(edges[0]) : int(edges[-1])]
+    missing = x.missing[int(x.missing_starts[feature]) : int(x.missing_starts[feature + 1])]
+    levels = xp.concat([owners(edges - edges[0]), xp.full(missing.shape, -1)])
+    steps = sum_by_bin(xp.concat([listed, missing]), xp.astype(levels - baseline, xp.float64), n)
+    return baseline + xp.astype(xp.round(steps), xp.int64)
 
 
 def _unpacked(codes: Array, stored: int) -> Array:
@@ -82,7 +83,9 @@ def genotype_rows(codes: Array, rows: Array, listed: Array) -> Array:
 
 
 @primitive
-def median_distances(values: Array, starts: Array, left: Array, right: Array, selves: Array) -> Array:
+def median_distances(
+    values: Array, starts: Array, left: Array, right: Array, selves: Array
+) -> Array:
     """(F,): the median distance between two samples or, if that is 0, of those that are not.
 
     One sample comes from a set with `left` (L,) samples at each level, and the other from a set

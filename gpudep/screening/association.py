@@ -148,7 +148,9 @@ class Association:
         for span in spans(len(chosen), max(TAIL_VALUES // per_feature, 1)):
             some = chosen[span]
             entries = self.x.entries(some)
-            axes = to_numpy(namespace(y.weights).linalg.eigh(moments.scatter[beside(some, y.weights)])[1])
+            axes = to_numpy(
+                namespace(y.weights).linalg.eigh(moments.scatter[beside(some, y.weights)])[1]
+            )
             rotated = np.empty_like(entries.coordinates)
             for start, stop, own in zip(entries.starts[:-1], entries.starts[1:], axes, strict=True):
                 rotated[start:stop] = entries.coordinates[start:stop] @ own[:, ::-1]

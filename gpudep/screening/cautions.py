@@ -20,7 +20,7 @@ def cautions(part: Part, n_tests: int, fdr: float | None) -> list[str]:
         found.append(
             f"y holds only the whole numbers {values[0]:.0f} to {values[-1]:.0f}, which were read "
             "as quantities. If they are codes of labels, pass them as a Categorical, or use "
-            '--labels on the command line.'
+            "--labels on the command line."
         )
     least = math.exp(part.least_log_p)
     if fdr is not None and len(values) > 1 and least > fdr * max(HOPELESS_SHARE, 1 / n_tests):

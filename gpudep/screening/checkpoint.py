@@ -81,7 +81,9 @@ class Checkpoint:
                 raise self._refusal(f"is the checkpoint of another screen: it differs in {name}")
         return settings | digests
 
-    def resume(self, study: Study, settings: dict[str, Any], *, any_seed: bool) -> tuple[State, Seed]:
+    def resume(
+        self, study: Study, settings: dict[str, Any], *, any_seed: bool
+    ) -> tuple[State, Seed]:
         """The state and seed to go on from. With `any_seed`, a saved seed replaces the study's."""
         settings = self._check(study, settings)
         state, seed = State(new_records(len(study.names))), study.seed
@@ -90,8 +92,15 @@ class Checkpoint:
             if seed != study.seed and not any_seed:
                 raise self._refusal("is the checkpoint of another screen: it differs in seed")
             current = self._header[FORMAT] == VERSION
-            state = State(self._records if current else _from_format_1(self._records), self._header["stop"])
-        self._header = {FORMAT: VERSION, FROM_FORMAT_1: self.from_format_1, **settings, "seed": seed}
+            state = State(
+                self._records if current else _from_format_1(self._records), self._header["stop"]
+            )
+        self._header = {
+            FORMAT: VERSION,
+            FROM_FORMAT_1: self.from_format_1,
+            **settings,
+            "seed": seed,
+        }
         self.save(state)
         return state, seed
 

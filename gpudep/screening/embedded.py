@@ -80,7 +80,9 @@ class Dense:
         shares = 1 / xp.maximum(present @ self._members, 1.0)
 
         def centred(values: Array) -> Array:
-            return (values - ((values * present) @ self._members * shares)[..., self.y.strata]) * present
+            return (
+                values - ((values * present) @ self._members * shares)[..., self.y.strata]
+            ) * present
 
         values = centred(self.coordinates)
         left = xp.sum(values**2, axis=2, keepdims=True)
@@ -95,7 +97,9 @@ class Dense:
         squares = xp.sum(phi**2, axis=1)
         absent_sums = None
         if not bool(xp.all(self.present)):
-            absent_sums = (~self.present[:, None, :] * self._members.T) @ y.columns[:, : y.squares + 1]
+            absent_sums = (~self.present[:, None, :] * self._members.T) @ y.columns[
+                :, : y.squares + 1
+            ]
         return Moments(
             product=self._centred @ y.columns,
             scatter=(phi * y.weights[y.strata]) @ _transposed(phi),
@@ -113,7 +117,9 @@ class Dense:
         values = values.reshape(-1, width)
         rows = np.tile(np.arange(n, dtype=np.int32), count)
         absent = ~to_numpy(self.present[features]).reshape(-1)
-        return SparseRows(n * np.arange(count + 1), rows, values[:, PHI], values[:, DIAGONAL], absent)
+        return SparseRows(
+            n * np.arange(count + 1), rows, values[:, PHI], values[:, DIAGONAL], absent
+        )
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from gpudep.features.tallies import tally
 from gpudep.inference.registry import named_test
 from gpudep.nulls.resampling import Codes, Shuffles
 from gpudep.primitives.level_correlations import Compared
@@ -61,27 +62,41 @@ class Engine:
         singly = np.ones(len(tests), dtype=bool)
         if is_sortable(study):
             strata = None if study.discrete or self.part.strata is None else study.strata
-            for piece in sorted_features(study.features, tests, strata, self.place):
+            together = np.flatnonzero(~self._lacks_samples_of_units(tests))
+            for piece in sorted_features(study.features, tests[together], strata, self.place):
                 threads.stop_if_failed()
-                singly[piece.positions] = self._run_sorted(step, piece, tests, records)
+                positions = together[piece.positions]
+                singly[positions] = self._run_sorted(
+                    step, piece._replace(positions=positions), tests, records
+                )
         for position, single in self._singles(tests, np.flatnonzero(singly)):
             self._run_single(step, single, records[position : position + 1])
 
-    def _run_sorted(self, step: Step, piece: Sorted, tests: Codes, records: Records) -> NDArray[np.bool_]:
+    def _lacks_samples_of_units(self, tests: Codes) -> NDArray[np.bool_]:
+        """Missing values change the units' sizes."""
+        given = self.part.given
+        if given.units is None:
+            return np.zeros(len(tests), dtype=bool)
+        return tally(given.features, tests).present[tests] < given.features.n_samples
+
+    def _run_sorted(
+        self, step: Step, piece: Sorted, tests: Codes, records: Records
+    ) -> NDArray[np.bool_]:
         """Returns which features have to be taken singly instead."""
         study, test = self.part.study, named_test(self.part.study.test)
         n = study.features.n_samples
         kernel = study.measures[0].kernel is not None
-        x = compared(piece.levels, n, kernel=kernel, labels=study.discrete, clip=study.units is None)
+        x = compared(
+            piece.levels, n, kernel=kernel, labels=study.discrete, clip=study.units is None
+        )
         own = records[piece.positions]
         if step.kind == "describe":
             varied = np.diff(to_numpy(x.levels.row_starts[x.levels.starts]))
             self._set_status(own, piece.n, piece.n, piece.nonzero, varied)
-        # Missing values change the units' sizes.
-        singly = (piece.n < n) & (study.units is not None)
-        usable = np.flatnonzero(were_tested(own) & ~singly)
+        singly = np.zeros(len(own), dtype=bool)
+        usable = np.flatnonzero(were_tested(own))
         per_feature = self._y.sizes.shape[0] * self._y.columns.shape[1]
-        if study.units is not None or step.kind == "permute" and self.part.is_adjusted:
+        if study.units is not None or (step.kind == "permute" and self.part.is_adjusted):
             per_feature = self._y.strata.shape[0] * KNOTS
         for span in threads.spans(len(usable), MOST_VALUES // per_feature):
             chosen = usable[span]
@@ -104,7 +119,9 @@ class Engine:
         identity = self.place.put(np.arange(self._y.strata.shape[0], dtype=np.int32)[None, :])
         return self._exact.correlations(x, identity)[:, 0]
 
-    def _permute_exactly(self, x: Compared, usable: NDArray[np.bool_], records: Records, stop: int) -> None:
+    def _permute_exactly(
+        self, x: Compared, usable: NDArray[np.bool_], records: Records, stop: int
+    ) -> None:
         features, updated = np.flatnonzero(usable), records[usable]
 
         def statistics(tests: Codes, index: Array) -> NDArray[np.float64]:
@@ -126,26 +143,33 @@ class Engine:
         """All that the embeddings give."""
         part, study = self.part, self.part.study
         if step.kind == "permute":
-            shuffles = Shuffles.of(x.y.strata.shape[0], study.seed, x.y.strata, part.phenotype.strata)
+            shuffles = Shuffles.of(
+                x.y.strata.shape[0], study.seed, x.y.strata, part.phenotype.strata
+            )
             each = 8 * x.y.embedding.stop * (shuffles.n + KNOTS * len(tests))
-            count_exceedances(records, Regressed.of(x, np.arange(len(tests))), shuffles, step.stop, each)
+            count_exceedances(
+                records, Regressed.of(x, np.arange(len(tests))), shuffles, step.stop, each
+            )
             return
         association = Association(x)
         if step.kind == "describe":
             records["statistic"] = association.statistic() if part.is_adjusted else np.nan
             if study.numeric:
                 fit = linear_fit(association, study.y.labels)
-                records["effect"] = fit.effect * (part.copies if study.y.labels else 1 / part.copies)
+                records["effect"] = fit.effect * (
+                    part.copies if study.y.labels else 1 / part.copies
+                )
                 records["direction"] = fit.direction
                 records["linear_pvalue"] = fit.pvalue
         if step.pvalues:
             seeds = mix(mix(tests ^ study.seed[0]) ^ study.seed[1])
             log_p, by_tail = association.log_pvalues(seeds)
             records["log_estimate"] = np.maximum(log_p, part.least_log_p)
-            if step.kind == "describe":
-                records["status"][by_tail] = Status.DECIDED_BY_TAIL_METHOD
+            records["by_tail"] = by_tail
 
-    def _set_status(self, records: Records, items: Codes, n: Codes, nonzero: Codes, varied: Codes) -> None:
+    def _set_status(
+        self, records: Records, items: Codes, n: Codes, nonzero: Codes, varied: Codes
+    ) -> None:
         records["n"] = n
         records["nonzero"] = nonzero
         records["varied"] = varied
@@ -155,7 +179,7 @@ class Engine:
         records["open"] |= (records["status"] == Status.TESTED) & (records["resamples"] == 0)
 
     def _singles(self, tests: Codes, positions: Codes) -> Iterator[tuple[int, Single]]:
-        study = self.part.study
+        study = self.part.given
         members = None if study.groups is None else list(study.groups.values())
         width = MOST_VALUES // study.features.n_samples if members is None else 1
         for span in threads.spans(len(positions), width):
@@ -168,7 +192,9 @@ class Engine:
 
     def _run_single(self, step: Step, single: Single, record: Records) -> None:
         part = self.part
-        embedded_already = is_sortable(part.study) and (part.study.units is None or single.side is self._side)
+        embedded_already = is_sortable(part.study) and (
+            part.study.units is None or single.side is self._side
+        )
         if step.kind == "describe" and not embedded_already:
             values = single.values[single.rows]
             varied = (values != np.sort(values, axis=0)[(len(values) - 1) // 2 :][:1]).any(axis=1)
@@ -179,7 +205,9 @@ class Engine:
                 record["status"], record["n"] = Status.NO_FEATURES, 0
         if not were_tested(record)[0]:
             return
-        wanted = step.pvalues or part.is_adjusted or (step.kind == "describe" and part.study.numeric)
+        wanted = (
+            step.pvalues or part.is_adjusted or (step.kind == "describe" and part.study.numeric)
+        )
         if wanted and not embedded_already:
             self._associate(step, single.embedded(self._y), np.array([single.test]), record)
         if part.is_adjusted or step.kind == "estimate":
@@ -194,7 +222,9 @@ class Engine:
         def statistics(tests: Codes, index: Array) -> NDArray[np.float64]:
             return to_numpy(statistic.permuted(index))[None, :]
 
-        count_exceedances(record, statistics, single.side.shuffles, step.stop, statistic.resample_bytes)
+        count_exceedances(
+            record, statistics, single.side.shuffles, step.stop, statistic.resample_bytes
+        )
 
 
 @dataclass(frozen=True)

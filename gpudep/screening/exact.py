@@ -123,7 +123,9 @@ class Exact:
             some = features_at(x, features[block])
             values = xp.repeat(self._values, block.stop - block.start, axis=0)
             values[owners(some.levels.missing_starts), some.levels.missing] = xp.nan
-            found.append(to_numpy(level_correlations(some, self._levels(values), *self._strata, index)))
+            found.append(
+                to_numpy(level_correlations(some, self._levels(values), *self._strata, index))
+            )
         return np.concatenate(found)
 
     def _with_matrix(self, x: Compared, index: Array) -> Array:
@@ -146,8 +148,16 @@ class Exact:
             means = unit_sums(some, put(units.astype(np.int32)), count) / pairs
             centred = u_centre(means)
             norms = centred_norm(centred, members)
-            norms = xp.where(norms >= CANCELLED * xp.linalg.matrix_norm(means), norms, xp.nan)
-            unit_length = xp.reshape(centred, (-1, count**2)) / xp.where(norms == 0, 1, norms)[:, None]
+            # A Gaussian kernel's entries are exact only as a share of 1.
+            listed = xp.diff(some.levels.row_starts[some.levels.starts])
+            before = (
+                xp.linalg.matrix_norm(means) + (some.bandwidths > 0) * (listed / len(units)) ** 2
+            )
+            norms = xp.where(norms >= CANCELLED * before, norms, xp.nan)
+            norms = xp.where(listed > 1, norms, xp.inf)  # one sample has no pair
+            unit_length = (
+                xp.reshape(centred, (-1, count**2)) / xp.where(norms == 0, 1.0, norms)[:, None]
+            )
             for batch in blocks(resamples, index, item_bytes=8 * count**2):
                 permuted = self._matrix[index[batch, :, None], index[batch, None, :]]
                 found[block, batch] = to_numpy(unit_length @ xp.reshape(permuted, (-1, count**2)).T)

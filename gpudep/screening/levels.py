@@ -41,6 +41,8 @@ def sorted_features(
     features: Features, columns: Codes, strata: Codes | None, place: Place
 ) -> Iterator[Sorted]:
     """The features in pieces, each numeric one shifted to the medians of the `strata`."""
+    if not len(columns):
+        return
     n = features.n_samples
     factor = CUDA_FACTOR if place.is_cuda else 1
     probe = features.packed([])
@@ -141,7 +143,9 @@ def _of_genotypes(packed: Packed, span: slice, n: int, place: Place) -> Sorted:
     tallies = genotype_counts(codes, placed_rows)  # (F, 4): 0, 1 and 2 copies, and missing
     counts = tallies[:, :3]
     present = n - tallies[:, 3]
-    median = xp.count_nonzero(xp.cumulative_sum(counts, axis=1) < (present[:, None] + 1) // 2, axis=1)
+    median = xp.count_nonzero(
+        xp.cumulative_sum(counts, axis=1) < (present[:, None] + 1) // 2, axis=1
+    )
     values = xp.astype(xp.arange(4) - median[:, None], xp.float64)
     called = xp.arange(4) < 3
     listed = xp.where(called & (values != 0), tallies, 0)

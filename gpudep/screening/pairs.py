@@ -83,7 +83,9 @@ def pairwise(
         right = _on_the_same_samples(as_features(others, layer=layer, use_raw=use_raw), left, pd)
     shape, n = (left.n_features, right.n_features), left.n_samples
     if n < named_test(test).fewest_samples:
-        raise ValueError(f"this test needs at least {named_test(test).fewest_samples} samples, not {n}")
+        raise ValueError(
+            f"this test needs at least {named_test(test).fewest_samples} samples, not {n}"
+        )
     if top_k is None:
         what = "a matrix of {:,} by {:,} features".format(*shape)
         reserve(8.0 * shape[0] * shape[1], np.empty(0), what, "Pass top_k for the strongest pairs.")

@@ -21,7 +21,8 @@ from gpudep.screening.study import Study
 class Part:
     """The items are what is permuted: the samples, or the units if there are any."""
 
-    study: Study  # with its units thinned
+    given: Study
+    study: Study  # with its units thinned. Its `rows` are among those of `given`
     tests: Codes  # positions in the table
     y: Sample  # of the items
     strata: Codes | None  # of the items, as the caller gave them. None if there is one
@@ -59,8 +60,8 @@ def items_of(study: Study) -> tuple[Sample, Codes | None]:
     return replace(study.y, values=study.y.values[first]), strata
 
 
-def part_of(study: Study, tests: Codes) -> Part:
-    study = thinned(study)
+def part_of(given: Study, tests: Codes) -> Part:
+    study = thinned(replace(given, rows=np.arange(given.features.n_samples)))
     y, strata = items_of(study)
     covariates = study.covariates
     if study.units is not None:
@@ -72,7 +73,9 @@ def part_of(study: Study, tests: Codes) -> Part:
     is_adjusted = embedded.regression.basis.size > 0 or embedded.regression.strata.max() > (
         0 if strata is None else strata.max()
     )
-    return Part(study, tests, y, strata, phenotype_of(y, embedded), bool(is_adjusted), embedded.notes)
+    return Part(
+        given, study, tests, y, strata, phenotype_of(y, embedded), bool(is_adjusted), embedded.notes
+    )
 
 
 def parts_of(study: Study, *, by_sex: bool) -> list[Part]:
@@ -83,7 +86,9 @@ def parts_of(study: Study, *, by_sex: bool) -> list[Part]:
     if not (by_sex and located and study.groups is None):
         return [part_of(study, tests)]
     codes, names = chromosomes(features)
-    on = {name: np.isin(codes, np.flatnonzero(np.array(names) == name)) for name in ("X", "Y", "MT")}
+    on = {
+        name: np.isin(codes, np.flatnonzero(np.array(names) == name)) for name in ("X", "Y", "MT")
+    }
     others = ~(on["X"] | on["Y"] | on["MT"])
     whole = part_of(study, tests[others])
     parts = [whole, replace(whole, tests=tests[on["MT"]], copies=0.5)]
@@ -91,7 +96,9 @@ def parts_of(study: Study, *, by_sex: bool) -> list[Part]:
         sex, note = sexes(features, tests[on["X"]], tests[on["Y"]])
         within_sex = _within(study, sex, tests[on["X"]]) or replace(whole, tests=tests[on["X"]])
         males = np.flatnonzero(sex == MALE)
-        in_males = _on_males(study, males, tests[on["Y"]]) or replace(within_sex, tests=tests[on["Y"]])
+        in_males = _on_males(study, males, tests[on["Y"]]) or replace(
+            within_sex, tests=tests[on["Y"]]
+        )
         parts += [within_sex, replace(in_males, copies=0.5)]
         whole = replace(whole, notes=(*whole.notes, note))
     return [whole] + [part for part in parts[1:] if len(part.tests)]
@@ -109,6 +116,10 @@ def _within(study: Study, sex: Codes, tests: Codes) -> Part | None:
 def _on_males(study: Study, males: Codes, tests: Codes) -> Part | None:
     """None if the males are too few for the design. Y is then tested within each sex."""
     try:
-        return replace(part_of(study.on_samples(males), tests), notes=()) if len(males) >= 5 and len(tests) else None
+        return (
+            replace(part_of(study.on_samples(males), tests), notes=())
+            if len(males) >= 5 and len(tests)
+            else None
+        )
     except ValueError:
         return None

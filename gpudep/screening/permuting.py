@@ -38,8 +38,12 @@ def count_exceedances(
         tests = waiting[records["resamples"][waiting] == done]
         size = min(stop - done, max(FIRST_BATCH, done // 2))
         each = 8 * (shuffles.n + len(tests)) + resample_bytes
-        batch = blocks(size, shuffles.like, item_bytes=each, item_seconds=1e-8 * len(tests) * shuffles.n)[0]
-        reaches = statistics(tests, shuffles.batch(slice(done, done + batch.stop))) >= least[tests, None]
+        batch = blocks(
+            size, shuffles.like, item_bytes=each, item_seconds=1e-8 * len(tests) * shuffles.n
+        )[0]
+        reaches = (
+            statistics(tests, shuffles.batch(slice(done, done + batch.stop))) >= least[tests, None]
+        )
         running = records["reached"][tests, None] + np.cumsum(reaches, axis=1)
         closed = running[:, -1] >= ENOUGH_EXCEEDANCES
         last = np.argmax(running >= ENOUGH_EXCEEDANCES, axis=1)
@@ -97,7 +101,9 @@ class Regressed:
         permuted = xp.reshape(points[index.T], (n, -1))  # (n, B q)
 
         def squares(rows: Array) -> Array:
-            product = xp.reshape(xp.reshape(rows, (-1, n)) @ permuted, (*rows.shape[:-1], resamples, points.shape[1]))
+            product = xp.reshape(
+                xp.reshape(rows, (-1, n)) @ permuted, (*rows.shape[:-1], resamples, points.shape[1])
+            )
             return xp.sum(product**2, axis=(-3, -1))
 
         value = squares(x[:, 1:]) - x[:, 0] @ y.columns[:, y.diagonal][index.T]

@@ -58,7 +58,9 @@ def phenotype_of(y: Sample, adjusted: Adjusted) -> Phenotype:
     squares = np.sum(points**2, axis=1, keepdims=True)
     # U-centring within one stratum takes m / (m - 2) times the product of the two diagonals.
     diagonal = regression.residuals(squares * (sizes / np.maximum(sizes - 2, 2))[strata, None])
-    reserve(8.0 * len(sizes) * rank**2, points, "y's covariances in the strata", "Use fewer strata.")
+    reserve(
+        8.0 * len(sizes) * rank**2, points, "y's covariances in the strata", "Use fewer strata."
+    )
     members = np.split(np.argsort(strata, kind="stable"), np.cumsum(sizes)[:-1])
     covariances = np.stack([points[m].T @ points[m] / max(len(m) - 1, 1) for m in members])
     weights = np.trace(covariances, axis1=1, axis2=2)

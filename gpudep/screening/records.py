@@ -23,6 +23,7 @@ RECORD = np.dtype(
         ("resamples", "i8"),
         ("reached", "i8"),  # resamples whose statistic was at least the observed one
         ("log_estimate", "f8"),  # the log p-value of the embedded statistic, or NaN
+        ("by_tail", "?"),  # whether that is an exact tail, and not the chi-square's
         ("log_bound", "f8"),  # what significance may rest on besides the counts, or NaN
     ]
 )

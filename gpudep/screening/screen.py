@@ -139,7 +139,9 @@ def screen(
         if file.outdated(study, settings):
             from_format_1 = False
             chosen = settings["null"] = choose(NULLS, named_test(test).is_dcor, null).name
-            study = replace(study_of(features, y, replace(request, standardise=True)), seed=study.seed)
+            study = replace(
+                study_of(features, y, replace(request, standardise=True)), seed=study.seed
+            )
         state, seed = file.resume(study, settings, any_seed=rng is None)
         study = replace(study, seed=seed)
     if shuffle_y:

@@ -78,7 +78,9 @@ def runner(
     def on_cluster(step: Step, blocks: list[Block], label: str) -> None:
         mine = replace(execution, workers=execution.workers or 1)
         futures = {
-            client.submit(run_block, shared, mine, step, part, tests, records[tests], pure=False): tests
+            client.submit(
+                run_block, shared, mine, step, part, tests, records[tests], pure=False
+            ): tests
             for part, tests in blocks
         }
         try:
@@ -92,7 +94,9 @@ def runner(
     def run(step: Step, chosen: NDArray[np.bool_]) -> None:
         if chosen.any():
             label = _label(step, np.count_nonzero(chosen))
-            (on_threads if client is None else on_cluster)(step, _blocks(parts, step, chosen), label)
+            (on_threads if client is None else on_cluster)(
+                step, _blocks(parts, step, chosen), label
+            )
 
     if client is not None:
         distributed = require("distributed", "dask")

@@ -14,7 +14,6 @@ from gpudep.inference.registry import named_test
 from gpudep.inputs.conversion import as_sample
 from gpudep.nulls.permutation import Permutable
 from gpudep.nulls.resampling import Codes, Shuffles
-from gpudep.primitives.level_correlations import indicators
 from gpudep.runtime.arrays import Array
 from gpudep.runtime.caching import cached_property
 from gpudep.runtime.devices import Place
@@ -42,7 +41,9 @@ class Side:
     @cached_property
     def y(self) -> Dissimilarity:
         y, measure = items_of(self.study)[0], self.study.measures[1]
-        return measure.of(shifted(replace(y, values=self.place.put(y.values)), measure, self.strata))
+        return measure.of(
+            shifted(replace(y, values=self.place.put(y.values)), measure, self.strata)
+        )
 
     @cached_property
     def shuffles(self) -> Shuffles:
@@ -53,30 +54,28 @@ class Side:
 class Single:
     part: Part
     test: int
-    values: NDArray[np.float64]  # (n, features)
+    values: NDArray[np.float64]  # (n, features), before any thinning
     whole: Side  # for complete features
 
     @cached_property
-    def rows(self) -> Codes:
-        """The samples in use. Missing values change the units' sizes, so they are thinned again."""
+    def side(self) -> Side:
+        """Missing values change the units' sizes, so they are thinned afresh."""
         present = np.flatnonzero(np.isfinite(self.values).all(axis=1))
-        study = self.part.study
-        if study.units is None or len(present) in (0, len(self.values)):
-            return present
-        kept = thinned(replace(study, rows=None).on_samples(present)).rows
-        assert kept is not None
-        return kept
+        if len(present) == len(self.values):
+            return self.whole
+        study = replace(self.part.given, rows=None).on_samples(present)
+        return replace(self.whole, study=thinned(study) if len(present) else study)
+
+    @property
+    def rows(self) -> Codes:
+        """The samples in use."""
+        assert self.side.study.rows is not None
+        return self.side.study.rows
 
     @property
     def n_items(self) -> int:
-        units = self.part.study.units
-        return len(self.rows if units is None else np.unique(units[self.rows]))
-
-    @cached_property
-    def side(self) -> Side:
-        if len(self.rows) == len(self.values):
-            return self.whole
-        return replace(self.whole, study=self.part.study.on_samples(self.rows))
+        units = self.side.study.units
+        return len(self.rows if units is None else np.unique(units))
 
     @cached_property
     def x(self) -> Dissimilarity:
@@ -97,16 +96,19 @@ class Single:
         return test.statistic(x, side.y, strata=side.strata, resamples=resamples)
 
     def embedded(self, y: Phenotype) -> Dense:
-        place, units = self.side.place, self.part.study.units
+        place, units = self.side.place, self.part.given.units
         xp = place.xp
         values = self.values[self.rows, :1] - np.median(self.values[self.rows, 0])
         unit = float(np.abs(values).max()) or 1.0
         linear = np.hstack([0 * values, values, without_extremes(values)]) / unit
-        points: Array = xp.concat([place.put(linear), embed(self.x, MOST_COORDINATES, KEPT_SHARE)], axis=1)
+        points: Array = xp.concat(
+            [place.put(linear), embed(self.x, MOST_COORDINATES, KEPT_SHARE)], axis=1
+        )
         items = self.rows
         if units is not None:
-            items, unit_of = np.unique(units[self.rows], return_inverse=True)
-            members = indicators(place.put(unit_of), len(items))
+            known = np.unique(units[self.part.study.rows])  # those that y was embedded on
+            items = np.flatnonzero(np.isin(known, units[self.rows]))
+            members = place.put((units[self.rows, None] == known[items]).astype(np.float64))
             points = members.T @ points / xp.sum(members, axis=0)[:, None]
         coordinates = xp.zeros((1, points.shape[1], y.strata.shape[0]), dtype=xp.float64)
         present = xp.zeros((1, y.strata.shape[0]), dtype=xp.bool)

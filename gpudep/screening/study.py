@@ -139,7 +139,11 @@ def _named(data: Any, features: Features, value: Any, keyword: str) -> Any:
     pd = require("pandas", "screen")
     annotated = hasattr(data, "obsm")
     ids = features.sample_ids
-    obs = data.obs if annotated else pd.DataFrame(index=range(features.n_samples) if ids is None else ids)
+    obs = (
+        data.obs
+        if annotated
+        else pd.DataFrame(index=range(features.n_samples) if ids is None else ids)
+    )
     embeddings = data.obsm if annotated and keyword in ("y", "covariates") else {}
     columns = {}
     for name in names:
@@ -234,11 +238,18 @@ def study_of(data: Any, y: Any, request: Request) -> Study:
     features = as_features(data, layer=request.layer, use_raw=request.use_raw)
     if y is None:
         raise TypeError("y must be an array of samples, not None")
-    given = {"y": y, "strata": request.strata, "units": request.units, "covariates": request.covariates}
+    given = {
+        "y": y,
+        "strata": request.strata,
+        "units": request.units,
+        "covariates": request.covariates,
+    }
     given = {k: _named(data, features, v, k) for k, v in given.items() if v is not None}
     if "strata" in given:
         given["strata"] = crossed(given["strata"])
-    if isinstance(given.get("covariates"), Mapping) and any(map(has_index, given["covariates"].values())):
+    if isinstance(given.get("covariates"), Mapping) and any(
+        map(has_index, given["covariates"].values())
+    ):
         given["covariates"] = pd.DataFrame(given["covariates"])
 
     index, leader = features.sample_ids, "features"
@@ -246,7 +257,9 @@ def study_of(data: Any, y: Any, request: Request) -> Study:
         leader = next((name for name in given if has_index(given[name])), "")
         index = familiar(given[leader], leader).index if leader else None
     if index is not None:
-        given = {name: aligned(value, name, pd.Index(index), leader) for name, value in given.items()}
+        given = {
+            name: aligned(value, name, pd.Index(index), leader) for name, value in given.items()
+        }
     samples = {"y": [_as_y(given["y"], both[1])]}
     for name in ("strata", "units"):
         if name in given:
@@ -259,7 +272,10 @@ def study_of(data: Any, y: Any, request: Request) -> Study:
         columns[:] = [replace(column, values=to_numpy(column.values)) for column in columns]
         for column in columns:
             if len(column.values) != features.n_samples:
-                shapes = (features.n_samples, features.n_features), np.shape(given[name]) or column.values.shape
+                shapes = (
+                    (features.n_samples, features.n_features),
+                    np.shape(given[name]) or column.values.shape,
+                )
                 raise ValueError(
                     f"features and {name} must have the same number of samples (rows), but have "
                     "shapes {} and {}".format(*shapes)
@@ -273,7 +289,9 @@ def study_of(data: Any, y: Any, request: Request) -> Study:
             f"{' and '.join(samples)}, not {len(rows)}"
         )
 
-    kept = {name: [samples_at(column, rows) for column in columns] for name, columns in samples.items()}
+    kept = {
+        name: [samples_at(column, rows) for column in columns] for name, columns in samples.items()
+    }
     (phenotype,) = kept["y"]
     names = _label_names(given["y"], samples["y"][0].values, rows) if phenotype.labels else None
     if request.standardise and is_pandas(given["y"]) and phenotype.values.shape[1] > 1:

@@ -15,6 +15,7 @@ from gpudep.screening.study import Study
 if TYPE_CHECKING:
     import pandas as pd
 
+NULLS = ("permutation", "exact tail", "chi2")
 FEWEST_VARIED = 20  # samples off the median. With fewer, a p-value is too coarse for a median
 
 
@@ -51,6 +52,9 @@ def table_of(study: Study, records: Records, fdr: float | None) -> "pd.DataFrame
     columns["nonzero"] = records["nonzero"]
     if fdr is not None:
         columns["n_resamples"] = records["resamples"]
+        counted = np.isnan(records["log_bound"])
+        nulls = np.select([~tested, counted, records["by_tail"]], [-1, 0, 1], 2)
+        columns["null"] = pd.Categorical.from_codes(nulls, pd.Index(NULLS))
     if study.groups is not None:
         columns["n_features"] = [len(members) for members in study.groups.values()]
     if study.has_effect:

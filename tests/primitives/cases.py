@@ -181,45 +181,6 @@ def pair_histograms(g):
     yield _packed(g, (8, 13), 3), _packed(g, (m + 5, m), 2), index, (3, 2), 13
 
 
-def chain_sums(g):
-    from gpudep.geometry.measure import Measure
-    from gpudep.inputs.conversion import as_sample
-    from gpudep.statistics.chains import chains_of, distance_sums, phenotype_of
-
-    for n, y, count in (
-        (701, g.choice(list("abc"), 701), 67),
-        (331, [f"label {code}" for code in g.integers(250, size=331)], 2),
-        (331, g.normal(size=331).round(2), 3),
-        (45, g.normal(size=(45, 3)), 3),
-    ):
-        x = np.c_[g.poisson(0.7, n), g.normal(size=n) * (g.random(n) < 0.1), np.ones(n)]
-        x = np.c_[x, g.random(n) < 0.45]
-        x[g.random(n) < 0.2, 0] = np.nan
-        y = phenotype_of(Measure().of(as_sample(y, "y")))
-        index = np.argsort(g.random((count, n))).astype(np.int32)
-        for chains in (chains_of(x), chains_of(x[:, 1:])):
-            effects = distance_sums(chains, y).arguments[2] + 0.1  # no cancellation
-            yield index, chains, y, effects, np.array([2, 0, 1])
-
-
-def ramp_sums(g):
-    from gpudep.primitives.chain_sums import Ramps
-
-    for index, chains, _, _, chosen in list(chain_sums(g))[::3]:
-        positions = g.integers(3 * 256 + 1, size=index.shape[1], dtype=np.int32)
-        yield index, chains, Ramps(positions, g.random(3)), chosen
-
-
-def factor_sums(g):
-    from gpudep.primitives.chain_sums import Factors
-
-    for index, chains, y, _, chosen in list(chain_sums(g))[::3]:
-        depths = np.diff(chains.arms[::2])
-        starts = np.cumsum([0, *(depths * [11, 2, 8, 3][: len(depths)])])
-        factors = Factors(g.normal(size=starts[-1]), starts, g.normal(size=(len(depths), 16)))
-        yield index, chains, factors, y.codes, g.normal(size=(y.codes.max() + 1, 16)), chosen
-
-
 def table_histograms(g):
     def matrix(m, scales):
         packed = g.integers(-(2**50), 2**50, (m, m)) * 16 + g.integers(scales, size=(m, m))
@@ -263,3 +224,87 @@ def sparse_histogram(g):
     margins = Margins(*g.normal(size=(2, 10, y_scales)))
     x_points, y_points = g.integers(10, size=(2, 37), dtype=np.int32)
     yield x_points, y_points, x, y, margins, 11, x_scales
+
+
+def genotype_counts(g):
+    for stored in (1, 37, 130):
+        rows = np.where(g.random(stored) < 0.8, g.permutation(stored), -1).astype(np.int32)
+        yield g.integers(256, size=(5, -(-stored // 4)), dtype=np.uint8), rows
+
+
+def genotype_rows(g):
+    from gpudep.primitives.levels import genotype_counts as count
+
+    for codes, rows in genotype_counts(g):
+        yield codes, rows, count(codes, rows) * (g.random((5, 4)) < 0.7)
+
+
+def _features(g, n, gaps):
+    """(6, n): counts, signed and skewed values, a lone carrier and a constant."""
+    x = [g.poisson(0.4, n), g.poisson(3, n), g.normal(size=n), g.lognormal(size=n).round(1)]
+    x = np.array([*x, np.arange(n) == 2, np.ones(n)])
+    return np.where(g.random(x.shape) < gaps, np.nan, x)
+
+
+def _compared(values, kernel):
+    from gpudep.screening.levels import compared, levels_of
+
+    n = values.shape[1]
+    return compared(levels_of(values, n), n, kernel=kernel, labels=False)
+
+
+def median_distances(g):
+    for n in (6, 41):
+        x = _compared(_features(g, n, 0), False).levels
+        yield x.values, x.starts, x.counts, x.counts, np.full(6, n)
+        yield x.values, x.starts, *g.integers(3, size=(2, len(x.values))), np.zeros(6, np.int64)
+
+
+def _hats(g):
+    from gpudep.primitives.knot_sums import Hats
+
+    x = _compared(_features(g, 53, 0.1), False).levels
+    knot = g.integers(5, size=len(x.values))
+    return Hats(knot, g.random(len(knot)) * (knot % 2), x.starts, x.rows, x.row_starts, 5)
+
+
+def knot_sums(g):
+    for width in (1, 19):
+        yield _hats(g), g.normal(size=(53, width))
+
+
+def knot_moments(g):
+    yield _hats(g), g.integers(3, size=53, dtype=np.int32), 3
+
+
+def _permutations_within(g, strata):
+    return np.array([np.lexsort((g.random(len(strata)), strata)) for _ in range(2)], np.int32)
+
+
+def level_correlations(g):
+    for sizes in ([97], [2, 1, 3, 30, 9]):
+        strata = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
+        n, index = len(strata), _permutations_within(g, strata)
+        labels = _compared(g.integers(4, size=(1, n)) * 1.0, False)
+        labels = labels._replace(values=labels.levels.values, bandwidths=np.array([-1.0]))
+        for kernel in (False, True):
+            numbers = [_compared(g.normal(size=(count, n)), kernel) for count in (1, 6)]
+            for y in (labels, *numbers):
+                yield _compared(_features(g, n, 0.1), kernel), y, strata, len(sizes), index
+
+
+def matrix_correlations(g):
+    strata, y = np.arange(45, dtype=np.int32) // 20, g.normal(size=(45, 45))
+    for kernel in (False, True):
+        yield (
+            _compared(_features(g, 45, 0), kernel),
+            y + y.T,
+            strata,
+            3,
+            _permutations_within(g, strata),
+        )
+
+
+def unit_sums(g):
+    for kernel in (False, True):
+        yield _compared(_features(g, 45, 0), kernel), np.sqrt(np.arange(45)).astype(np.int32), 7

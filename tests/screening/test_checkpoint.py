@@ -1,3 +1,7 @@
+import shutil
+from functools import partial
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,11 +14,15 @@ Y = G.integers(2, size=90).astype(bool)
 X = G.poisson(0.5 + 2 * Y[:, None] * (np.arange(12) % 4 == 0), (90, 12))
 
 
-def test_a_screen_resumes_from_every_block_to_the_same_table(tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("null", "steps"),
+    [("auto", {"describe"}), ("permutation", {"describe", "permute", "estimate"})],
+)
+def test_a_screen_resumes_from_every_block_to_the_same_table(null, steps, tmp_path, monkeypatch):
     monkeypatch.setattr(rounds, "MOST_RESAMPLES", 1024)
-    options, path = {"fdr": 0.001, "workers": 1}, tmp_path / "state"
-    expected = gpudep.screen(X, Y, rng=5, **options)
+    options, path = {"fdr": 0.001, "null": null, "workers": 1}, tmp_path / "state"
     monkeypatch.setattr(shards, "BLOCK_BYTES", X.nbytes // 6)
+    expected = gpudep.screen(X, Y, rng=5, **options)
     monkeypatch.setattr(checkpoint, "SECONDS_BETWEEN_SAVES", 0)
     monkeypatch.setattr(checkpoint, "SAVING_SHARE", np.inf)
     run_block, calls = shards.run_block, []
@@ -32,7 +40,7 @@ def test_a_screen_resumes_from_every_block_to_the_same_table(tmp_path, monkeypat
             table = gpudep.screen(X, Y, rng=None if calls else 5, checkpoint=path, **options)
         except KeyboardInterrupt:
             continue
-    assert set(calls) == {"permute", "bound", "estimate"}
+    assert set(calls) == steps
     pd.testing.assert_frame_equal(table, expected, check_exact=True)
 
 
@@ -42,6 +50,8 @@ def test_a_screen_resumes_from_every_block_to_the_same_table(tmp_path, monkeypat
         ({"features": X[::-1]}, "inputs"),
         ({"y": np.roll(Y, 1)}, "inputs"),
         ({"strata": np.arange(90) % 2}, "inputs"),
+        ({"covariates": np.arange(90)}, "inputs"),
+        ({"null": "permutation"}, "null"),
         ({"rng": 1}, "seed"),
         ({"fdr": 0.1}, "fdr"),
         ({"test": "hsic"}, "test"),
@@ -59,11 +69,59 @@ def test_the_checkpoint_of_another_screen_is_refused_and_kept(tmp_path, change, 
 def test_other_files_and_formats_are_refused(tmp_path, monkeypatch):
     path = tmp_path / "state"
     gpudep.screen(X, Y, checkpoint=path)
-    monkeypatch.setattr(checkpoint, "VERSION", 2)
-    with pytest.raises(ValueError, match="format 1"):
+    monkeypatch.setattr(checkpoint, "VERSION", 3)
+    with pytest.raises(ValueError, match="format 2"):
         gpudep.screen(X, Y, checkpoint=path)
     for content in (path.read_bytes()[:200], b"gene,value\n"):
         path.write_bytes(content)
         with pytest.raises(ValueError, match="not a checkpoint"):
             gpudep.screen(X, Y, checkpoint=path)
         assert path.read_bytes() == content
+
+
+def released(name, tmp_path):
+    """A checkpoint that version 0.1.0 left in mid-run, and the arguments of its screen."""
+    g = np.random.RandomState(0)
+    y = np.arange(90) % 3 == 0
+    x = g.poisson(0.5 + 0.9 * y[:, None] * (np.arange(12) % 4 == 0), (90, 12)).astype(float)
+    x[::7, 1::3] = np.nan
+    path = shutil.copy(Path(__file__).with_name("checkpoints") / name, tmp_path)
+    return {"features": x, "y": y, "fdr": 0.01, "checkpoint": path}
+
+
+def test_a_checkpoint_of_format_1_finishes_as_the_permutation_screen_that_it_was(tmp_path):
+    arguments = released("version1.checkpoint", tmp_path)
+    expected = pd.read_csv(Path(__file__).with_name("checkpoints") / "version1_finished.csv")
+    same = ["statistic", "pvalue_bound", "significant", "n_resamples"]
+    for _ in range(2):  # the second time, from the file that the first has migrated
+        table = gpudep.screen(**arguments).reset_index()
+        pd.testing.assert_frame_equal(table[same], expected[same])
+
+
+def test_a_checkpoint_of_format_1_with_strata_starts_again(tmp_path):
+    arguments = released("version1_strata.checkpoint", tmp_path) | {"rng": 5}
+    with pytest.raises(ValueError, match="differs in inputs"):
+        gpudep.screen(**arguments, strata=np.arange(90) % 5)
+    arguments["strata"] = np.arange(90) % 2
+    with pytest.warns(UserWarning, match="starts again"):
+        table = gpudep.screen(**arguments)
+    pd.testing.assert_frame_equal(table, gpudep.screen(**arguments | {"checkpoint": None}))
+
+
+POWER = 1.0
+
+
+def powered(points, power=None):
+    return np.abs(points - points.T) ** (power or POWER)
+
+
+def test_a_metric_that_cannot_be_identified_is_refused(tmp_path, monkeypatch):
+    path = tmp_path / "state"
+    for metric in (lambda u, v: abs(u - v).sum(), partial(powered, power=0.5)):
+        with pytest.raises(ValueError, match="a checkpoint cannot tell"):
+            gpudep.screen(X, Y, metric=metric, checkpoint=path)
+    first = gpudep.screen(X, Y, metric=powered, checkpoint=path)
+    pd.testing.assert_frame_equal(gpudep.screen(X, Y, metric=powered, checkpoint=path), first)
+    monkeypatch.setitem(globals(), "POWER", 0.5)
+    with pytest.raises(ValueError, match="differs in functions"):
+        gpudep.screen(X, Y, metric=powered, checkpoint=path)

@@ -48,7 +48,9 @@ def log_mixture_tails(excess: Array, weights: Array) -> Vector:
     root = np.sign(standard) * np.sqrt(2 * to_numpy(point * value - cumulant).clip(0))
     central = np.abs(standard) < 1e-3  # where the formula has the limit skewness / 6
     divisor = np.where(central, 1, root)
-    shift = np.where(central, skewness / 6, np.log(np.where(central, 1, standard / divisor)) / divisor)
+    shift = np.where(
+        central, skewness / 6, np.log(np.where(central, 1, standard / divisor)) / divisor
+    )
     return np.where(to_numpy(possible), log_ndtr(-(root + shift)), 0.0)
 
 

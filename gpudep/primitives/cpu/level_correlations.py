@@ -68,7 +68,9 @@ def _add_to_tree(tree: Array, level: int, value: float) -> float:
 
 
 @summing_loop
-def _distance_sweep(values: Array, edges: Array, taken: Array, y_values: Array, labels: bool) -> float:
+def _distance_sweep(
+    values: Array, edges: Array, taken: Array, y_values: Array, labels: bool
+) -> float:
     """Σ K_ij L_ij for x's distances. `taken` is y's level for each listed sample of x."""
     use_tree = not labels and len(values) * len(y_values) > TREE_STEPS * (edges[-1] - edges[0])
     leaves = 1 << math.ceil(math.log2(len(y_values)))
@@ -143,7 +145,9 @@ def _fill_levels(y: Levels, feature: int, level_of: Array) -> None:
 
 
 @summing_loop
-def _correlations(x: Compared, y: Compared, strata: Array, sizes: Array, index: Array, out: Array) -> None:
+def _correlations(
+    x: Compared, y: Compared, strata: Array, sizes: Array, index: Array, out: Array
+) -> None:
     n = index.shape[1]
     shared = len(y.bandwidths) < len(out)
     y_level_of = np.zeros(n, dtype=np.int64)
@@ -155,7 +159,9 @@ def _correlations(x: Compared, y: Compared, strata: Array, sizes: Array, index: 
     whole_y = kernel_of(y_values, y.bandwidths[0], y_table, sizes)
     for feature in range(len(out)):
         present = _present_sizes(x.levels, feature, strata, sizes)
-        missing = x.levels.missing[x.levels.missing_starts[feature] : x.levels.missing_starts[feature + 1]]
+        missing = x.levels.missing[
+            x.levels.missing_starts[feature] : x.levels.missing_starts[feature + 1]
+        ]
         own_y = 0 if shared else feature
         y_kernel = whole_y
         if not shared:
@@ -198,14 +204,18 @@ def _sizes(strata: Array, n_strata: int) -> Array:
     return np.bincount(strata, minlength=n_strata).astype(np.float64)
 
 
-def level_correlations(x: Compared, y: Compared, strata: Array, n_strata: int, index: Array) -> Array:
+def level_correlations(
+    x: Compared, y: Compared, strata: Array, n_strata: int, index: Array
+) -> Array:
     out = np.zeros((len(x.bandwidths), len(index)))
     _correlations(x, y, strata, _sizes(strata, n_strata), index, out)
     return out
 
 
 @summing_loop
-def _with_matrix(x: Compared, y: Array, strata: Array, sizes: Array, index: Array, out: Array) -> None:
+def _with_matrix(
+    x: Compared, y: Array, strata: Array, sizes: Array, index: Array, out: Array
+) -> None:
     partners = np.zeros(len(y), dtype=np.uint32)
     kernel_row = np.zeros(len(y))  # from one level to each listed sample
     for feature in range(len(out)):

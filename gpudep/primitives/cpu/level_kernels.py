@@ -198,14 +198,20 @@ def kernel_of(values: Array, bandwidth: float, table: Array, sizes: Array) -> Ke
     blocks = np.zeros((n_strata, n_strata))
     kernel = Kernel(diagonal, factor, rows, blocks, weights, 0.0)
     centred = squares
+    listed = 0.0
     for level in range(k):
         for s in range(n_strata):
             count = table[level, s]
             if count:
-                centred -= count * (diagonal[level] ** 2 + 2 * row_term(kernel, level, kernel, level, s))
+                listed += count * (diagonal[level] > 0)
+                centred -= count * (
+                    diagonal[level] ** 2 + 2 * row_term(kernel, level, kernel, level, s)
+                )
                 blocks[s, s] -= count * diagonal[level]
                 for t in range(n_strata):
                     blocks[s, t] += count * rows[level, t]
     centred += block_term(kernel, kernel)
     norm = math.sqrt(centred) if centred >= CANCELLED * squares else np.nan
+    if listed < 2:  # there is nothing but a diagonal
+        norm = 0.0
     return Kernel(diagonal, factor, rows, blocks, weights, norm)

@@ -38,7 +38,9 @@ def _list_rows(chunks: Array, used: Array, rows: Array, listed: Array, found: Ar
             for chunk in range(len(used)):
                 bits = _matches(chunks[variant, chunk], GENOTYPE_CODES[kind]) & used[chunk]
                 while bits:
-                    found[done] = rows[np.uint64(32 * chunk) + (trailing_zeros(bits) >> np.uint64(1))]
+                    found[done] = rows[
+                        np.uint64(32 * chunk) + (trailing_zeros(bits) >> np.uint64(1))
+                    ]
                     done += np.uint64(1)
                     bits &= bits - np.uint64(1)
 
@@ -47,7 +49,9 @@ def genotype_counts(codes: Array, rows: Array) -> Array:
     chunks, used = _in_64_bits(codes, rows)
     low = chunks & used
     high = (chunks >> np.uint64(1)) & used
-    lows, highs, both = (np.bitwise_count(b).sum(1, dtype=np.int64) for b in (low, high, low & high))
+    lows, highs, both = (
+        np.bitwise_count(b).sum(1, dtype=np.int64) for b in (low, high, low & high)
+    )
     neither = np.count_nonzero(rows >= 0) - lows - highs + both
     return np.stack([both, highs - both, neither, lows - both], axis=1)
 
@@ -90,7 +94,9 @@ def _distance_of_rank(values: Array, left: Array, below: Array, rank: int) -> tu
 
 
 @loop
-def _medians(values: Array, starts: Array, left: Array, right: Array, selves: Array, out: Array) -> None:
+def _medians(
+    values: Array, starts: Array, left: Array, right: Array, selves: Array, out: Array
+) -> None:
     below = np.zeros(len(values) + 1, dtype=np.int64)
     for feature in range(len(out)):
         first, last = starts[feature], starts[feature + 1]
@@ -114,7 +120,9 @@ def _medians(values: Array, starts: Array, left: Array, right: Array, selves: Ar
         out[feature] = (lower + upper) / 2
 
 
-def median_distances(values: Array, starts: Array, left: Array, right: Array, selves: Array) -> Array:
+def median_distances(
+    values: Array, starts: Array, left: Array, right: Array, selves: Array
+) -> Array:
     medians = np.zeros(len(selves))
     _medians(values, starts, left, right, selves, medians)
     return medians

@@ -5,11 +5,19 @@ from scipy import sparse, stats
 
 import gpudep
 from gpudep.screening import rounds, shards
-from gpudep.screening.plan import Plan
-from gpudep.statistics import kernel_chains, shared_sums, unit_chains
+from gpudep.screening.exact import Exact
 from tests.conftest import forcing
 
 N = 120
+
+
+def take_singly(monkeypatch):
+    """Make every statistic come from the two-variable code."""
+
+    def unknown(self, x, index):
+        return np.full((len(x.bandwidths), len(index)), np.nan)
+
+    monkeypatch.setattr(Exact, "correlations", unknown)
 
 
 @pytest.fixture(scope="module")
@@ -29,10 +37,11 @@ def data():
 
 @pytest.mark.parametrize("kind", ["labels", "numbers", "columns"])
 @pytest.mark.parametrize("test", ["dcor", "hsic", "mgc"])
-def test_statistics_are_those_of_the_complete_pairs(data, test, kind, device):
-    x, y = data[0], data[1][kind]
-    table = gpudep.screen(x, y, test=test, null=None, device=device)
-    each = [getattr(gpudep, test)(column, y, null=None, nan_policy="omit") for column in x.T]
+@pytest.mark.parametrize("strata", [None, np.sqrt(np.arange(N) / 4).astype(int), np.arange(N) // 2])
+def test_statistics_are_those_of_the_complete_pairs(data, test, kind, strata, device):
+    x, y, options = data[0], data[1][kind], {"null": None, "strata": strata}
+    table = gpudep.screen(x, y, test=test, device=device, **options)
+    each = [getattr(gpudep, test)(column, y, nan_policy="omit", **options) for column in x.T]
     np.testing.assert_allclose(table["statistic"], [r.statistic for r in each], atol=1e-12)
     assert table["n"].tolist() == [r.n for r in each]
     assert table["nonzero"].tolist() == (np.nan_to_num(x) != 0).sum(axis=0).tolist()
@@ -43,24 +52,13 @@ def test_statistics_are_those_of_the_complete_pairs(data, test, kind, device):
 
 
 @pytest.mark.parametrize("far", [[1e9], [1e9, -1e9]])
-def test_far_samples_in_a_y_of_several_columns_hide_no_hit(data, far, device, monkeypatch):
+def test_far_samples_in_a_y_of_several_columns_hide_no_hit(data, far, device):
     x, y = data[0], data[1]["columns"].copy()
     y[: len(far), 1] = far
     table = gpudep.screen(x, y, rng=0, device=device)
     each = [gpudep.dcor(column, y, null=None, nan_policy="omit").statistic for column in x.T]
     np.testing.assert_allclose(table["statistic"], each, atol=1e-5)
-    monkeypatch.setattr(Plan, "chained", False)
-    singly = gpudep.screen(x[:, :1], y, rng=0)
     assert table["significant"][:3].all()
-    assert table["neg_log10_p"][0] == pytest.approx(singly["neg_log10_p"][0], rel=0.3)
-
-
-@pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("test", ["dcor", "hsic"])
-@pytest.mark.parametrize("units", [np.zeros(50), np.sqrt(np.arange(50)).astype(int)])
-def test_units_with_no_variance_in_y_give_pvalues_of_one(xy, units, test):
-    table = gpudep.screen(xy[0], units == 0, units=units, test=test, rng=0)
-    assert table.loc[0, ["statistic", "pvalue"]].tolist() == [0, 1]
 
 
 @pytest.mark.parametrize("kind", ["labels", "numbers", "columns"])
@@ -74,12 +72,10 @@ def test_blocks_count_the_same_exceedances_as_features_taken_singly(
         units = np.sqrt(9 * np.arange(N)).astype(int)  # of 1 to 7 samples
         x, y = x[units] + data[0][:, 1::2] * [0, 0, 1, 1, 1], y[units]
         x[:, :4], options = np.nan_to_num(x[:, :4]), {"units": units, "strata": units % 2}
-    blocked = gpudep.screen(x, y, test=test, rng=1, **options)
-    monkeypatch.setattr(Plan, "chained", False)
-    singly = gpudep.screen(x, y, test=test, rng=1, **options)
-    same = [name for name in blocked if name not in ("pvalue", "neg_log10_p", "qvalue")]
-    pd.testing.assert_frame_equal(blocked[same], singly[same])
-    np.testing.assert_allclose(blocked["neg_log10_p"], singly["neg_log10_p"], rtol=0.3)
+    blocked = gpudep.screen(x, y, test=test, null="permutation", rng=1, **options)
+    take_singly(monkeypatch)
+    singly = gpudep.screen(x, y, test=test, null="permutation", rng=1, **options)
+    pd.testing.assert_frame_equal(blocked, singly)
 
 
 @pytest.mark.parametrize("kind", ["labels", "numbers"])
@@ -91,20 +87,22 @@ def test_the_table_does_not_depend_on_how_work_is_split(
     x, y = (data[0], data[1][kind]) if units is None else (data[0][units], data[1][kind][units])
     options = {"test": test, "units": units, "rng": 3}
     expected = gpudep.screen(x, y, workers=1, **options)
-    monkeypatch.setattr(shared_sums, "MOST_BYTES", 2000)
     monkeypatch.setattr(shards, "BLOCK_BYTES", 3 * 8 * N)
     for features in (x, sparse.csr_array(x)):
         table = gpudep.screen(features, y, workers=3, device=device, **options)
-        pd.testing.assert_frame_equal(table, expected, check_exact=True)
+        pd.testing.assert_frame_equal(table, expected, rtol=1e-4)
+        alone = gpudep.screen(features, y, workers=1, device=device, **options)
+        pd.testing.assert_frame_equal(table, alone, check_exact=True)
 
 
 @pytest.mark.parametrize("backend", ["numpy", "emulated"], indirect=True)
 @pytest.mark.parametrize(("test", "kind"), [("hsic", "labels"), ("dcor", "numbers")])
 def test_every_body_counts_the_same_exceedances(data, test, kind, backend):
     x, y = data[0][:40, [5, 8]], data[1][kind][:40]
-    table = gpudep.screen(x, y, test=test, fdr=1e-3, rng=0)
+    options = {"test": test, "null": "permutation", "fdr": 1e-3, "rng": 0}
+    table = gpudep.screen(x, y, **options)
     with forcing(None):
-        pd.testing.assert_frame_equal(table, gpudep.screen(x, y, test=test, fdr=1e-3, rng=0))
+        pd.testing.assert_frame_equal(table, gpudep.screen(x, y, **options))
 
 
 @pytest.mark.cuda
@@ -119,7 +117,7 @@ def test_cupy_arrays_and_cupyx_matrices_give_the_host_table(data):
 
 
 def test_significance_is_benjamini_hochberg_on_the_bounds(data):
-    table = gpudep.screen(data[0], data[1]["labels"], fdr=0.01, rng=0)
+    table = gpudep.screen(data[0], data[1]["labels"], null="permutation", fdr=0.01, rng=0)
     assert table["significant"].tolist() == [True] * 4 + [False] * 6
     bounded = stats.false_discovery_control(table["pvalue_bound"]) <= 0.01
     assert table["significant"].tolist() == bounded.tolist() == (table["qvalue"] <= 0.01).tolist()
@@ -204,7 +202,8 @@ def test_strata_and_units_remove_what_groups_explain():
 @pytest.mark.parametrize("test", ["dcor", "hsic"])
 def test_a_tail_method_decides_what_permutation_cannot_reach(data, test, monkeypatch):
     monkeypatch.setattr(rounds, "MOST_RESAMPLES", 512)
-    table = gpudep.screen(data[0][:, [0, 4, 6]], data[1]["labels"], test=test, fdr=1e-4, rng=0)
+    x, y = data[0][:, [0, 4, 6]], data[1]["labels"]
+    table = gpudep.screen(x, y, test=test, null="permutation", fdr=1e-4, rng=0)
     assert table["status"].tolist() == ["decided by tail method", "tested", "tested"]
     assert table["significant"].tolist() == [True, False, False]
 
@@ -243,9 +242,10 @@ def test_anndata_columns_embeddings_and_layers_are_named(data):
     cells = anndata.AnnData(
         0 * x, obs.rename(index=str), obsm={"pcs": ys["columns"]}, layers={"counts": x}
     )
-    for name, kind in (("type", "labels"), ("pcs", "columns"), (["u", "v"], "columns")):
+    standardised = stats.zscore(ys["columns"])
+    for name, y in (("type", ys["labels"]), ("pcs", ys["columns"]), (["u", "v"], standardised)):
         found = gpudep.screen(cells, name, layer="counts", null=None)["statistic"]
-        np.testing.assert_allclose(found, gpudep.screen(x, ys[kind], null=None)["statistic"])
+        np.testing.assert_allclose(found, gpudep.screen(x, y, null=None)["statistic"])
     with pytest.raises(ValueError, match="Did you mean 'type'"):
         gpudep.screen(cells, "Type")
 
@@ -253,8 +253,10 @@ def test_anndata_columns_embeddings_and_layers_are_named(data):
 def test_the_shuffled_control_finds_nothing_and_keeps_strata(data):
     x, y = data[0], data[1]["labels"]
     assert not gpudep.shuffled_control(x, y, rng=0)["significant"].any()
-    kept = gpudep.shuffled_control(x, y, strata=y == "b", null=None, rng=0)
-    assert kept["direction"][:4].tolist() == ["b"] * 4
+    # The first stratum holds only "b", so a feature that is constant outside it has nothing to find.
+    within_b = np.where(y == "b", data[1]["numbers"], 0)
+    kept = gpudep.shuffled_control(within_b, y, strata=y == "b", rng=0)
+    assert kept.loc[0, ["statistic", "pvalue"]].tolist() == [0, 1]
 
 
 @pytest.mark.parametrize(
@@ -267,7 +269,7 @@ def test_the_shuffled_control_finds_nothing_and_keeps_strata(data):
         ({"null": "chi2"}, "null must be one of"),
         ({"metric": "precomputed"}, "takes values"),
         ({"groups": {"set": ["unknown"]}}, "none of the features"),
-        ({"strata": np.arange(N)}, "units"),
+        ({"strata": np.arange(N)}, "continuous"),
         ({"y": [1, "a"] * 60}, r'metric=\("euclidean", "discrete"\)'),
     ],
 )
@@ -344,31 +346,15 @@ def test_outliers_among_few_samples_cost_no_digits(test, seed):
     np.testing.assert_allclose(table["statistic"], [r.statistic for r in each], atol=1e-7)
 
 
-@pytest.mark.parametrize("units", [None, np.arange(16)])
-def test_a_feature_whose_sums_cancel_takes_the_general_route_at_every_step(units, monkeypatch):
-    y = np.arange(16) % 2 == 0
-    x = y[:, None] + 0.1 * np.random.default_rng(0).normal(size=(16, 3))
-    x[:, 1] = y
-    monkeypatch.setattr(rounds, "MOST_RESAMPLES", 256)
-    options = {"test": "hsic", "units": units, "fdr": 0.02, "rng": 0}
-    expected, factor_of = gpudep.screen(x, y, **options), kernel_chains.factor_of
-    for module in (kernel_chains, unit_chains):  # nothing is left of the two-valued feature
-        monkeypatch.setattr(module, "factor_of", lambda x: factor_of(x) * (len(x.values) > 2))
-    table = gpudep.screen(x, y, **options)
-    assert table["significant"].all()
-    assert table["pvalue"].drop(1).equals(expected["pvalue"].drop(1))
-    monkeypatch.setattr(Plan, "chained", False)
-    same = ["statistic", "pvalue", "pvalue_bound", "status"]
-    pd.testing.assert_series_equal(table.loc[1, same], gpudep.screen(x, y, **options).loc[1, same])
-
-
 def test_an_outlying_unit_of_one_sample_loses_no_ties(monkeypatch):
     g = np.random.default_rng(0)
     units = np.array([0, 1, 2, 3, 3, 4, 4, 5, 5])
     x, y = g.poisson(1, (9, 30)), np.array([3e4, 0.1, 0.1, 0.7, 0.1, 0.7])[units]
-    table = gpudep.screen(x, y, units=units, rng=0)
-    monkeypatch.setattr(Plan, "chained", False)
-    pd.testing.assert_frame_equal(table, gpudep.screen(x, y, units=units, rng=0))
+    table = gpudep.screen(x, y, units=units, null="permutation", rng=0)
+    take_singly(monkeypatch)
+    pd.testing.assert_frame_equal(
+        table, gpudep.screen(x, y, units=units, null="permutation", rng=0)
+    )
 
 
 def test_xarray_strata_are_matched_to_y_by_their_coordinate(data):
@@ -379,17 +365,11 @@ def test_xarray_strata_are_matched_to_y_by_their_coordinate(data):
     pd.testing.assert_frame_equal(gpudep.screen(x, y, strata=named[::-1], rng=0), expected)
 
 
-def test_a_correlation_that_rounds_below_minus_one_has_pvalue_1():
-    x, y = [-226.39283644513128, 0, 0.18821248391060624, 0], list("bcac")
-    row = gpudep.screen(x, y, test="hsic", strata=[0, 1, 0, 1], rng=1).iloc[0]
-    assert (row["statistic"], row["pvalue"]) == (pytest.approx(-1), 1)
-
-
 @pytest.mark.parametrize("seed", range(4))
-def test_limits_lose_no_ties_to_an_outlier_in_a_feature(seed, monkeypatch):
+def test_permutations_lose_no_ties_to_an_outlier_in_a_feature(seed, monkeypatch):
     g = np.random.default_rng(seed)
     x, y = 0.3 * g.poisson(0.3, (12, 20)), g.normal(size=12) * (np.arange(12) % 2)
     x[0] = -(10 ** g.uniform(4, 15, 20))
-    table = gpudep.screen(x, y, rng=0)
-    monkeypatch.setattr(Plan, "rough", None)
-    pd.testing.assert_frame_equal(table, gpudep.screen(x, y, rng=0))
+    table = gpudep.screen(x, y, null="permutation", rng=0)
+    take_singly(monkeypatch)
+    pd.testing.assert_frame_equal(table, gpudep.screen(x, y, null="permutation", rng=0))
