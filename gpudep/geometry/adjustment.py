@@ -65,7 +65,7 @@ class Regression:
     @property
     def degrees(self) -> int:
         """Of freedom, in the residuals."""
-        return len(self.strata) - int(self.strata.max()) - 1 - self.basis.shape[1]
+        return int(len(self.strata) - self.strata.max() - 1 - self.basis.shape[1])
 
     def stratum_sums(self, values: Matrix) -> Matrix:
         """(strata, columns)."""

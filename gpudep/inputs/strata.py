@@ -28,10 +28,10 @@ def crossed(strata: Any) -> Any:
         return None
     columns = _columns(strata)
     leader = next((name for name in columns if has_index(columns[name])), None)
-    index = None if leader is None else columns[leader].index
+    index = None if leader is None else familiar(columns[leader], leader).index
     codes = []
     for name, column in columns.items():
-        refuse_continuous(column, name)
+        refuse_continuous(familiar(column, name), name)
         if leader is not None:
             column = aligned(column, name, index, leader)
         codes.append(to_numpy(as_sample(column, name, discrete=True).values))
@@ -48,11 +48,14 @@ def _columns(strata: Any) -> dict[str, Any]:
     if nested and len(strata) < len(strata[0]):  # or else they are the rows of a table
         strata = dict(enumerate(strata))
     if not isinstance(strata, Mapping):
-        strata = familiar(strata, "strata")
+        given = strata
+        strata = familiar(given, "strata")
         if not is_pandas(strata):
             strata = as_numpy(strata, "strata")
         if strata.ndim != 2:
-            return {"strata": strata}
+            return {"strata": given}
+        if is_pandas(strata) and not has_index(given):  # the index is the conversion's
+            strata = {name: column.array for name, column in strata.items()}
     if isinstance(strata, np.ndarray):
         strata = dict(enumerate(strata.T))
     columns = list(strata.items())
@@ -60,7 +63,7 @@ def _columns(strata: Any) -> dict[str, Any]:
         raise ValueError("strata has no columns. Pass None for no strata")
     if len({key for key, _ in columns}) < len(columns):
         columns = list(enumerate(column for _, column in columns))
-    return {f"strata[{key!r}]": familiar(column, "strata") for key, column in columns}
+    return {f"strata[{key!r}]": column for key, column in columns}
 
 
 def refuse_continuous(column: Any, name: str, advice: str = ADVICE) -> None:

@@ -33,7 +33,7 @@ def _by_sample(x: Hats) -> tuple[Array, Array]:
 
 @primitive
 def knot_sums(x: Hats, columns: Array) -> Array:
-    """(F, knots, K): the rows of `columns` (n, K), summed over listed samples with their weights."""
+    """(F, knots, K): the listed samples' rows of `columns` (n, K), summed with their weights."""
     xp = namespace(columns)
     knot, fraction = _by_sample(x)
     size = (x.starts.shape[0] - 1) * x.n_knots

@@ -97,7 +97,7 @@ class Association:
         return to_numpy(ratio(self.value - self.mean, x_norm * y_norm * used)).clip(-1, 1)
 
     def _y_eigenvalues(self) -> Array:
-        """(F or 1, q): of y's covariance, averaged over the strata as each feature varies in them."""
+        """(F or 1, q): of y's covariance, averaged over the strata where each feature varies."""
         y = self.x.y
         xp = namespace(y.weights)
         n_strata, rank, _ = y.covariances.shape

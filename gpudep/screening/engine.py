@@ -164,6 +164,7 @@ class Engine:
         if step.pvalues:
             seeds = mix(mix(tests ^ study.seed[0]) ^ study.seed[1])
             log_p, by_tail = association.log_pvalues(seeds)
+            log_p[records["varied"] == 1] = 0  # U-centring leaves nothing of one sample
             records["log_estimate"] = np.maximum(log_p, part.least_log_p)
             records["by_tail"] = by_tail
 

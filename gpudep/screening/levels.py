@@ -83,7 +83,7 @@ def _padded_widths(block: Block, strata: Codes | None) -> Codes:
         cells = np.repeat(np.arange(count) * len(sizes), stored) + strata[block.indices]
         filled = np.bincount(cells, minlength=count * len(sizes)).reshape(count, -1)
         crowded |= (2 * filled >= sizes).any(axis=1)
-    return np.where(crowded, n, np.minimum(widths, n // 2 + 1))
+    return np.asarray(np.where(crowded, n, np.minimum(widths, n // 2 + 1)))
 
 
 def _padded(block: Block, positions: Codes, width: int, place: Place) -> tuple[Array, Array]:
@@ -103,7 +103,7 @@ def levels_of(
 ) -> Levels:
     """Of (F, n) float64 values or, with their `rows`, of fewer values whose median is 0."""
     xp = namespace(values)
-    count, width = values.shape
+    width = values.shape[1]
     if strata is not None:
         values = shift_to_medians(xp.where(xp.isfinite(values), values, xp.nan).T, strata).T
     finite = xp.isfinite(values)

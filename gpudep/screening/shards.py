@@ -93,7 +93,7 @@ def runner(
 
     def run(step: Step, chosen: NDArray[np.bool_]) -> None:
         if chosen.any():
-            label = _label(step, np.count_nonzero(chosen))
+            label = _label(step, int(chosen.sum()))
             (on_threads if client is None else on_cluster)(
                 step, _blocks(parts, step, chosen), label
             )

@@ -145,7 +145,7 @@ def _named(data: Any, features: Features, value: Any, keyword: str) -> Any:
         else pd.DataFrame(index=range(features.n_samples) if ids is None else ids)
     )
     embeddings = data.obsm if annotated and keyword in ("y", "covariates") else {}
-    columns = {}
+    columns: dict[Any, Any] = {}
     for name in names:
         matches = [name] if name in obs else [c for c in obs if fnmatch.fnmatchcase(str(c), name)]
         if matches:

@@ -115,7 +115,7 @@ from gpudep.screening.checkpoint import Checkpoint
 
 def save_and_stop(self, state, *, now=False, save=Checkpoint.save):
     save(self, state, now=True)
-    if state.records["resamples"].any():
+    if state.records["status"].any():
         os.kill(os.getpid(), int(sys.argv[1]))
 
 Checkpoint.save = save_and_stop

@@ -196,6 +196,7 @@ def contingency_tables(g):
     x, y = (g.integers(size, size=77, dtype=np.int32) for size in (5, 3))
     yield index, np.flatnonzero(x), x, y, (5, 3)
 
+
 def walk_above(g):
     from gpudep.nulls.tails.rows import SparseRows
     from gpudep.nulls.tails.splitting import sides_of

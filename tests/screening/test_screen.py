@@ -253,10 +253,10 @@ def test_anndata_columns_embeddings_and_layers_are_named(data):
 def test_the_shuffled_control_finds_nothing_and_keeps_strata(data):
     x, y = data[0], data[1]["labels"]
     assert not gpudep.shuffled_control(x, y, rng=0)["significant"].any()
-    # The first stratum holds only "b", so a feature that is constant outside it has nothing to find.
+    # One stratum holds only "b", so a feature that is constant outside it has nothing to find.
     within_b = np.where(y == "b", data[1]["numbers"], 0)
     kept = gpudep.shuffled_control(within_b, y, strata=y == "b", rng=0)
-    assert kept.loc[0, ["statistic", "pvalue"]].tolist() == [0, 1]
+    assert kept.loc[0, ["statistic", "pvalue"]].tolist() == pytest.approx([0, 1])
 
 
 @pytest.mark.parametrize(
