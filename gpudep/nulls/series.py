@@ -127,8 +127,10 @@ class BlockShuffles:
         new_starts = xp.cumulative_sum(lengths, axis=1, dtype=xp.int32) - lengths
         shifts = _repeated(xp.reshape(starts - new_starts, (-1,)), xp.reshape(lengths, (-1,)))
         times = xp.arange(self.n, dtype=xp.int32, device=device_of(starts))
-        sources = xp.reshape(shifts, (-1, self.n)) + times
-        return xp.where(sources < self.n, sources, sources - self.n)
+        sources = xp.reshape(shifts, (-1, self.n))
+        sources += times
+        sources %= self.n
+        return sources
 
 
 def _repeated(values: Array, counts: Array) -> Array:
