@@ -200,22 +200,20 @@ def contingency_tables(g):
 def walk_above(g):
     from gpudep.nulls.tails.rows import SparseRows
     from gpudep.nulls.tails.splitting import sides_of
-    from gpudep.primitives.walks import Stage, Walkers
+    from gpudep.primitives.walks import WALKERS, Stage, Walkers
 
     for n, r, q in ((23, 11, 2), (41, 3, 9)):
         rows = np.r_[g.permutation(n)[:5], g.permutation(n)]
         coordinates = g.normal(size=(len(rows), r))
         x = SparseRows(np.array([0, 5, n + 5]), rows, coordinates, g.random(n + 5), rows == 7)
-        y = g.normal(size=(n, q))
-        sides = sides_of(x, y, g.normal(size=n), np.arange(n) // 15)[0]
-        held = np.tile(np.append(0, rows).astype(np.uint32), (5, 1))
-        walkers = Walkers(
-            held, g.normal(size=(2, 5, r, q)), g.normal(size=(2, 5, 2)), np.ones((2, 5))
-        )
-        both = np.ones(2, dtype=np.int64)
-        sizes = (np.array([1, 0]), np.array([7, 2**32 - 1]), 3 * both, 5 * both)
-        levels = (100.0 * both, 150.0 * both, 20.0 * both)
-        yield sides, walkers, Stage(*sizes, *levels, 2 * both, both, 9 * both, 50 * both, 30 * both)
+        sides = sides_of(x, g.normal(size=(n, q)), g.normal(size=n), np.arange(n) // 15)[0]
+        sides.x_scores[1:][x.absent] = np.nan
+        held = np.repeat(np.append(0, rows).astype(np.uint32)[:, None], WALKERS, axis=1)
+        walkers = Walkers(held, g.normal(size=(2, WALKERS, r, q)), np.ones((2, 3, WALKERS)))
+        cap_level_aim_stride_fresh = np.repeat([[120.0], [100], [150], [20], [900]], 2, axis=1)
+        steps = np.repeat([[2], [1], [9], [40]], 2, axis=1)
+        keys = np.array([7, 2**32 - 1])
+        yield sides, walkers, Stage(np.array([1, 0]), keys, *cap_level_aim_stride_fresh, *steps)
 
 
 def sparse_histogram(g):

@@ -1,15 +1,19 @@
 """Permutation p-values of an embedded statistic, far into the tail."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from gpudep.nulls.tails.floor import log_table_probability
 from gpudep.nulls.tails.rows import SparseRows
 from gpudep.nulls.tails.splitting import split
+from gpudep.primitives.walks import WALKERS
 from gpudep.runtime.arrays import Array
 
 __all__ = ["SparseRows", "log_tails"]
 
-BATCH = 2**21  # numbers in the walkers' state
+BATCH = 2**21  # numbers in the state of the walkers that are on their way at once
+FAR = -35  # a guess below this is either far beyond doubt, or decided by few samples and so easy
 
 
 def log_tails(
@@ -34,13 +38,16 @@ def log_tails(
         return log_p
     strata = np.unique(strata, return_inverse=True)[1]
     order = np.argsort(strata, kind="stable")
-    x = SparseRows(x.starts, np.argsort(order)[x.rows], x.coordinates, x.diagonal, x.absent)
+    x = replace(x, rows=np.argsort(order)[x.rows])
     y = np.asarray(y[order], dtype=np.float64)
     y_diagonal = np.asarray(y_diagonal[order], dtype=np.float64)
     strata = strata[order]
-    costs = np.cumsum(64 * (x.sizes[listed] + x.coordinates.shape[1] * y.shape[1]))
-    for part in np.split(listed, np.flatnonzero(np.diff(costs // BATCH)) + 1):
-        some = x.take(part)
-        estimate = split(some, y, y_diagonal, strata, factor[part], seeds[part])
-        log_p[part] = np.maximum(estimate, log_table_probability(some, y, strata))
+    # Errors add up over the levels, so a small p-value needs more care at each.
+    effort = np.where(guess < FAR, 0.4, np.clip(-guess / 10, 0.4, 1.25))
+
+    state = WALKERS * (x.sizes[listed] + x.coordinates.shape[1] * y.shape[1] + 64)
+    for batch in np.split(listed, np.flatnonzero(np.diff(np.cumsum(state) // BATCH)) + 1):
+        some = x.take(batch)
+        estimate = split(some, y, y_diagonal, strata, factor[batch], effort[batch], seeds[batch])
+        log_p[batch] = np.maximum(estimate, log_table_probability(some, y, strata))
     return np.minimum(log_p, 0)

@@ -1,30 +1,32 @@
 """Small permutation p-values by multilevel splitting.
 
 A tail is a product of chances, each of passing a level given the last. Random walks over the
-permutations above one level measure the share above the next, and start the next walks from
-there (Au and Beck, "Estimation of small failure probabilities by subset simulation", 2001).
+permutations above one level measure the share above the next, and the next walks start from there
+(Au and Beck, "Estimation of small failure probabilities by subset simulation", 2001).
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from gpudep.nulls.tails.rows import SparseRows
 from gpudep.primitives.shuffle import WORD, mix
-from gpudep.primitives.walks import Sides, Stage, Walkers, walk_above
+from gpudep.primitives.walks import WALKERS, Sides, Stage, Walkers, walk_above
 from gpudep.runtime.arrays import Array
 
-WALKERS = 64
-FIRST = 16
-ASCENTS = 96
-DEEPEST = math.log(1e-10)
-TIE = 1e-9
-RISE = 1.5
-SWEEP = 0.25
-JUMPS = 2.0
-WARM = 4
-STATS = {"steps": 0, "stages": 0, "stuck": 0}
+DEEPEST = math.log(1e-10)  # below this the tail is extrapolated
+TIE = 1e-9  # as a share of the statistic's terms
+RISE = 3.5  # from the walkers' median to the next level, in mean deviations: one in 20 passes
+FRESH = 64  # independent visits above each level, at an effort of 1
+
+
+class Pace(NamedTuple):
+    """(F,) steps that a walker needs."""
+
+    sweep: Array  # to move each of the samples that matter once
+    meeting: Array  # for one that matters in x to be offered one that matters in y
 
 
 def _padded(table: Array, above: int = 0) -> Array:
@@ -33,138 +35,144 @@ def _padded(table: Array, above: int = 0) -> Array:
     return padded
 
 
-def _leverage(pulls: Array, squares: Array) -> Array:
-    """A sample's share of T's spread, from Σ_j <x_i, x_j>² over all j and its own |x_i|²."""
-    return np.sqrt(np.maximum(pulls - squares**2, 1e-3 * pulls) + 1e-200)
+def _influence(pulls: Array, squares: Array) -> Array:
+    """Σ <x_i, x_j>² over j ≠ i, from the sum over all j and |x_i|²: i's part in T's variance."""
+    return np.maximum(pulls - squares**2, 1e-3 * pulls) + 1e-100
 
 
-def sides_of(
-    x: SparseRows, y: Array, y_diagonal: Array, strata: Array
-) -> tuple[Sides, Array, Array]:
-    n = len(y)
+def _turns(shares: Array) -> Array:
+    """A running total in integers, so that no feature's rounding depends on those before it."""
+    return np.cumsum(np.ceil(shares * 2**28).astype(np.int64))
+
+
+def sides_of(x: SparseRows, y: Array, y_diagonal: Array, strata: Array) -> tuple[Sides, Pace]:
+    """What the walks need. Swaps start from influential samples, on the side that has fewer."""
     sizes = np.bincount(strata)
     y_squares = np.sum(y**2, axis=1)
-    y_weights = _leverage(np.sum(y @ (y.T @ y) * y, axis=1), y_squares)
-    y_bonus = y_weights**2 / np.sqrt(np.sum(y_weights**2))
-    y_bonus -= (np.bincount(strata, y_bonus) / sizes)[strata]
-    y_weights /= y_weights.sum()
-    y_count = 1 / np.sum(y_weights**2)
+    y_influence = _influence(np.sum(y @ (y.T @ y) * y, axis=1), y_squares)
+    y_shares = np.sqrt(y_influence) / np.sqrt(y_influence).sum()
+    y_count = 1 / np.sum(y_shares**2)
+
     squares = x.coordinates**2
-    axes = x.totals(squares)
-    x_weights = _leverage(np.einsum("er,er->e", squares, x.spread(axes)), squares.sum(axis=1))
-    x_bonus = ~x.absent * x_weights**2 / x.spread(np.sqrt(x.totals(x_weights**2)))
-    spread = np.sqrt(np.bincount(strata, y_squares) / sizes)
-    x_weights *= spread[strata[x.rows]] * ~x.absent + 1e-6 * spread.max()
-    x_weights /= x.spread(x.totals(x_weights))
-    x_count = 1 / x.totals(x_weights**2)
+    axes = x.totals(squares)  # (F, r)
+    pulls = np.einsum("er,er->e", squares, x.spread(axes))
+    x_influence = _influence(pulls, np.einsum("er->e", squares))
+    y_spread = np.sqrt(np.bincount(strata, y_squares) / sizes)
+    x_shares = np.sqrt(x_influence) * (y_spread[strata[x.rows]] * ~x.absent + 1e-6 * y_spread.max())
+    x_shares /= x.spread(x.totals(x_shares))
+    x_count = 1 / x.totals(x_shares**2)
     y_share = x_count**2 / (x_count**2 + y_count**2)
-    used = axes > 0
+
+    # With k carriers among the cases T is k(k - 1), so the first gains nothing and the walks would
+    # not keep it. The bonus is k / 2 there, and negligible where many samples matter.
+    x_bonus = ~x.absent * x_influence / x.spread(2 * np.sqrt(x.totals(x_influence)))
+    y_bonus = y_influence / np.sqrt(y_influence.sum())
+    y_bonus -= (np.bincount(strata, y_bonus) / sizes)[strata]
     sides = Sides(
         x=_padded(x.coordinates, above=1),
-        x_scores=np.vstack([[0, 0], np.c_[x.diagonal, x_bonus / 2]]),
-        x_turns=np.append(0, np.cumsum(np.ceil(x_weights * 2**28).astype(np.int64))),
-        absent=np.append(False, x.absent),
+        x_scores=np.column_stack([np.append(0, x.diagonal), np.append(0, x_bonus)]),
+        x_turns=np.append(0, _turns(x_shares)),
         starts=x.starts + 1,
-        ranks=used.shape[1] - np.argmax(used[:, ::-1], axis=1),
+        ranks=axes.shape[1] - np.argmax(axes[:, ::-1] > 0, axis=1),
         y=_padded(y),
-        y_scores=np.c_[y_diagonal, y_bonus],
-        y_turns=np.cumsum(np.ceil(y_weights * 2**28).astype(np.int64)),
-        strata=np.c_[np.cumsum(sizes) - sizes, sizes][strata].astype(np.uint32),
+        y_scores=np.column_stack([y_diagonal, y_bonus]),
+        y_turns=_turns(y_shares),
+        strata=np.column_stack([np.cumsum(sizes) - sizes, sizes])[strata],
         y_share=(y_share * 2**32).astype(np.int64),
-        bonus_cap=np.zeros(len(x_count)),
     )
     sweep = 1 / ((1 - y_share) / x_count + y_share / y_count)
-    jump = n / np.maximum(x_count, y_count)
-    return sides, sweep, jump
+    return sides, Pace(sweep, len(y) / np.maximum(x_count, y_count))
+
+
+def _observed(x: SparseRows, y: Array, sides: Sides) -> Walkers:
+    """Walkers that are all at the observed pairing."""
+    shape = (len(x.sizes), len(y))
+    columns = x.coordinates.T[: sides.ranks.max()]
+    sums = np.stack([sparse.csr_array((c, x.rows, x.starts), shape) @ y for c in columns], axis=1)
+    scores = x.totals(sides.x_scores[1:] * sides.y_scores[x.rows])
+    scores = np.column_stack([scores, np.sum(sums**2, axis=(1, 2)) - scores[:, 0]])
+    return Walkers(
+        held=np.repeat(np.append(0, x.rows).astype(np.uint32)[:, None], WALKERS, axis=1),
+        sums=np.repeat(sums[:, None], WALKERS, axis=1),
+        scores=np.repeat(scores[:, :, None], WALKERS, axis=2),
+    )
+
+
+def _steps(count: Array) -> Array:
+    return np.ceil(count).astype(np.int64)
 
 
 def split(
-    x: SparseRows, y: Array, y_diagonal: Array, strata: Array, factor: Array, seeds: Array
+    x: SparseRows,
+    y: Array,
+    y_diagonal: Array,
+    strata: Array,
+    factor: Array,
+    effort: Array,
+    seeds: Array,
 ) -> Array:
+    """(F,) log p as in `log_tails`, for y sorted by stratum. Its variance goes as 1 / `effort`."""
+    sides, pace = sides_of(x, y, y_diagonal, strata)
+    walkers = _observed(x, y, sides)
+    sides.x_scores[1:][x.absent] = np.nan
+    diagonal = walkers.scores[:, 0, 0].copy()
+    norm = walkers.scores[:, 2, 0] + diagonal
+    typical = x.totals(np.einsum("er,er->e", x.coordinates, x.coordinates)) * np.sum(y**2) / len(y)
+    tie = TIE * (norm + np.abs(diagonal) + typical) + 1e-300
+    observed = factor * norm - diagonal - tie
+
     count = len(seeds)
-    n = len(y)
-    sides, sweep, jump = sides_of(x, y, y_diagonal, strata)
-    columns = x.coordinates.T[: sides.ranks.max()]
-    sums = np.stack([sparse.csr_array((c, x.rows, x.starts), (count, n)) @ y for c in columns], 1)
-    norms = np.sum(sums**2, axis=2).cumsum(axis=1)[:, -1]
-    scores = x.totals(sides.x_scores[1:] * sides.y_scores[x.rows])
-    diagonals = scores[:, 0]
-    walkers = Walkers(
-        held=np.tile(np.append(0, x.rows).astype(np.uint32), (WALKERS, 1)),
-        sums=np.repeat(sums[:, None], WALKERS, axis=1),
-        scores=np.repeat(scores[:, None], WALKERS, axis=1),
-        values=np.repeat((norms - diagonals)[:, None], WALKERS, axis=1),
+    patience = _steps(effort * (2 * pace.sweep + 250))
+    stage = Stage(
+        features=np.arange(count),
+        keys=mix(mix(seeds) ^ seeds >> 32 & WORD),
+        cap=observed - np.abs(observed) / 2 - 4 * tie,  # so the bonus alone never reaches the end
+        level=np.full(count, -np.inf),
+        aim=np.full(count, -np.inf),
+        stride=tie,
+        fresh=np.zeros(count),
+        warm_up=_steps(2.5 * pace.sweep + 8),
+        fewest=np.ones(count, dtype=np.int64),
+        patience=patience,
+        most=2 * patience + 4 * len(y),
     )
-    typical = x.totals(np.sum(x.coordinates**2, axis=1)) * np.mean(np.sum(y**2, axis=1))
-    tie = TIE * (norms + np.abs(diagonals) + typical)
-    observed = factor * norms - diagonals - tie
-    sides.bonus_cap[:] = observed - np.abs(observed) / 2 - 4 * tie
-    keys = mix(mix(seeds & WORD) ^ (seeds >> 32 & WORD))
+    walk_above(sides, walkers, stage)
 
-    active = np.arange(count)
-    level = np.full(count, -np.inf)
-    zeros = np.zeros(count, dtype=np.int64)
-    warm_up = np.ceil(WARM * sweep + 8).astype(np.int64)
-    walk_above(
-        sides,
-        walkers,
-        Stage(
-            active,
-            keys,
-            zeros + FIRST,
-            zeros + FIRST,
-            level,
-            level,
-            tie,
-            warm_up,
-            zeros + 1,
-            zeros,
-            zeros + 1,
-            zeros,
-        ),
-    )
-    walking = FIRST
-    STATS["steps"] += warm_up.sum() * FIRST
-
+    # Fresh visits show that T mixes. Its direction, and rare meetings, may take longer.
+    fewest = _steps(np.maximum(0.75 * effort * pace.sweep, pace.meeting / 2) + 4)
     log_p = np.zeros(count)
-    fewest = np.ceil(np.maximum(SWEEP * sweep, JUMPS * jump) + 8).astype(np.int64)
-    patience = np.ceil(4 * sweep + 1000).astype(np.int64)
-    most = 2 * patience + 8 * n
-    while len(active):
-        keys = mix(keys + 1)
-        values = walkers.values[active, :walking]
-        middle = np.sort(values, axis=1)[:, walking // 2]
-        rise = RISE * np.mean(np.abs(values - middle[:, None]), axis=1)
-        aim = np.minimum(middle + rise + 2 * tie[active], observed[active])
-        middle += tie[active]
-        close = aim <= middle
-        stage = Stage(
-            features=active,
-            keys=keys[active],
-            walking=zeros[active] + walking,
-            kept=np.where(aim < observed[active], WALKERS, 1),
-            level=level[active],
-            stride=rise + tie[active],
+    reached = np.full(count, -np.inf)
+    # The level and log p that the walks had at about half of the depth, for the tail's slope.
+    halfway = np.zeros((2, count))
+    while len(stage.features):
+        f = stage.features
+        values = walkers.scores[f, 2]
+        median = np.sort(values, axis=1)[:, WALKERS // 2]
+        rise = RISE * np.mean(np.abs(values - median[:, None]), axis=1)
+        aim = np.minimum(median + rise + 2 * tie[f], observed[f])
+        # Where most walkers have arrived there may be nothing below the aim to rise from.
+        arrived = aim <= median + tie[f]
+        stage = stage._replace(
+            keys=mix(stage.keys + 1),
+            level=stage.aim,
             aim=aim,
-            warm_up=zeros[active],
-            fewest=fewest[active] * np.where(close, 4, 1) * 16 // walking,
-            patience=patience[active] * 16 // walking,
-            most=most[active] * 16 // walking,
-            fresh=np.where(close, 0, ASCENTS),
+            stride=rise + tie[f],
+            fresh=np.where(arrived, 0, FRESH * effort[f]),
+            warm_up=np.zeros_like(f),
+            fewest=np.where(arrived, 2, 1) * fewest[f],
         )
         above, visits, _ = walk_above(sides, walkers, stage)
-        walking = WALKERS
-        STATS["steps"] += visits.sum()
-        STATS["stages"] += len(active)
-        stuck = above < stage.kept
-        STATS["stuck"] += stuck.sum()
-        log_p[active] += np.where(above > 0, np.log((above + 1) / (visits + 1)), 0)
-        level[active] = aim
-        going = (aim < observed[active]) & ~stuck
-        deep = going & (log_p[active] < DEEPEST)
-        far = active[deep]
-        log_p[far] *= np.sqrt(
-            (observed[far] + typical[far]) / (np.maximum(level[far], 0) + typical[far])
-        )
-        active = active[going & ~deep]
-    return log_p
+        # If no walker passes the aim, what lies beyond is on a peak that none of them came upon,
+        # or out of reach because of the factor.
+        unseen = np.where(factor[f] > 1, 1, 1 / WALKERS)
+        log_p[f] += np.log(np.where(above > 0, (above + 1) / (visits + 1), unseen))
+        reached[f] = np.where(above >= WALKERS, aim, observed[f])
+        early = f[log_p[f] > DEEPEST / 2]
+        halfway[:, early] = reached[early], log_p[early]
+        going = (reached[f] < observed[f]) & (log_p[f] > DEEPEST)
+        stage = Stage(*(column[going] for column in stage))
+
+    # log p is concave in ‖S‖ far out, so a straight line in ‖S‖ stays above it.
+    half, last, end = np.sqrt(np.maximum([halfway[0], reached, observed], 0) + typical)
+    slope = (log_p - halfway[1]) / np.maximum(last - half, last / 8 + 1e-300)
+    return log_p + slope * (end - last)
