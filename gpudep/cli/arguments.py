@@ -71,6 +71,10 @@ def _screen(command: argparse.ArgumentParser) -> None:
 
     group = command.add_argument_group("test")
     _columns(group, "--y", "the phenotype: numbers, labels, or an obsm key", required=True)
+    _columns(group, "--covariates", "adjust for these columns, patterns ('PC*'), files or depth")
+    group.add_argument(
+        "--kinship", metavar="FILE", help="a matrix of relatedness, none, or auto (for genotypes)"
+    )
     _design(group)
     group.add_argument(
         "--fdr", type=_level, default=0.05, help="the false discovery rate (default: 0.05)"

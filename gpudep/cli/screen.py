@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 import gpudep
+from gpudep.cli.adjusting import adjusting_files, possible_columns, with_adjustments
 from gpudep.cli.choosing import filter_facts, filters_of, input_files, read_data
 from gpudep.cli.destinations import FIGURES, check_destinations, prepare_plots
 from gpudep.cli.printing import Facts, counted, show, show_top, size_of
@@ -27,7 +28,7 @@ def run(options: Namespace) -> None:
     check_table(options.out)
     checkpoint = options.out.with_name(f"{options.out.name}.checkpoint")
     outputs = [options.out, options.report, checkpoint]
-    check_destinations(outputs, [*input_files(options), *options.groups])
+    check_destinations(outputs, [*input_files(options), *adjusting_files(options), *options.groups])
     if options.report:
         if options.report.suffix.lower() in (*FIGURES, *SEPARATORS, *PARQUET, ".xlsx", ".gz"):
             raise ValueError(f"the report is a web page, so {options.report} should end in .html")
@@ -36,9 +37,10 @@ def run(options: Namespace) -> None:
     filters = filters_of(options)
 
     with running(options) as place:
-        study = read_data(options, named_columns(options, ("y",)))
+        study = read_data(options, [*named_columns(options, ["y"]), *possible_columns(options)])
+        study, covariates = with_adjustments(study, options)
         check_destinations(outputs, study.files)
-        variables = read_variables(options, ("y",), study.table_with)
+        variables = read_variables(options, study.table_with, y=options.y, covariates=covariates)
         if (variables.frames["y"].nunique() < 2).all():
             raise ValueError(f"every sample has the same value of {listing(options.y)}")
         features = study.features.select_samples(variables.rows)

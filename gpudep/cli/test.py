@@ -26,7 +26,7 @@ def run(options: Namespace) -> None:
     with running(options) as place:
         file = open_table(options.file)
         table = sample_columns(file, find_columns(file, named_columns(options, ("x", "y"))))
-        variables = read_variables(options, ("x", "y"), lambda _: table)
+        variables = read_variables(options, lambda _: table, x=options.x, y=options.y)
         notes = [*table.notes, *variables.notes]
         if not options.json:
             show([*variables.facts(), *(("note", note) for note in notes)])

@@ -16,7 +16,7 @@ from gpudep.io import Metadata
 
 @dataclass(frozen=True)
 class Variables:
-    """The variables by role (x, y, strata, units), over the samples that have them all."""
+    """The variables by role (x, y, covariates, strata, units), over the samples that have all."""
 
     frames: dict[str, Any]
     rows: NDArray[np.intp]
@@ -27,6 +27,7 @@ class Variables:
         return {
             role: frame.iloc[:, 0].values if frame.shape[1] == 1 else frame.to_numpy()
             for role, frame in self.frames.items()
+            if role != "covariates"
         }
 
     def facts(self) -> list[tuple[str, str]]:
@@ -39,40 +40,57 @@ def named_columns(options: Namespace, roles: Sequence[str]) -> list[str]:
 
 
 def read_variables(
-    options: Namespace, roles: Sequence[str], table_with: Callable[[str], Metadata]
+    options: Namespace, table_with: Callable[[str], Metadata], **names: Sequence[str]
 ) -> Variables:
+    """`names` lists each role's columns. Strata and units are taken from the options."""
     declared = {table_with(name).find(name) for name in options.labels}
-    frames = {}
     notes = []
-    for role in roles:
-        columns = [
-            table.column(name, labels=table.find(name) in declared, covariate=role != "y")
-            for name in dict.fromkeys(getattr(options, role))
-            for table in [table_with(name)]
-        ]
-        notes += [column.attrs["note"] for column in columns if "note" in column.attrs]
-        frames[role] = pd.concat([column.reset_index(drop=True) for column in columns], axis=1)
-        if frames[role].shape[1] > 1 and (labels := _label_columns(frames[role])):
+
+    def read(name: str, role: str) -> Any:
+        table = table_with(name)
+        as_labels = table.find(name) in declared
+        if role in ("strata", "units"):
+            column = table.groups(name, declared=as_labels)
+        else:
+            column = table.column(name, labels=as_labels, covariate=role != "y")
+        if role == "strata" and not as_labels:
+            _refuse_continuous(column, name, table.decimal)
+        if "note" in column.attrs:
+            notes.append(column.attrs["note"])
+        return column.reset_index(drop=True)
+
+    names["strata"] = options.strata
+    names["units"] = [options.units] if options.units else []
+    frames = {
+        role: pd.concat([read(name, role) for name in dict.fromkeys(columns)], axis=1)
+        for role, columns in names.items()
+        if columns
+    }
+    for role in {"x", "y"}.intersection(frames):
+        labels = _label_columns(frames[role])
+        if labels and frames[role].shape[1] > 1:
             raise ValueError(
                 f"--{role} takes one column of labels or several of numbers, but "
                 f"{listing(labels)} holds labels. To adjust for it, use --strata"
             )
     if options.strata:
-        frames["strata"] = _strata(options.strata, table_with, declared)
-    if options.units is not None:
-        table = table_with(options.units)
-        groups = table.groups(options.units, declared=table.find(options.units) in declared)
-        frames["units"] = pd.DataFrame(groups).reset_index(drop=True)
+        name = " x ".join(map(str, frames["strata"].columns))
+        codes = crossed(frames["strata"].astype("category"))
+        frames["strata"] = codes.astype("category").to_frame(name)
 
-    complete = np.ones(len(frames[roles[0]]), dtype=bool)
+    complete = np.ones(len(frames["y"]), dtype=bool)
     for frame in frames.values():
-        if np.isinf(frame.select_dtypes("number")).any(axis=None):
-            raise ValueError(f"{listing(frame.columns)} has an infinite value. Write NA for it")
+        infinite = np.isinf(frame.select_dtypes("number")).any()
+        if infinite.any():
+            raise ValueError(
+                f"{listing(infinite.index[infinite])} has an infinite value. Write NA for it"
+            )
         missing = frame.isna().any(axis=1).to_numpy()
+        where = listing(frame.columns[frame.isna().any()])
         if missing.all():
-            raise ValueError(f"no sample has a value for {listing(frame.columns)}")
-        if lost := int((missing & complete).sum()):
-            where = listing(frame.columns[frame.isna().any()])
+            raise ValueError(f"no sample has a value for {where}")
+        lost = np.count_nonzero(missing & complete)
+        if lost:
             notes.append(f"Left out {lost:,} of {len(frame):,} samples, with no value for {where}.")
         complete &= ~missing
     if not complete.any():
@@ -81,21 +99,13 @@ def read_variables(
     return Variables(frames, np.flatnonzero(complete), notes)
 
 
-def _strata(names: list[str], table_with: Callable[[str], Metadata], declared: set[Any]) -> Any:
-    """A frame whose one column holds each combination of the named ones."""
-    columns = []
-    for name in names:
-        table = table_with(name)
-        as_labels = table.find(name) in declared
-        groups = pd.DataFrame(table.groups(name, declared=as_labels)).reset_index(drop=True)
-        if not as_labels:
-            text = groups.iloc[:, 0].astype(str).str.replace(table.decimal, ".")
-            advice = f"Cut it into a few groups or, if these are labels, add --labels {name}"
-            advice += ". Only a screen can adjust for it, with covariates"
-            refuse_continuous(pd.to_numeric(text, errors="coerce"), f"--strata {name}", advice)
-        columns.append(groups.astype("category"))
-    frame = pd.concat(columns, axis=1)
-    return crossed(frame).astype("category").to_frame(" x ".join(map(str, frame.columns)))
+def _refuse_continuous(groups: Any, name: str, decimal: str) -> None:
+    text = pd.DataFrame(groups).iloc[:, 0].astype(str).str.replace(decimal, ".")
+    advice = (
+        f"Cut it into a few groups or, if these are labels, add --labels {name}. Only a screen "
+        "can adjust for it, with --covariates"
+    )
+    refuse_continuous(pd.to_numeric(text, errors="coerce"), f"--strata {name}", advice)
 
 
 def _label_columns(frame: Any) -> list[str]:
@@ -103,13 +113,18 @@ def _label_columns(frame: Any) -> list[str]:
 
 
 def _describe(frame: Any, role: str) -> str:
+    labels = _label_columns(frame)
+    if role == "covariates":
+        kinds = {"numbers": frame.columns.drop(labels), "labels": labels}
+        return "; ".join(f"{listing(kinds[kind])} as {kind}" for kind in kinds if len(kinds[kind]))
     if frame.shape[1] > 1:
         return f"{listing(frame.columns, 3)}, read jointly as {frame.shape[1]} numbers per sample"
-    name, column = frame.columns[0], frame.iloc[:, 0]
+    name = frame.columns[0]
+    column = frame.iloc[:, 0]
     counts = column.value_counts().loc[lambda counts: counts > 0]
     if role in ("strata", "units"):
         return f"{name}: {len(counts):,} groups of {counts.min():,} to {counts.max():,} samples"
-    if _label_columns(frame):
+    if labels:
         shown = [f"{label} ({count:,})" for label, count in counts.head(6).items()]
         more = ", ..." if len(counts) > 6 else ""
         return f"{name}, read as {len(counts):,} labels: {', '.join(shown)}{more}"

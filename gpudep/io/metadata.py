@@ -77,12 +77,12 @@ class Metadata:
 
     def matching(self, pattern: str) -> list[str]:
         """The columns that a pattern such as "PC*" or "FILE:*" matches, apart from the IDs."""
-        pattern = pattern.removeprefix(f"{self.source}:").casefold()
+        pattern = pattern.removeprefix(f"{self.source}:")
         ids = self.frame.index.astype(str)
         return [
             str(name)
             for name, column in self.frame.items()
-            if fnmatchcase(str(name).casefold(), pattern)
+            if _matches(name, pattern)
             and name not in (*UNNAMED, "FID", "#FID", "IID", "#IID", "SID")
             and not (column.astype(str).str.strip() == ids)[column.notna()].all()
         ]
@@ -188,17 +188,24 @@ class Metadata:
                 )
 
 
+def _matches(name: object, pattern: str) -> bool:
+    return fnmatchcase(str(name).casefold(), pattern.casefold())
+
+
 def _is_text(column: Any) -> bool:
     return bool(column.dtype == object or isinstance(column.dtype, pd.StringDtype))
 
 
 def find_columns(table: Table, names: Collection[str], advice: str = "") -> list[int]:
-    """Where `Metadata.find` would find these names, without reading the table."""
+    """Where `Metadata.find` would find these names or patterns, without reading the table."""
     empty = pd.DataFrame(np.empty((0, len(table.header))), columns=table.header)
     positions = set()
     for name in names:
         found = Metadata(empty, table.path.name).find(name)
-        if found is None:
+        if found is not None:
+            positions.add(table.header.index(found))
+        elif set(name) & set("*?["):
+            positions |= {i for i, other in enumerate(table.header) if _matches(other, name)}
+        else:
             raise ValueError(not_found("column", name, table.header, table.path.name) + advice)
-        positions.add(table.header.index(found))
     return sorted(positions)

@@ -22,6 +22,7 @@ from gpudep.io.kinship import read_kinship
 from gpudep.io.metadata import Metadata
 from gpudep.io.opening import extension
 from gpudep.io.parquet import parts_of
+from gpudep.io.plink.samples import PlinkSamples
 from gpudep.io.sample_files import merge_column, read_sample_file
 from gpudep.io.source import Source
 from gpudep.io.tables import Axis
@@ -74,15 +75,28 @@ class Study:
     def with_kinship(self, path: File) -> Study:
         """The study of the samples that a file's matrix of relatedness has, with that matrix."""
         matrix, listed, files = read_kinship(Path(path))
+        study, rows = self._shared_with(listed, files)
+        return replace(study, kinship=matrix[np.ix_(rows, rows)])
+
+    def with_covariates(self, path: File) -> Study:
+        """The study of the samples that one more table has, with that table."""
+        if Path(path) in self.files:
+            return self
+        ids = as_ids(self.features.sample_ids)
+        table = read_sample_file(Path(path), [ids], genotypes=self.features.genotypes)
+        if isinstance(table, PlinkSamples):
+            table = table.as_covariates()
+        study, rows = self._shared_with(table, parts_of(Path(path)))
+        table = table.lined_up(rows, as_ids(study.features.sample_ids))
+        return replace(study, tables=[table, *study.tables])
+
+    def _shared_with(self, table: Metadata, files: list[Path]) -> tuple[Study, NDArray[np.intp]]:
+        """The study of the samples that a table has too, and their rows in it."""
         own = self.tables[-1] if self.own_table else None
         ids = as_ids(self.features.sample_ids)
-        samples, (rows,), notes = pair(ids, own, [listed], None, self.files[0].name)
-        return replace(
-            self.take(samples),
-            kinship=matrix[np.ix_(rows, rows)],
-            files=[*self.files, *files],
-            notes=[*self.notes, *notes],
-        )
+        samples, (rows,), notes = pair(ids, own, [table], None, self.files[0].name)
+        study = replace(self, files=[*self.files, *files], notes=[*self.notes, *notes])
+        return study.take(samples), rows
 
     def where(self, name: str, *values: object) -> Study:
         """The study of the samples that have one of these values in a column."""

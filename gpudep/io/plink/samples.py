@@ -34,6 +34,14 @@ class PlinkSamples(Metadata):
             name = re.sub(r"PHENO(?:1|(\d+))$", r"phenotype\1", name, flags=re.IGNORECASE)
         return super().find(name)
 
+    def as_covariates(self) -> PlinkSamples:
+        """Columns without names become COVAR1 and so on, so that they hide no phenotype."""
+        if not self.numbered:
+            return self
+        values = self.frame.columns.drop(["FID", "IID"], errors="ignore")
+        names = {name: f"COVAR{number}" for number, name in enumerate(values, start=1)}
+        return replace(self, frame=self.frame.rename(columns=names), numbered=False)
+
     def column(self, name: str, *, labels: bool | None = None, covariate: bool = False) -> Any:
         found = self.find(name)
         if found is None or self.frame[found].dtype.kind in "mMb":

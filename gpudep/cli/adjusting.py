@@ -1,0 +1,71 @@
+"""What a screen adjusts for: the words after --covariates and --kinship."""
+
+from argparse import Namespace
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+
+from gpudep.features.tallies import log_depth
+from gpudep.inputs.wording import not_found
+from gpudep.io import Metadata, Study
+
+DEPTH = "depth"
+NONE = "none"
+# With fewer features, the total is much the feature that is tested, and no measure of depth.
+FEWEST_FOR_DEPTH = 100
+DEPTH_NOTE = "These are 10x counts, so they are adjusted for depth. --covariates none turns it off."
+
+
+def adjusting_files(options: Namespace) -> list[Path]:
+    words = [*options.covariates, options.kinship or ""]
+    return [Path(word) for word in words if Path(word).is_file()]
+
+
+def possible_columns(options: Namespace) -> list[str]:
+    """For a table that holds its own variables. "depth" is a pattern, so that it may be absent."""
+    words = [word for word in options.covariates if word != NONE and not Path(word).is_file()]
+    return ["[d]epth" if word == DEPTH else word for word in words]
+
+
+def with_adjustments(study: Study, options: Namespace) -> tuple[Study, list[str]]:
+    """The study with the files that the options name, and the names of the covariates."""
+    if options.kinship not in (None, "auto", NONE):
+        study = study.with_kinship(options.kinship)
+    by_default = (
+        study.raw_counts
+        and study.features.n_features >= FEWEST_FOR_DEPTH
+        and NONE not in options.covariates
+    )
+    with_depth = by_default
+    other_roles = filter(None, [*options.y, *options.strata, options.units])
+    others = {study.table_with(name).find(name) for name in other_roles}
+    names = []
+    for word in options.covariates:
+        if any(table.find(word) for table in study.tables):
+            names.append(word)
+        elif word == DEPTH:
+            with_depth = True
+        elif word != NONE:
+            if Path(word).is_file():
+                study = study.with_covariates(word)
+                word = f"{Path(word).name}:*"
+            names += _matching(study, word, others)
+    if with_depth:
+        depth = Metadata(pd.DataFrame({"log depth": log_depth(study.features)}), "the counts")
+        notes = [DEPTH_NOTE] if by_default else []
+        study = replace(study, tables=[depth, *study.tables], notes=[*study.notes, *notes])
+        names.append("log depth")
+    return study, names
+
+
+def _matching(study: Study, pattern: str, others: set[str | None]) -> list[str]:
+    """The columns that a pattern matches, apart from those that have another role."""
+    names = []
+    for table in study.tables:
+        prefix = f"{table.source}:" if pattern.startswith(f"{table.source}:") else ""
+        names += [prefix + name for name in table.matching(pattern) if name not in others]
+    if not names:
+        known = [name for table in study.tables for name in table.names]
+        raise ValueError(not_found("column or file", pattern, known, "the metadata"))
+    return names
