@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from gpudep.features.tallies import log_depth
+from gpudep.inference.registry import named_test
 from gpudep.inputs.wording import not_found
 from gpudep.io import Metadata, Study
 
@@ -14,7 +15,8 @@ DEPTH = "depth"
 NONE = "none"
 # With fewer features, the total is much the feature that is tested, and no measure of depth.
 FEWEST_FOR_DEPTH = 100
-DEPTH_NOTE = "These are 10x counts, so they are adjusted for depth. --covariates none turns it off."
+ADJUSTED = "These are 10x counts, so they are adjusted for depth. --covariates none turns it off."
+NOT_ADJUSTED = "This test cannot adjust for depth, so a gene may be a hit through depth alone."
 
 
 def adjusting_files(options: Namespace) -> list[Path]:
@@ -32,12 +34,11 @@ def with_adjustments(study: Study, options: Namespace) -> tuple[Study, list[str]
     """The study with the files that the options name, and the names of the covariates."""
     if options.kinship not in (None, "auto", NONE):
         study = study.with_kinship(options.kinship)
-    by_default = (
-        study.raw_counts
-        and study.features.n_features >= FEWEST_FOR_DEPTH
-        and NONE not in options.covariates
-    )
-    with_depth = by_default
+    needs_depth = study.raw_counts and study.features.n_features >= FEWEST_FOR_DEPTH
+    with_depth = False
+    if needs_depth and NONE not in options.covariates:
+        with_depth = named_test(options.test).is_dcor
+        study = replace(study, notes=[*study.notes, ADJUSTED if with_depth else NOT_ADJUSTED])
     other_roles = filter(None, [*options.y, *options.strata, options.units])
     others = {study.table_with(name).find(name) for name in other_roles}
     names = []
@@ -53,8 +54,7 @@ def with_adjustments(study: Study, options: Namespace) -> tuple[Study, list[str]
             names += _matching(study, word, others)
     if with_depth:
         depth = Metadata(pd.DataFrame({"log depth": log_depth(study.features)}), "the counts")
-        notes = [DEPTH_NOTE] if by_default else []
-        study = replace(study, tables=[depth, *study.tables], notes=[*study.notes, *notes])
+        study = replace(study, tables=[depth, *study.tables])
         names.append("log depth")
     return study, names
 

@@ -1,13 +1,21 @@
 """Summaries, as the terminal and the report both show them."""
 
-from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
-Facts: TypeAlias = Sequence[tuple[str, str]]
+Facts: TypeAlias = list[tuple[str, str]]
 
-TOP_COLUMNS = ("chromosome", "position", "statistic", "direction", "pvalue", "qvalue", "n")
+TOP_COLUMNS = (
+    "chromosome",
+    "position",
+    "statistic",
+    "effect",
+    "direction",
+    "pvalue",
+    "qvalue",
+    "n",
+)
 
 
 def counted(count: int, noun: str) -> str:

@@ -1,7 +1,10 @@
 """gpudep screen"""
 
 import time
+import warnings
 from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -25,78 +28,107 @@ NOT_SETTINGS = ("command", "debug", "progress", "restart")
 
 def run(options: Namespace) -> None:
     started = time.monotonic()
-    check_table(options.out)
     checkpoint = options.out.with_name(f"{options.out.name}.checkpoint")
     outputs = [options.out, options.report, checkpoint]
+    check_table(options.out)
     check_destinations(outputs, [*input_files(options), *adjusting_files(options), *options.groups])
     if options.report:
         if options.report.suffix.lower() in (*FIGURES, *SEPARATORS, *PARQUET, ".xlsx", ".gz"):
             raise ValueError(f"the report is a web page, so {options.report} should end in .html")
         prepare_plots()
-    groups = read_gene_sets(*options.groups) if options.groups else None
-    filters = filters_of(options)
 
-    with running(options) as place:
-        study = read_data(options, [*named_columns(options, ["y"]), *possible_columns(options)])
-        study, covariates = with_adjustments(study, options)
-        check_destinations(outputs, study.files)
-        variables = read_variables(options, study.table_with, y=options.y, covariates=covariates)
-        if (variables.frames["y"].nunique() < 2).all():
-            raise ValueError(f"every sample has the same value of {listing(options.y)}")
-        features = study.features.select_samples(variables.rows)
-        inputs = [("data", f"{options.data}: {size_of(features)}"), *variables.facts()]
-        inputs += [("note", note) for note in (*study.notes, *variables.notes)]
-        features, removed = apply_filters(features, filters)
-        inputs += filter_facts(removed)
-        check_table(options.out, (len(groups or features.names), 0))
+    with running(options) as place, _resuming(checkpoint):
+        arguments, inputs = _read(options, outputs)
         show(inputs)
-
-        arguments = {
-            **variables.arguments(),
-            **({"null": None} if options.statistics_only else {}),
-            "test": options.test,
-            "fdr": options.fdr,
-            "rng": options.seed,
-            "groups": groups,
-            **place,
-        }
         if options.restart:
             checkpoint.unlink(missing_ok=True)
         elif checkpoint.exists():
             print(f"Found {checkpoint}, to resume from.", flush=True)
-        try:
-            table = gpudep.screen(features, **arguments, checkpoint=checkpoint)
-            control = gpudep.shuffled_control(features, **arguments) if options.control else None
-            write_table(table, options.out)
-            results = _results(table, control, options, time.monotonic() - started)
-            if options.report:
-                _report(options, table, control, [*inputs, *results])
-        except ValueError as error:
-            if str(error).startswith(str(checkpoint)):
-                error.add_note("--restart discards it.")
-            raise
-        except (KeyboardInterrupt, OSError) as error:
-            if checkpoint.exists():
-                error.add_note(f"Run the same command again to go on from {checkpoint}.")
-            raise
+        with warnings.catch_warnings(record=True) as caught:
+            table = gpudep.screen(**arguments, **place, checkpoint=checkpoint)
+            control = gpudep.shuffled_control(**arguments, **place) if options.control else None
+        write_table(table, options.out)
+        results = _results(table, control, options, time.monotonic() - started)
+        warned = dict.fromkeys(str(warning.message) for warning in caught)
+        results += [("note", note) for note in table.attrs["notes"] if note not in warned]
+        results += [("warning", message) for message in warned]
+        if options.report:
+            _report(options, table, control, [*inputs, *results])
     checkpoint.unlink(missing_ok=True)
     show(results)
     show_top(table)
     print(f"\nWrote {' and '.join(str(path) for path in (options.out, options.report) if path)}")
 
 
+def _read(options: Namespace, outputs: list[Path | None]) -> tuple[dict[str, Any], Facts]:
+    """The arguments of `gpudep.screen`, and an account of them."""
+    groups = read_gene_sets(*options.groups) if options.groups else None
+    filters = filters_of(options)
+    study = read_data(options, [*named_columns(options, ["y"]), *possible_columns(options)])
+    study, covariates = with_adjustments(study, options)
+    check_destinations(outputs, study.files)
+    variables = read_variables(options, study.table_with, y=options.y, covariates=covariates)
+    if (variables.frames["y"].nunique() < 2).all():
+        raise ValueError(f"every sample has the same value of {listing(options.y)}")
+    study = study.take(variables.rows)
+    features = study.features
+    if options.out.suffix.lower() == ".xlsx":
+        check_table(options.out, (len(groups or apply_filters(features, filters)[0].names), 0))
+
+    arguments = {
+        "features": features,
+        **variables.arguments(),
+        "test": options.test,
+        "fdr": options.fdr,
+        "null": None if options.statistics_only else "auto",
+        "rng": options.seed,
+        "groups": groups,
+        "filters": filters,
+    }
+    if len(options.y) > 1:  # the screen standardises a frame, and takes an array as it is
+        arguments["y"] = variables.frames["y"].set_axis(features.sample_ids)
+    if covariates:
+        arguments["covariates"] = variables.frames["covariates"].set_axis(features.sample_ids)
+    facts = [("data", f"{options.data}: {size_of(features)}"), *variables.facts()]
+    if options.kinship is not None:
+        words = {"auto": "auto", "none": None}
+        arguments["kinship"] = words.get(options.kinship, study.kinship)
+        facts.append(("kinship", options.kinship))
+    return arguments, [*facts, *(("note", note) for note in (*study.notes, *variables.notes))]
+
+
+@contextmanager
+def _resuming(checkpoint: Path) -> Iterator[None]:
+    """Adds to a failure what can be done about the checkpoint."""
+    try:
+        yield
+    except ValueError as error:
+        if str(error).startswith(str(checkpoint)):
+            error.add_note("--restart discards it.")
+        raise
+    except (KeyboardInterrupt, OSError) as error:
+        if checkpoint.exists():
+            error.add_note(f"Run the same command again to go on from {checkpoint}.")
+        raise
+
+
 def _results(table: Any, control: Any, options: Namespace, seconds: float) -> Facts:
     tested = table["statistic"].notna().to_numpy()
     count = counted(tested.sum(), "set" if options.groups else "feature")
-    facts = [("tested", f"{count} with {options.test}, in {seconds:,.1f} s")]
+    facts = filter_facts(table.attrs["filtered"])
+    facts.append(("tested", f"{count} with {options.test}, in {seconds:,.1f} s"))
     if not tested.all():
         reasons = table["status"][~tested].value_counts().loc[lambda counts: counts > 0]
         facts.append(("skipped", ", ".join(f"{n:,} {why}" for why, n in reasons.items())))
     if not options.statistics_only:
         level = f"at a false discovery rate of {100 * options.fdr:g}%"
         facts.append(("hits", f"{np.count_nonzero(table['significant']):,} {level}"))
+        meaning = "(near 1 if few features depend on y, and nothing confounds them)"
+        facts.append(("inflation", f"{table.attrs['inflation']:.2f} {meaning}"))
     if control is not None:
         facts.append(("control", f"{np.count_nonzero(control['significant']):,} with y shuffled"))
+    if "effect" in table.attrs:
+        facts.append(("effect", table.attrs["effect"]))
     return facts
 
 

@@ -50,7 +50,7 @@ def test_features_and_sets_are_found_by_id_or_by_symbol(run, study):
     Path("wanted.txt").write_text("E3\n\nD\n")
     assert run(f"{line} --features E1 --features-from wanted.txt").code == 0
     assert hits().index.tolist() == ["A", "E3", "D"]
-    Path("sets.gmt").write_text("mixed\t\tA\tB\n")
+    Path("sets.gmt").write_text("mixed\t\tE1\tB\n")
     assert run(f"{line} --groups sets.gmt").code == 0
     expected = gpudep.dcor(genes[["g0", "g1"]], samples["dose"], null=None).statistic
     assert hits()["statistic"].tolist() == pytest.approx([expected])
