@@ -28,9 +28,9 @@ NOT_SETTINGS = ("command", "debug", "progress", "restart")
 
 def run(options: Namespace) -> None:
     started = time.monotonic()
+    check_table(options.out)
     checkpoint = options.out.with_name(f"{options.out.name}.checkpoint")
     outputs = [options.out, options.report, checkpoint]
-    check_table(options.out)
     check_destinations(outputs, [*input_files(options), *adjusting_files(options), *options.groups])
     if options.report:
         if options.report.suffix.lower() in (*FIGURES, *SEPARATORS, *PARQUET, ".xlsx", ".gz"):

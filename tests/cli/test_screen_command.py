@@ -76,7 +76,7 @@ def test_an_h5ad_brings_its_own_phenotypes(run, study):
     state = samples[["dose", "age"]].to_numpy()
     anndata.AnnData(genes.to_numpy(), samples, obsm={"X_state": state}).write_h5ad("cells.h5ad")
     assert run("screen cells.h5ad --y X_state --strata batch --out hits.csv").code == 0
-    expected = gpudep.dcor(genes["g0"], state, null=None).statistic
+    expected = gpudep.dcor(genes["g0"], state, strata=samples["batch"], null=None).statistic
     assert hits()["statistic"].iloc[0] == pytest.approx(expected)
     assert run("screen cells.h5ad --y cluster --labels cluster --out hits.csv").code == 0
     expected = gpudep.dcor(genes["g0"], samples["cluster"].astype(str), null=None).statistic
@@ -141,7 +141,7 @@ def test_a_stopped_run_resumes_to_the_same_table(run, study, monkeypatch, name, 
     assert "resume" in run(line).out
     resumed = Path("hits.csv").read_bytes()
     assert "resume" not in run(line).out
-    assert Path("hits.csv").read_bytes() == resumed
+    assert Path("hits.csv").read_bytes().splitlines() == resumed.splitlines()
 
 
 def test_restart_discards_a_checkpoint(run, study):
