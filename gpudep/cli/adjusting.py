@@ -15,8 +15,7 @@ DEPTH = "depth"
 NONE = "none"
 # With fewer features, the total is much the feature that is tested, and no measure of depth.
 FEWEST_FOR_DEPTH = 100
-ADJUSTED = "These are 10x counts, so they are adjusted for depth. --covariates none turns it off."
-NOT_ADJUSTED = "This test cannot adjust for depth, so a gene may be a hit through depth alone."
+DEPTH_NOTE = "These are 10x counts, so they are adjusted for depth. --covariates none turns it off."
 
 
 def adjusting_files(options: Namespace) -> list[Path]:
@@ -30,15 +29,20 @@ def possible_columns(options: Namespace) -> list[str]:
     return ["[d]epth" if word == DEPTH else word for word in words]
 
 
-def with_adjustments(study: Study, options: Namespace) -> tuple[Study, list[str]]:
+def with_adjustments(
+    study: Study, options: Namespace, *, resuming_unadjusted: bool
+) -> tuple[Study, list[str]]:
     """The study with the files that the options name, and the names of the covariates."""
     if options.kinship not in (None, "auto", NONE):
         study = study.with_kinship(options.kinship)
-    needs_depth = study.raw_counts and study.features.n_features >= FEWEST_FOR_DEPTH
-    with_depth = False
-    if needs_depth and NONE not in options.covariates:
-        with_depth = named_test(options.test).is_dcor
-        study = replace(study, notes=[*study.notes, ADJUSTED if with_depth else NOT_ADJUSTED])
+    with_depth = _needs_depth(study, options) and not resuming_unadjusted
+    if with_depth:
+        if not named_test(options.test).is_dcor:
+            raise ValueError(
+                f"10x counts are adjusted for depth, which --test {options.test} cannot do. Add "
+                "--covariates none to test them as they are, or use --test dcor"
+            )
+        study = replace(study, notes=[*study.notes, DEPTH_NOTE])
     other_roles = filter(None, [*options.y, *options.strata, options.units])
     others = {study.table_with(name).find(name) for name in other_roles}
     names = []
@@ -57,6 +61,11 @@ def with_adjustments(study: Study, options: Namespace) -> tuple[Study, list[str]
         study = replace(study, tables=[depth, *study.tables])
         names.append("log depth")
     return study, names
+
+
+def _needs_depth(study: Study, options: Namespace) -> bool:
+    enough = study.features.n_features >= FEWEST_FOR_DEPTH
+    return study.raw_counts and enough and NONE not in options.covariates
 
 
 def _matching(study: Study, pattern: str, others: set[str | None]) -> list[str]:

@@ -22,6 +22,7 @@ from gpudep.inputs.wording import listing
 from gpudep.io import read_gene_sets, write_table
 from gpudep.io.output import SEPARATORS, check_table
 from gpudep.io.tables import PARQUET
+from gpudep.screening.checkpoint import Checkpoint
 
 NOT_SETTINGS = ("command", "debug", "progress", "restart")
 
@@ -38,11 +39,14 @@ def run(options: Namespace) -> None:
         prepare_plots()
 
     with running(options) as place, _resuming(checkpoint):
-        arguments, inputs = _read(options, outputs)
+        resuming = checkpoint.exists() and not options.restart
+        # A screen that gpudep 0.1 began goes on as it was, with no adjustment for depth.
+        unadjusted = resuming and Checkpoint(checkpoint).from_format_1
+        arguments, inputs = _read(options, outputs, unadjusted)
         show(inputs)
         if options.restart:
             checkpoint.unlink(missing_ok=True)
-        elif checkpoint.exists():
+        elif resuming:
             print(f"Found {checkpoint}, to resume from.", flush=True)
         with warnings.catch_warnings(record=True) as caught:
             table = gpudep.screen(**arguments, **place, checkpoint=checkpoint)
@@ -60,12 +64,14 @@ def run(options: Namespace) -> None:
     print(f"\nWrote {' and '.join(str(path) for path in (options.out, options.report) if path)}")
 
 
-def _read(options: Namespace, outputs: list[Path | None]) -> tuple[dict[str, Any], Facts]:
+def _read(
+    options: Namespace, outputs: list[Path | None], unadjusted: bool
+) -> tuple[dict[str, Any], Facts]:
     """The arguments of `gpudep.screen`, and an account of them."""
     groups = read_gene_sets(*options.groups) if options.groups else None
     filters = filters_of(options)
     study = read_data(options, [*named_columns(options, ["y"]), *possible_columns(options)])
-    study, covariates = with_adjustments(study, options)
+    study, covariates = with_adjustments(study, options, resuming_unadjusted=unadjusted)
     check_destinations(outputs, study.files)
     variables = read_variables(options, study.table_with, y=options.y, covariates=covariates)
     if (variables.frames["y"].nunique() < 2).all():

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpudep.features.matrix import Block, Features
 from gpudep.features.packed import Packed
+from gpudep.primitives.levels import genotype_counts
 from gpudep.runtime import threads
 from gpudep.runtime.blocks import blocks
 
@@ -33,12 +33,12 @@ def tally(features: Features, columns: NDArray[np.intp]) -> Tally:
         beyond_alleles=np.zeros(size, dtype=bool),
     )
     empty = features.packed([])
-    mask = None if empty is None else _sample_mask(empty, features.n_samples)
+    rows = None if empty is None else _study_rows(empty, features.n_samples)
 
     def count(block: NDArray[np.intp]) -> None:
-        packed = None if mask is None else features.packed(block)
-        if mask is not None and packed is not None:
-            part = _of_packed(packed, mask, features.n_samples)
+        packed = None if rows is None else features.packed(block)
+        if rows is not None and packed is not None:
+            part = _of_packed(packed, rows)
         elif features.sparse:
             part = _of_sparse(features.take(block))
         else:
@@ -67,36 +67,21 @@ def log_depth(features: Features) -> NDArray[np.float64]:
 
 
 def _cut(features: Features, columns: NDArray[np.intp]) -> list[NDArray[np.intp]]:
-    # Packed calls take a sixteenth of their unpacked size, and have three temporaries.
+    # Packed calls take a sixteenth of their unpacked size, so blocks may be a few caches large.
     spans = blocks(len(columns), columns, item_bytes=features.bytes_per_feature / 4, in_cache=True)
     return [columns[span] for span in spans]
 
 
-def _sample_mask(packed: Packed, n_samples: int) -> NDArray[np.uint64] | None:
-    """Words with the low bit set of each selected sample, or None if one is selected twice."""
-    words = -(-packed.codes.shape[1] // 8)
-    bits = np.zeros((32 * words, 2), dtype=bool)
-    bits[slice(n_samples) if packed.rows is None else packed.rows, 0] = True
-    if bits.sum() < n_samples:
-        return None
-    return np.packbits(bits, bitorder="little").view(np.uint64)
+def _study_rows(packed: Packed, n_samples: int) -> NDArray[np.int32] | None:
+    """Each stored sample's row, or -1 if it is left out. None if one is selected twice."""
+    rows = np.full(4 * packed.codes.shape[1], -1, dtype=np.int32)
+    rows[slice(n_samples) if packed.rows is None else packed.rows] = np.arange(n_samples)
+    return rows if np.count_nonzero(rows >= 0) == n_samples else None
 
 
-def _of_packed(packed: Packed, mask: NDArray[np.uint64], n_samples: int) -> Tally:
-    variants, width = packed.codes.shape
-    words = np.empty((variants, len(mask)), dtype=np.uint64)
-    words.view(np.uint8)[:, :width] = packed.codes
-    low = words & mask
-    high = (words >> 1) & mask
-    none = _bits_set(low & high)
-    one = _bits_set(high) - none
-    present = n_samples - (_bits_set(low) - none)
-    nonzero = present - none
-    return Tally(present, nonzero, 2.0 * nonzero - one, np.zeros(variants, dtype=bool))
-
-
-def _bits_set(words: NDArray[Any]) -> NDArray[np.int64]:
-    return np.asarray(np.bitwise_count(words).sum(axis=1, dtype=np.uint32), dtype=np.int64)
+def _of_packed(packed: Packed, rows: NDArray[np.int32]) -> Tally:
+    none, one, two, _ = genotype_counts(packed.codes, rows).T
+    return Tally(none + one + two, one + two, one + 2.0 * two, np.zeros(len(one), dtype=bool))
 
 
 def _of_dense(block: Block) -> Tally:

@@ -66,6 +66,7 @@ def test_10x_counts_are_adjusted_for_the_depth_of_all_genes(run):
     y = cells["y"].to_numpy()
     assert_wrote(gpudep.screen(counts[:, :3], y, covariates=np.log1p(counts.sum(axis=1)), rng=0))
     assert not pd.read_csv("hits.csv")["significant"].any()
+    assert "Add --covariates none" in run(f"{line} --test mgc").err
     assert "depth" not in run(f"{line} --covariates none").out
     assert pd.read_csv("hits.csv")["significant"].all()
 

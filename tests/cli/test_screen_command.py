@@ -139,9 +139,10 @@ def test_a_stopped_run_resumes_to_the_same_table(run, study, monkeypatch, name, 
     assert refused.code == 1
     assert "--restart" in refused.err
     assert "resume" in run(line).out
-    resumed = Path("hits.csv").read_bytes()
+    resumed = hits()
     assert "resume" not in run(line).out
-    assert Path("hits.csv").read_bytes().splitlines() == resumed.splitlines()
+    # A loop that was just compiled may sum in another order than one from the cache.
+    pd.testing.assert_frame_equal(hits(), resumed, rtol=1e-9, atol=0)
 
 
 def test_restart_discards_a_checkpoint(run, study):
