@@ -213,36 +213,58 @@ def level_correlations(
 
 
 @summing_loop
+def _lower_triangle(y: Array, rows: Array, points: Array, distances: bool, entries: Array) -> float:
+    """Σ K_ij y_ij for i > j among the ascending `rows`.
+
+    `points` is (rank, samples): K's factor or, for `distances`, one row of values.
+    """
+    total = 0.0
+    for i in range(len(rows)):
+        y_row = y[rows[i]]
+        for j in range(i):
+            entries[j] = y_row[rows[j]]
+        for c in range(len(points)):
+            own = points[c, i]
+            inner = 0.0
+            if distances:
+                low, high = min(own, 0.0), max(own, 0.0)
+                for j in range(i):
+                    inner += abs(min(max(points[c, j], low), high)) * entries[j]
+            else:
+                for j in range(i):
+                    inner += own * points[c, j] * entries[j]
+            total += inner
+    return total
+
+
+@summing_loop
 def _with_matrix(
     x: Compared, y: Array, strata: Array, sizes: Array, index: Array, out: Array
 ) -> None:
-    partners = np.zeros(len(y), dtype=np.uint32)
-    kernel_row = np.zeros(len(y))  # from one level to each listed sample
+    level_at = np.zeros(len(y), dtype=np.int64)  # 1 + the level that takes each y
+    rows = np.zeros(len(y), dtype=np.uint32)
+    entries = np.zeros(len(y))
     for feature in range(len(out)):
         values, edges = _own(x, feature)
         table = level_table(x.levels, feature, strata, sizes)
         kernel = kernel_of(values, x.bandwidths[feature], table, sizes)
-        listed = x.levels.rows[edges[0] : edges[-1]]
+        distances = x.bandwidths[feature] == DISTANCE
+        points = np.zeros((max(kernel.factor.shape[1], 1), edges[-1] - edges[0]))
         for b in range(len(index) if kernel.norm != 0 else 0):
-            for place in range(len(listed)):
-                partners[place] = index[b, listed[place]]
-            total = 0.0
             for level in range(len(values)):
-                if values[level] == 0:
-                    continue
-                for other in range(level + 1):
-                    entry = 0.0
-                    if x.bandwidths[feature] == DISTANCE:
-                        entry = max(values[other], -values[level], 0.0)
-                    for c in range(kernel.factor.shape[1]):
-                        entry += kernel.factor[level, c] * kernel.factor[other, c]
-                    for place in range(edges[other] - edges[0], edges[other + 1] - edges[0]):
-                        kernel_row[np.uint64(place)] = entry
-                for place in range(edges[level] - edges[0], edges[level + 1] - edges[0]):
-                    row = partners[place]
-                    for earlier in range(place):
-                        total += kernel_row[earlier] * y[row, partners[earlier]]
-            out[feature, b] = 2 * total / kernel.norm
+                for place in range(edges[level], edges[level + 1]):
+                    level_at[index[b, x.levels.rows[place]]] = 1 + level
+            listed = 0
+            for row in range(len(y)):  # in the matrix's order, which memory serves fastest
+                level = level_at[row] - 1
+                if level >= 0:
+                    for c in range(len(points)):
+                        points[c, listed] = values[level] if distances else kernel.factor[level, c]
+                    rows[listed] = row
+                    listed += 1
+                    level_at[row] = 0
+            lower = _lower_triangle(y, rows[:listed], points, distances, entries)
+            out[feature, b] = 2 * lower / kernel.norm
 
 
 def matrix_correlations(x: Compared, y: Array, strata: Array, n_strata: int, index: Array) -> Array:
