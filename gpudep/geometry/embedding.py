@@ -20,12 +20,15 @@ FAR = 10  # times the median distance, from a sample to its nearest neighbour
 NEGLIGIBLE = 1e-10  # an eigenvalue, as a share of the largest
 
 
-def embed(variable: Dissimilarity, most: int, kept_share: float) -> Array:
-    """(n, rank): at most `most` coordinates, as in `principal_axes`. Labels are not truncated."""
+def embed(variable: Dissimilarity, most: int, kept_share: float, count: int = LANDMARKS) -> Array:
+    """(n, rank): at most `most` coordinates, as in `principal_axes`. Labels are not truncated.
+
+    `count` is the number of landmarks.
+    """
     xp = namespace(variable.points)
     if variable.metric == "discrete":
         return one_hot(xp.astype(variable.points[:, 0], xp.int64))
-    rows, landmarks = _without_far_samples(variable, _landmarks(variable))
+    rows, landmarks = _without_far_samples(variable, _landmarks(variable, count))
     among = variable.between(landmarks, landmarks)
     means = xp.mean(among, axis=0)
     sizes, axes = xp.linalg.eigh(means[:, None] + means - xp.mean(means) - among)
@@ -39,7 +42,7 @@ def embed(variable: Dissimilarity, most: int, kept_share: float) -> Array:
 
     sampled = coordinates(rows[beside(fixed_order(variable.n)[:SAMPLED_ROWS], rows)], projection)
     projection = projection @ principal_axes(sampled - xp.mean(sampled, axis=0), most, kept_share)
-    bands = blocks(variable.n, rows, item_bytes=32 * LANDMARKS)
+    bands = blocks(variable.n, rows, item_bytes=32 * count)
     return joined([coordinates(rows[band], projection) for band in bands])
 
 
@@ -67,18 +70,19 @@ def principal_axes(centred: Array, most: int, kept_share: float) -> Array:
     return xp.flip(axes, axis=1)[:, :rank]
 
 
-def _landmarks(variable: Dissimilarity) -> Array:
+def _landmarks(variable: Dissimilarity, count: int) -> Array:
     """One sample of each distinct value if they are few, or else scattered and outlying ones."""
     xp = namespace(variable.points)
     first = np.unique(to_numpy(variable.distinct.codes), return_index=True)[1]
     candidates = beside(first[fixed_order(len(first))], variable.points)
-    if len(first) <= LANDMARKS:
+    if len(first) <= count:
         return candidates
-    scattered = candidates[: LANDMARKS - OUTLYING]
-    others = candidates[LANDMARKS - OUTLYING :]
-    bands = blocks(others.shape[0], others, item_bytes=32 * LANDMARKS)
+    outlying = count * OUTLYING // LANDMARKS
+    scattered = candidates[: count - outlying]
+    others = candidates[count - outlying :]
+    bands = blocks(others.shape[0], others, item_bytes=32 * count)
     remoteness = joined([xp.min(variable.between(others[b], scattered), axis=1) for b in bands])
-    return xp.concat([scattered, others[xp.argsort(remoteness)[-OUTLYING:]]])
+    return xp.concat([scattered, others[xp.argsort(remoteness)[-outlying:]]])
 
 
 def _without_far_samples(variable: Dissimilarity, landmarks: Array) -> tuple[Array, Array]:
