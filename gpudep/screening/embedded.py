@@ -123,11 +123,12 @@ class Dense:
 
 
 @dataclass(frozen=True)
-class Knotted:
+class Knots:
+    """F features of one column, each embedded by straight lines between its knots."""
+
     x: Compared
     kernel: bool  # whether x has bandwidths
     most_knots: int
-    y: Phenotype
 
     @cached_property
     def _inliers(self) -> Array:
@@ -213,6 +214,29 @@ class Knotted:
         squares = masses - neighbours
         squares[:, 1:] -= neighbours[:, :-1]
         return masses, squares, neighbours
+
+    def leading(self, rank: int, n: int) -> Array:
+        """(F, n, 1 + rank or fewer): the value, and Φ's principal coordinates. Missing is NaN."""
+        xp, levels = namespace(self.x.values), self.x.levels
+        phi = self._table[:, :, PHI]
+        masses = self._hat_products(xp.zeros(n, dtype=xp.int32), 1)[0]
+        sums = _transposed(masses) @ phi
+        present = n - xp.diff(levels.missing_starts)[:, None, None]
+        scatter = _transposed(masses * phi) @ phi - _transposed(sums) @ sums / present
+        axes = xp.flip(xp.linalg.eigh(scatter)[1], axis=2)[:, :, :rank]
+        table = xp.concat([self._table[:, :, VALUE, None], phi @ axes], axis=2)
+        feature = owners(levels.starts)
+        at_levels = self._at_levels(table, feature, xp.arange(feature.shape[0]))
+        level = owners(levels.row_starts)
+        points = xp.zeros((table.shape[0], n, table.shape[2]), dtype=xp.float64)
+        points[feature[level], levels.rows] = at_levels[level]
+        points[owners(levels.missing_starts), levels.missing] = xp.nan
+        return points
+
+
+@dataclass(frozen=True)
+class Knotted(Knots):
+    y: Phenotype
 
     def by_unit(self, units: Array, sizes: Array) -> Dense:
         """Each unit's mean coordinates, for complete features."""
