@@ -16,6 +16,7 @@ from gpudep.runtime import threads
 from gpudep.runtime.arrays import Array, to_numpy
 from gpudep.runtime.caching import cached_property
 from gpudep.runtime.devices import Execution, Place
+from gpudep.screening import mgc
 from gpudep.screening.association import Association
 from gpudep.screening.effects import linear_fit
 from gpudep.screening.embedded import KNOTS, LABEL_KNOTS, Embedded, Knotted
@@ -213,11 +214,12 @@ class Engine:
             self._associate(step, single.embedded(self._y), np.array([single.test]), record)
         if part.is_adjusted or step.kind == "estimate":
             return
+        if part.study.test == "mgc":
+            mgc.run(step, single, record)
+            return
         statistic = single.statistic(min(step.stop, 999))
         if step.kind == "describe":
             record["statistic"] = statistic.observed
-            if hasattr(statistic, "local_map"):
-                record["scale"] = statistic.local_map.optimal_scale
             return
 
         def statistics(tests: Codes, index: Array) -> NDArray[np.float64]:

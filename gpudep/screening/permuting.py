@@ -44,12 +44,17 @@ def count_exceedances(
         reaches = (
             statistics(tests, shuffles.batch(slice(done, done + batch.stop))) >= least[tests, None]
         )
-        running = records["reached"][tests, None] + np.cumsum(reaches, axis=1)
-        closed = running[:, -1] >= ENOUGH_EXCEEDANCES
-        last = np.argmax(running >= ENOUGH_EXCEEDANCES, axis=1)
-        records["resamples"][tests] += np.where(closed, last + 1, reaches.shape[1])
-        records["reached"][tests] = np.minimum(running[:, -1], ENOUGH_EXCEEDANCES)
-        records["open"][tests] = ~closed
+        count(records, tests, reaches)
+
+
+def count(records: Records, tests: Codes, reaches: NDArray[np.bool_]) -> None:
+    """Add (tests, B) further resamples, and whether each reached the observed value."""
+    running = records["reached"][tests, None] + np.cumsum(reaches, axis=1)
+    closed = running[:, -1] >= ENOUGH_EXCEEDANCES
+    last = np.argmax(running >= ENOUGH_EXCEEDANCES, axis=1)
+    records["resamples"][tests] += np.where(closed, last + 1, reaches.shape[1])
+    records["reached"][tests] = np.minimum(running[:, -1], ENOUGH_EXCEEDANCES)
+    records["open"][tests] = ~closed
 
 
 @dataclass(frozen=True)

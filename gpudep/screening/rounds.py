@@ -22,6 +22,10 @@ MOST_RESAMPLES = 1 << 17  # beyond it, a tail method decides
 # With this many exceedances, their share is a better estimate than any tail method's.
 RESOLVED = 8
 TAIL_ERROR = 3  # the factor within which a tail method is right
+# MGC's p-value is the smaller of that of its permutations and the embedded one over this share. The
+# level is then at most 1 plus the share times the nominal one, and less since the two mostly agree.
+EMBEDDED_SHARE = 0.1
+MOST_GROWTH = 8  # from one round to the next, where a fitted tail may end a test early
 
 
 class Step(NamedTuple):
@@ -30,6 +34,7 @@ class Step(NamedTuple):
     kind: Literal["describe", "permute", "estimate"]
     pvalues: bool = False  # whether it finds those of the embedded statistic
     stop: int = 0  # the last resample
+    combined: bool = False  # whether MGC's p-value comes from both permutations and the embedding
 
 
 @dataclass
@@ -84,6 +89,9 @@ def conduct(
 ) -> None:
     """Take a screen from any state to its end. `run(step, chosen)` updates the chosen records."""
     records = state.records
+    if null == "permutation and chi2":
+        _conduct_combined(state, fdr, run)
+        return
     run(Step("describe", pvalues=null == "chi2"), records["status"] == Status.UNSEEN)
     if null != "permutation":
         records["log_bound"] = records["log_estimate"]
@@ -103,3 +111,27 @@ def conduct(
     lone = unresolved & ~hits & (bound < np.log(sequential_pvalues(records)))
     records["log_bound"][lone] = bound[lone]
     records["status"][lone] = Status.DECIDED_BY_TAIL_METHOD
+
+
+def _conduct_combined(
+    state: State, fdr: float, run: Callable[[Step, NDArray[np.bool_]], None]
+) -> None:
+    """Only the tests that are not yet significant are permuted further."""
+    records = state.records
+    run(Step("describe", True, FIRST_ROUND, combined=True), records["status"] == Status.UNSEEN)
+    while True:
+        if state.stop > FIRST_ROUND:  # the first was run with the statistics
+            behind = records["open"] & (records["resamples"] < state.stop)
+            run(Step("permute", stop=state.stop, combined=True), behind)
+        hits = _accepted(log_bounds(records), fdr)
+        records["open"] &= ~hits
+        if state.stop == MOST_RESAMPLES or not records["open"].any():
+            break
+        state.stop = min(_next_stop(records, hits, state.stop, fdr), MOST_GROWTH * state.stop)
+
+    # What is left says which null decided each test.
+    counted = ~(records["log_bound"] < np.log(sequential_pvalues(records)))
+    fitted = records["log_bound"] < records["log_estimate"] - math.log(EMBEDDED_SHARE)
+    records["log_bound"][counted] = np.nan
+    records["status"][fitted & ~counted] = Status.DECIDED_BY_TAIL_METHOD
+    records["log_estimate"][fitted & ~counted] = np.nan

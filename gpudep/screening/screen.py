@@ -13,7 +13,7 @@ from gpudep.inference.registry import named_test
 from gpudep.inputs.options import check_choice, check_share
 from gpudep.nulls.resampling import RandomSource, Shuffles, draw_seed, first_members
 from gpudep.planning.rules import choose
-from gpudep.planning.screen import NULLS
+from gpudep.planning.screen import NULLS, Facts
 from gpudep.runtime.devices import Execution
 from gpudep.runtime.extras import require
 from gpudep.screening.cautions import cautions
@@ -122,7 +122,8 @@ def screen(
     file = None if checkpoint is None else Checkpoint(checkpoint)
     from_format_1 = file is not None and file.from_format_1
     asked = "permutation" if from_format_1 and null else null
-    chosen = choose(NULLS, named_test(test).is_dcor, asked).name
+    facts = Facts(named_test(test).is_dcor, test == "mgc")
+    chosen = choose(NULLS, facts, asked).name
     request = Request(
         test, metric, covariates, strata, units, groups, filters, layer, use_raw, not from_format_1
     )
@@ -138,7 +139,7 @@ def screen(
         settings = {"test": test, "fdr or null": rate, "null": chosen, "shuffle_y": bool(shuffle_y)}
         if file.outdated(study, settings):
             from_format_1 = False
-            chosen = settings["null"] = choose(NULLS, named_test(test).is_dcor, null).name
+            chosen = settings["null"] = choose(NULLS, facts, null).name
             study = replace(
                 study_of(features, y, replace(request, standardise=True)), seed=study.seed
             )

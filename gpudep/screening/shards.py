@@ -25,7 +25,7 @@ from gpudep.screening.rounds import State, Step
 BLOCK_BYTES = 64 << 20  # as stored
 FEWEST_BLOCKS = 16  # of a large screen, for the workers to share
 SMALLEST_BLOCK = 256  # of sorted features. In fewer, the time goes to Python
-LARGEST_SLOW_BLOCK = 16  # of tests that take milliseconds each
+SLOW_BLOCK = 16  # the smallest, of tests that take milliseconds each
 THREADS_FEEDING_A_GPU = 4
 
 Block = tuple[int, Codes]  # a part's number, and some of its tests
@@ -41,7 +41,7 @@ def _blocks(parts: list[Part], step: Step, chosen: NDArray[np.bool_]) -> list[Bl
         if step.kind != "describe":
             width = SMALLEST_BLOCK
         if not (is_sortable(study) and named_test(study.test).is_dcor):
-            width = LARGEST_SLOW_BLOCK
+            width = min(max(len(part.tests) // (8 * FEWEST_BLOCKS), SLOW_BLOCK), SMALLEST_BLOCK)
         width = min(width, int(BLOCK_BYTES / max(study.features.bytes_per_feature, 1)))
         found += [(number, tests[span]) for span in threads.spans(len(tests), width)]
     return found

@@ -21,6 +21,10 @@ from gpudep.screening.embedded import Dense
 from gpudep.screening.parts import Part, items_of, thinned
 from gpudep.screening.phenotype import Phenotype
 from gpudep.screening.study import Study
+from gpudep.statistics.mgc.many_features import AgainstY
+
+KEPT_SHUFFLES = 4096
+KEPT_BYTES = 64 << 20
 
 
 def dense(block: object) -> NDArray[np.float64]:
@@ -48,6 +52,15 @@ class Side:
     @cached_property
     def shuffles(self) -> Shuffles:
         return Shuffles.of(self.y.n, self.study.seed, self.y.points, self.strata)
+
+    @cached_property
+    def first_shuffles(self) -> Array:
+        """(B, n) int32, for the features to take in turn."""
+        return self.shuffles.batch(slice(0, min(KEPT_SHUFFLES, KEPT_BYTES // (4 * self.y.n) + 1)))
+
+    @cached_property
+    def against_y(self) -> AgainstY:
+        return AgainstY(self.y, self.strata)
 
 
 @dataclass(frozen=True)
@@ -87,13 +100,19 @@ class Single:
         strata = None if self.side.strata is None else study.strata
         return study.measures[0].of(shifted(sample, study.measures[0], strata))
 
+    @property
+    def items(self) -> Dissimilarity:
+        """Between what is permuted: the samples, or the units."""
+        study = self.side.study
+        if study.units is None:
+            return self.x
+        return between_units(self.x, study.units, for_ranks=named_test(study.test).uses_ranks)
+
     def statistic(self, resamples: int) -> Permutable:
         """About `resamples` permutations will follow."""
-        side, x = self.side, self.x
+        side = self.side
         test = named_test(side.study.test)
-        if side.study.units is not None:
-            x = between_units(x, side.study.units, for_ranks=test.uses_ranks)
-        return test.statistic(x, side.y, strata=side.strata, resamples=resamples)
+        return test.statistic(self.items, side.y, strata=side.strata, resamples=resamples)
 
     def embedded(self, y: Phenotype) -> Dense:
         place, units = self.side.place, self.part.given.units

@@ -52,7 +52,7 @@ def table_of(study: Study, records: Records, fdr: float | None) -> "pd.DataFrame
     columns["nonzero"] = records["nonzero"]
     if fdr is not None:
         columns["n_resamples"] = records["resamples"]
-        counted = np.isnan(records["log_bound"])
+        counted = np.isnan(records["log_bound"]) | np.isnan(records["log_estimate"])
         nulls = np.select([~tested, counted, records["by_tail"]], [-1, 0, 1], 2)
         columns["null"] = pd.Categorical.from_codes(nulls, pd.Index(NULLS))
     if study.groups is not None:

@@ -143,7 +143,8 @@ class FromTable:
         few, many = sorted(self.shape)
         cells = 2 * few + 8 if body_for(self.x_codes) == "cpu" else many * few
         self.resample_bytes = 24 * many * cells + 32 * n
-        self.resample_seconds = SECONDS_PER_PAIR * (table_pairs(few, many) + 4 * n)
+        self.resample_seconds = SECONDS_PER_PAIR * (table_pairs(few, many) + self.counted.shape[0])
+        self.resample_seconds += 1e-6  # for the map
         as_given = xp.arange(n, dtype=xp.int32, device=device_of(self.x_codes))
         self.local_map = LocalMap.of(self._maxima(as_given[None, :], True), self.smoothing)
         self.observed = self.local_map.statistic

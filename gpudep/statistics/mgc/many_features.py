@@ -29,41 +29,20 @@ CHEAP_PAIRS = 400**2  # in one permutation
 
 
 class AgainstY:
-    """y, for one feature after another."""
+    """What the features share."""
 
     def __init__(self, y: Dissimilarity, strata: Indices | None) -> None:
         self.y = Prepared(y, strata)
         self.strata = strata
-        self._rounded_y: dict[int, Prepared] = {}
+        self._rounded: dict[int, Prepared] = {}
 
-    def local_map(self, x: Prepared) -> LocalMap:
-        """Exact MGC of one feature."""
-        points = x.variable.distinct
-        xp = namespace(points.codes)
-        baseline = int(xp.argmax(points.counts))
-        (others,) = xp.nonzero(points.codes != baseline)
-        m = self.y.variable.m
-        # Against labels a table is cheaper, and with no common value all pairs are.
-        few_pairs = others.shape[0] * (others.shape[0] + m) < table_pairs(x.variable.m, m) / 8
-        if not few_pairs or not 0 < others.shape[0] < 0.9 * x.variable.n:
-            return of_prepared(x, self.y).local_map
-
-        check_size(x.variable.m, m, x.variable.samples)
-        x_scales, x_matrix = x.as_neighbours
-        y_scales, y_matrix = self.y.as_neighbours
-        margins, totals = self._margins
-        x_points = xp.take(points.codes, others)
-        y_points = xp.take(self.y.variable.distinct.codes, others)
-        count = x_scales.total.shape[0]
-        sums = sparse_histogram(x_points, y_points, x_matrix, y_matrix, margins, baseline, count)
-        at_baseline = int(x_matrix.packed[baseline, baseline])
-        rank = at_baseline & ((1 << x_matrix.bits) - 1)
-        sums[rank, :] += (at_baseline >> x_matrix.bits) * x_matrix.step * totals
-        smoothing = smoothing_of(x, self.y, x_scales, y_scales)
-        return LocalMap.of(smoothed_maxima(sums[None, ...], smoothing, True), smoothing)
+    def rounded(self, most: int) -> Prepared:
+        if most not in self._rounded:
+            self._rounded[most] = _rounded(self.y, most)
+        return self._rounded[most]
 
     @cached_property
-    def _margins(self) -> tuple[Margins, Array]:
+    def margins(self) -> tuple[Margins, Array]:
         """y's margins, and (L,) the sums by rank of all its pairs."""
         scales, matrix = self.y.as_neighbours
         counts = self.y.variable.distinct.counts
@@ -83,47 +62,83 @@ class AgainstY:
         columns = joined([by_rank(matrix.packed.T, stripe) for stripe in stripes])
         return Margins(rows, columns), counts @ rows
 
-    def for_permutations(self, x: Prepared) -> FromPairs | FromTable:
+
+class Feature:
+    def __init__(self, x: Dissimilarity, against: AgainstY) -> None:
+        self.x = Prepared(x, against.strata)
+        self.against = against
+
+    @cached_property
+    def exact(self) -> FromPairs | FromTable:
+        return of_prepared(self.x, self.against.y)
+
+    def local_map(self) -> LocalMap:
+        """That of `exact`, from the samples off the commonest value if that is cheaper."""
+        x = self.x
+        y = self.against.y
+        points = x.variable.distinct
+        xp = namespace(points.codes)
+        baseline = int(xp.argmax(points.counts))
+        (others,) = xp.nonzero(points.codes != baseline)
+        m = y.variable.m
+        # Against labels a table is cheaper, and with no common value all pairs are.
+        few_pairs = others.shape[0] * (others.shape[0] + m) < table_pairs(x.variable.m, m) / 8
+        if not few_pairs or not 0 < others.shape[0] < 0.9 * x.variable.n:
+            return self.exact.local_map
+
+        check_size(x.variable.m, m, x.variable.samples)
+        x_scales, x_matrix = x.as_neighbours
+        y_scales, y_matrix = y.as_neighbours
+        margins, totals = self.against.margins
+        x_points = xp.take(points.codes, others)
+        y_points = xp.take(y.variable.distinct.codes, others)
+        count = x_scales.total.shape[0]
+        sums = sparse_histogram(x_points, y_points, x_matrix, y_matrix, margins, baseline, count)
+        at_baseline = int(x_matrix.packed[baseline, baseline])
+        rank = at_baseline & ((1 << x_matrix.bits) - 1)
+        sums[rank, :] += (at_baseline >> x_matrix.bits) * x_matrix.step * totals
+        smoothing = smoothing_of(x, y, x_scales, y_scales)
+        return LocalMap.of(smoothed_maxima(sums[None, ...], smoothing, True), smoothing)
+
+    def rounded(self) -> FromPairs | FromTable:
         """MGC of x and y, rounded to fewer values where that makes their permutations far cheaper.
 
         Rounding looks at one variable at a time, so the test of the rounded pair is exact.
         """
-        pair = x.variable.samples, self.y.variable.samples
-        values = x.variable.m, self.y.variable.m
-        strata = 1 if self.strata is None else int(self.strata.max()) + 1
-        work = min(x.variable.n**2, table_pairs(*values))
+        x = self.x
+        y = self.against.y
+        work = min(x.variable.n**2, table_pairs(x.variable.m, y.variable.m))
         chosen = None
         for most in ROUNDED_VALUES:
-            left = [
-                min(m, most * strata) if _rounds(d) else m
-                for d, m in zip(pair, values, strict=True)
-            ]
-            if work > CHEAP_PAIRS and table_pairs(*left) < work:
+            rounded_work = table_pairs(_points_left(x, most), _points_left(y, most))
+            if work > max(CHEAP_PAIRS, rounded_work):
                 chosen = most
-                work = table_pairs(*left)
+                work = rounded_work
         if chosen is None:
-            return of_prepared(x, self.y)
-        if chosen not in self._rounded_y:
-            self._rounded_y[chosen] = self._rounded(self.y, chosen)
-        return of_prepared(self._rounded(x, chosen), self._rounded_y[chosen])
-
-    def _rounded(self, variable: Prepared, most: int) -> Prepared:
-        """One column moved to the nearest of its commonest value and the others' quantiles."""
-        samples = variable.variable.samples
-        if not _rounds(samples) or samples.distinct.values.n <= most:
-            return variable
-        column = to_numpy(samples.points)[:, 0]
-        values, counts = np.unique(column, return_counts=True)
-        commonest = values[counts.argmax()]
-        others = np.sort(column[column != commonest])
-        middles = (2 * np.arange(most - 1) + 1) * len(others) // (2 * (most - 1))
-        kept = np.union1d(others[middles], commonest)
-        nearest = kept[np.searchsorted((kept[1:] + kept[:-1]) / 2, column)]
-        return Prepared(
-            replace(samples, points=beside(nearest[:, None], samples.points)), self.strata
-        )
+            return self.exact
+        return of_prepared(_rounded(x, chosen), self.against.rounded(chosen))
 
 
-def _rounds(variable: Dissimilarity) -> bool:
-    """Whether it is one column of numbers."""
-    return variable.points.shape[1] == 1 and variable.metric in ("cityblock", "sqeuclidean")
+def _points_left(variable: Prepared, most: int) -> int:
+    """At most, after rounding. Only one column of numbers is rounded."""
+    samples = variable.variable.samples
+    if samples.points.shape[1] > 1 or samples.metric not in ("cityblock", "sqeuclidean"):
+        return variable.variable.m
+    strata = 1 if variable.strata is None else int(variable.strata.max()) + 1
+    return min(variable.variable.m, most * strata)
+
+
+def _rounded(variable: Prepared, most: int) -> Prepared:
+    """Each value moved to the nearest of the commonest one and the others' quantiles."""
+    if _points_left(variable, most) == variable.variable.m:
+        return variable
+    samples = variable.variable.samples
+    column = to_numpy(samples.points)[:, 0]
+    values, counts = np.unique(column, return_counts=True)
+    commonest = values[counts.argmax()]
+    others = np.sort(column[column != commonest])
+    middles = (2 * np.arange(most - 1) + 1) * len(others) // (2 * (most - 1))
+    kept = np.union1d(others[middles], commonest)
+    nearest = kept[np.searchsorted((kept[1:] + kept[:-1]) / 2, column)]
+    points = beside(nearest[:, None], samples.points)
+    return Prepared(replace(samples, points=points), variable.strata)

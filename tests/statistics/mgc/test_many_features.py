@@ -7,7 +7,7 @@ import gpudep
 from gpudep.runtime.arrays import to_numpy
 from gpudep.statistics.mgc import many_features
 from gpudep.statistics.mgc.exact import Prepared
-from gpudep.statistics.mgc.many_features import AgainstY
+from gpudep.statistics.mgc.many_features import AgainstY, Feature
 from tests.inference.test_mgc import dissimilarities
 
 G = np.random.default_rng(0)
@@ -31,7 +31,7 @@ def test_the_samples_off_the_baseline_give_the_whole_map(
     monkeypatch.delattr(many_features, "of_prepared")
     monkeypatch.setattr(many_features, "table_pairs", lambda *_: np.inf)
     x, y = (replace(d, points=backend(d.points)) for d in dissimilarities(x, y))
-    found = AgainstY(y, strata).local_map(Prepared(x, strata))
+    found = Feature(x, AgainstY(y, strata)).local_map()
     np.testing.assert_allclose(to_numpy(found.correlations), expected.correlations, atol=1e-9)
     assert found.statistic == pytest.approx(expected.statistic, abs=1e-10)
     assert found.optimal_scale == expected.optimal_scale
@@ -41,7 +41,7 @@ def test_rounding_keeps_a_local_pattern_that_dcor_misses():
     y = np.random.default_rng(1).uniform(-1, 1, 1500)
     x = np.random.default_rng(2).binomial(2, 0.35 + 0.25 * np.sin(12 * np.pi * y))
     dx, dy = dissimilarities(x, y)
-    rounded = AgainstY(dy, None).for_permutations(Prepared(dx))
+    rounded = Feature(dx, AgainstY(dy, None)).rounded()
     exact = gpudep.mgc(x, y, null=None)
     assert rounded.shape == (3, 128)
     assert rounded.observed == pytest.approx(exact.statistic, rel=0.15)
@@ -51,5 +51,5 @@ def test_rounding_keeps_a_local_pattern_that_dcor_misses():
 def test_cheap_permutations_are_of_the_exact_statistic():
     x, y = FEATURES["genotype"], Y
     dx, dy = dissimilarities(x, y)
-    found = AgainstY(dy, None).for_permutations(Prepared(dx)).observed
+    found = Feature(dx, AgainstY(dy, None)).rounded().observed
     assert found == pytest.approx(gpudep.mgc(x, y, null=None).statistic, abs=1e-12)
