@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from gpudep.nulls.resampling import Codes
 from gpudep.nulls.tails import log_tails
-from gpudep.nulls.tails.formula import Summands, log_mixture_tails, needs_exact_tail
+from gpudep.nulls.tails.cumulants import AXES, Cumulants, checked
+from gpudep.nulls.tails.formula import log_mixture_tails
 from gpudep.runtime.arrays import Array, beside, namespace, to_numpy
 from gpudep.runtime.caching import cached_property
 from gpudep.runtime.threads import spans
@@ -20,6 +21,8 @@ from gpudep.screening.embedded import DIAGONAL, PHI, ROUNDING, Embedded
 
 Vector = NDArray[np.float64]
 
+LARGE_P = np.log(0.15)  # above it the formula decides nothing, so it is kept
+MOST_VARIANCE_CHANGE = 0.1  # by missing values, which then go with y
 MOST_FOR_EIGENVALUES = 16  # coordinates of y
 TAIL_VALUES = 1 << 22  # in the entries that go to an exact tail at once
 
@@ -128,39 +131,42 @@ class Association:
     def log_pvalues(self, seeds: Codes) -> tuple[Vector, NDArray[np.bool_]]:
         """(F,) log p-values, and which came from an exact tail."""
         moments, y = self.x.moments, self.x.y
+        xp = namespace(y.weights)
         log_p = self.formula()
-        summands = Summands(
-            excess=to_numpy(self.value - self.mean),
-            largest_weight=to_numpy(namespace(self.weights).max(self.weights, axis=1)),
-            x_squares=to_numpy(moments.traces),
-            x_fourths=to_numpy(moments.fourths),
-            x_counts=to_numpy(moments.counts),
-            y=to_numpy(y.columns[:, y.embedding]),
-            strata=to_numpy(y.strata),
-            kept_variance=to_numpy(self._kept_variance),
-        )
-        exact = needs_exact_tail(log_p, summands)
-        chosen = np.flatnonzero(exact)
-        # Regression changes T's variance, which permutation alone would not (Zhou et al., 2018).
-        factor = ratio(self._free_mean, _trace(self._scatter) * y.inflation)
-        factor = to_numpy(factor) if y.inflation > 1 else np.ones(len(log_p))
-        per_feature = len(summands.strata) * self._scatter.shape[1]
+        small = np.flatnonzero(log_p < LARGE_P)
+        exact = np.zeros(len(log_p), dtype=bool)
+        if not len(small):
+            return log_p, exact
+        features = beside(small, y.weights)
+        axes = xp.flip(xp.linalg.eigh(moments.scatter[features])[1], axis=2)
+        x_sums = self.x.power_sums(features, axes[:, :, :AXES])
+        cumulants = Cumulants.of(to_numpy(x_sums), to_numpy(y.power_sums), to_numpy(y.sizes))
+        excess = ratio(self.value - self.mean, xp.max(self.weights, axis=1))[features]
+        log_p[small], doubtful = checked(log_p[small], cumulants, to_numpy(excess))
+        doubtful |= np.abs(to_numpy(self._kept_variance[features]) - 1) > MOST_VARIANCE_CHANGE
+        exact[small] = doubtful
+        chosen = small[doubtful]
+        axes = to_numpy(axes)[doubtful]
+        per_feature = y.strata.shape[0] * axes.shape[1]
         for span in spans(len(chosen), max(TAIL_VALUES // per_feature, 1)):
             some = chosen[span]
-            entries = self.x.entries(some)
-            axes = to_numpy(
-                namespace(y.weights).linalg.eigh(moments.scatter[beside(some, y.weights)])[1]
-            )
-            rotated = np.empty_like(entries.coordinates)
-            for start, stop, own in zip(entries.starts[:-1], entries.starts[1:], axes, strict=True):
-                rotated[start:stop] = entries.coordinates[start:stop] @ own[:, ::-1]
-            log_p[some] = log_tails(
-                replace(entries, coordinates=rotated),
-                summands.y,
-                to_numpy(y.columns[:, y.diagonal]),
-                summands.strata,
-                factor=factor[some],
-                guess=log_p[some],
-                seeds=seeds[some],
-            )
+            log_p[some] = self._exact_tails(some, axes[span], log_p[some], seeds[some])
         return log_p, exact
+
+    def _exact_tails(self, chosen: Codes, axes: Vector, guess: Vector, seeds: Codes) -> Vector:
+        y = self.x.y
+        entries = self.x.entries(chosen)
+        rotated = np.empty_like(entries.coordinates)
+        for start, stop, own in zip(entries.starts[:-1], entries.starts[1:], axes, strict=True):
+            rotated[start:stop] = entries.coordinates[start:stop] @ own
+        # Regression changes T's variance, which permutation alone would not (Zhou et al., 2018).
+        factor = to_numpy(ratio(self._free_mean, _trace(self._scatter) * y.inflation))[chosen]
+        return log_tails(
+            replace(entries, coordinates=rotated),
+            to_numpy(y.columns[:, y.embedding]),
+            to_numpy(y.columns[:, y.diagonal]),
+            to_numpy(y.strata),
+            factor=factor if y.inflation > 1 else np.ones(len(chosen)),
+            guess=guess,
+            seeds=seeds,
+        )

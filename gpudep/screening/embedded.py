@@ -36,7 +36,6 @@ class Moments(NamedTuple):
     scatter: Array  # (F, r, r): ΦᵀWΦ
     value_scatter: Array  # (F,) the sum of squares of the feature's value
     traces: Array  # (F, S): Σ|φ|²
-    fourths: Array  # (F, S): Σ|φ|⁴
     counts: Array  # (F, S) samples with a value
     absent_sums: Array | None  # (F, S, q + 1): Σψ and Σ|ψ|² over the others, if there are any
 
@@ -56,6 +55,9 @@ class Embedded(Protocol):
 
     def entries(self, chosen: Codes) -> SparseRows:
         """Some features' coordinates and diagonals, on the host."""
+
+    def power_sums(self, features: Array, axes: Array) -> Array:
+        """(3, features, A, S): Σu², Σu³ and Σu⁴ in each stratum, along (features, r, A) axes."""
 
 
 def _transposed(matrices: Array) -> Array:
@@ -105,10 +107,14 @@ class Dense:
             scatter=(phi * y.weights[y.strata]) @ _transposed(phi),
             value_scatter=xp.sum(self._centred[:, VALUE] ** 2, axis=1),
             traces=squares @ self._members,
-            fourths=squares**2 @ self._members,
             counts=xp.astype(self.present, xp.float64) @ self._members,
             absent_sums=absent_sums,
         )
+
+    def power_sums(self, features: Array, axes: Array) -> Array:
+        along = _transposed(axes) @ self._centred[features, PHI]
+        squares = along * along
+        return namespace(axes).stack([squares, squares * along, squares * squares]) @ self._members
 
     def entries(self, chosen: Codes) -> SparseRows:
         features = beside(chosen, self.present)
@@ -256,8 +262,8 @@ class Knotted(Knots):
         return counts, knot_sums(hats, y.columns)
 
     @cached_property
-    def _sums(self) -> tuple[Moments, Array, Array]:
-        """The moments, the table with its DIAGONAL, and (F, R, S) means."""
+    def _sums(self) -> tuple[Moments, Array, Array, Array]:
+        """The moments, the table with its DIAGONAL, (F, R, S) means and (F, k, S) masses."""
         xp, y = namespace(self.x.values), self.y
         table = self._table.copy()
         phi = table[:, :, PHI]
@@ -293,26 +299,38 @@ class Knotted(Knots):
         uncentred = (lengths @ squares + 2 * overlaps @ neighbours[:, :-1])[:, 0]
         to_baseline = xp.sum(means[:, PHI] ** 2, axis=1)  # (F, S)
         traces = uncentred - counts * to_baseline
-        to_knots = _transposed(lengths) - 2 * phi @ means[:, PHI] + to_baseline[:, None, :]
-        unlisted = counts - xp.sum(masses, axis=1)
         moments = Moments(
             product=product,
             scatter=scatter(PHI, y.weights),
             value_scatter=scatter(slice(VALUE, VALUE + 1), xp.ones_like(y.weights))[:, 0, 0],
             traces=xp.where(traces > ROUNDING * uncentred, traces, 0.0),
-            fourths=xp.sum(masses * to_knots**2, axis=1) + unlisted * to_baseline**2,
             counts=counts,
             absent_sums=absent_sums,
         )
-        return moments, table, means
+        return moments, table, means, masses
 
     @property
     def moments(self) -> Moments:
         return self._sums[0]
 
+    def power_sums(self, features: Array, axes: Array) -> Array:
+        """As if each sample were at one of the two knots around it."""
+        xp = namespace(axes)
+        moments, table, means, masses = self._sums
+        along = _transposed(table[features][:, :, PHI] @ axes)
+        squares = along * along
+        mean = _transposed(axes) @ means[features, PHI]
+        total = moments.counts[features, None, :] * mean
+        two, three, four = (
+            xp.stack([squares, squares * along, squares * squares]) @ masses[features]
+        )
+        four += mean * (mean * (6 * two - 3 * mean * total) - 4 * three)
+        three += mean * (2 * mean * total - 3 * two)
+        return xp.stack([two - mean * total, three, four])
+
     def entries(self, chosen: Codes) -> SparseRows:
         xp, levels = namespace(self.x.values), self.x.levels
-        _, table, means = self._sums
+        _, table, means, _ = self._sums
         features = beside(chosen, table)
         level, starts = runs_at(levels.starts, features)
         listed, row_starts = runs_at(levels.row_starts, level)

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from gpudep.geometry.adjustment import Adjusted, Regression, without_extremes
 from gpudep.geometry.embedding import MOST_LABELS, principal_axes
 from gpudep.inputs.conversion import Sample
+from gpudep.nulls.tails.cumulants import y_power_sums
 from gpudep.runtime.arrays import Array
 from gpudep.runtime.memory import reserve
 
@@ -34,6 +35,7 @@ class Phenotype:
     sizes: Array  # (S,)
     covariances: Array  # (S, q, q) of Ψ within each stratum, as permutation has them
     weights: Array  # (S,) their traces
+    power_sums: Array  # (3, S, D): Σv², Σv³ and Σv⁴ along a few directions v of Ψ
     basis_gram: Array  # (B, B): QᵀWQ
     linear_gram: Array  # of the linear columns
     linear_unit: float  # a value of those, times this, is on the user's scale
@@ -86,6 +88,7 @@ def phenotype_of(y: Sample, adjusted: Adjusted) -> Phenotype:
         sizes=sizes.astype(np.float64),
         covariances=covariances,
         weights=weights,
+        power_sums=y_power_sums(points, strata),
         basis_gram=basis.T @ weighted_basis,
         linear_gram=columns[:, linear].T @ columns[:, linear],
         linear_unit=unit,

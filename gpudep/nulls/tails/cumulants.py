@@ -1,0 +1,109 @@
+"""How far the weighted chi-square is from the permutation tail, by skewness and kurtosis.
+
+Along one axis u of a feature and one direction v of y, ΦᵀΨ is the sum Σ u_i v_π(i), whose first
+four cumulants under permutation within strata are known (Pitman, 1937). Its tail is compared with
+the normal one, over a few such pairs.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import log_ndtr, logsumexp
+
+from gpudep.runtime.arrays import Array
+
+AXES = 3  # of each feature
+DIRECTIONS = 6  # of y, besides its leading axis
+
+# These limits come from comparing the formula with simulation, on real and simulated designs.
+SMALL_P = np.log(1e-4)
+MOST_HEAVIER = (0.3, 0.7)  # in log p, above and below SMALL_P
+MOST_LIGHTER = -0.45
+COARSEST = 0.12
+FAR_P = np.log(2e-9)  # below this it is enough that a p-value errs on the large side
+COARSEST_FAR = 0.5
+
+
+def y_power_sums(y: Array, strata: Array) -> Array:
+    """(3, S, D): Σv², Σv³ and Σv⁴ in each stratum, of (n, q) y centred within them.
+
+    The directions are the leading axis, and those of samples that lie far out in different ways.
+    """
+    along = [y @ np.linalg.eigh(y.T @ y)[1][:, -1]]
+    lengths = np.linalg.norm(y, axis=1)
+    uncovered = lengths.copy()
+    for _ in range(min(DIRECTIONS, 2 * y.shape[1] - 2)):
+        farthest = np.argmax(uncovered)
+        along.append(y @ y[farthest] / (lengths[farthest] or 1))
+        uncovered = np.minimum(uncovered, lengths - along[-1])
+    sums = [[np.bincount(strata, v**power) for v in along] for power in (2, 3, 4)]
+    return np.array(sums).transpose(0, 2, 1)
+
+
+class Cumulants(NamedTuple):
+    """(F, pairs of directions), of the sum."""
+
+    variance: Array
+    skewness: Array
+    kurtosis: Array  # the excess over the normal's
+
+    @classmethod
+    def of(cls, x: Array, y: Array, m: Array) -> "Cumulants":
+        """From (3, F, A, S) and (3, S, D) power sums, in strata of (S,) sizes."""
+        column = m[:, None]
+        second = x[0] @ (y[0] / np.maximum(column - 1, 1))
+        third = x[1] @ (y[1] * column / np.maximum((column - 1) * (column - 2), 1))
+        x_fourth = m * (m + 1) * x[2] - 3 * (m - 1) * x[0] ** 2
+        y_fourth = column * (column + 1) * y[2] - 3 * (column - 1) * y[0] ** 2
+        ways = (column + 1) * column * (column - 1) * (column - 2) * (column - 3)
+        fourth = x_fourth @ (y_fourth / np.where(ways > 0, ways, np.inf))
+        fourth -= x[0] ** 2 @ (6 * y[0] ** 2 / np.maximum((column - 1) ** 2 * (column + 1), 1))
+        second, third, fourth = (k.reshape(len(k), -1) for k in (second, third, fourth))
+        second = np.maximum(second, 1e-9 * second.max(axis=1, keepdims=True) + 1e-100)
+        return cls(second, third / second**1.5, fourth / second**2)
+
+
+def _log_tail(z: Array, skewness: Array, kurtosis: Array) -> Array:
+    """About log P(the standardised sum >= z)."""
+    # The difference of two Poisson counts, scaled by `jump`, has these cumulants if any has.
+    jump = np.sqrt(np.maximum(kurtosis, skewness**2) + 1e-8)
+    up = np.maximum((1 + skewness / jump) / 2, 1e-9)
+    down = 1 - up
+    target = jump * z + up - down
+    growth = (target + np.sqrt(target**2 + 4 * up * down)) / (2 * up)
+    rate = (target * np.log(growth) - up * growth - down / growth + 1) / jump**2
+    # If not, the tail is lighter than that. This is the next term of Cramér's series, damped.
+    lighter = np.maximum(skewness**2 - kurtosis, 0)
+    rate += lighter * z**4 / 24 / (1 + np.maximum(skewness, 0) * z) ** 2
+    return log_ndtr(-np.sqrt(2 * np.maximum(rate, 0)))
+
+
+def log_ratio(cumulants: Cumulants, excess: Array) -> Array:
+    """(F,): about the log of the permutation tail over the normal one.
+
+    `excess` is the statistic less its mean, in units of the largest variance.
+    """
+    variance, skewness, kurtosis = cumulants
+    squares = 1 + np.maximum(excess, 0)[:, None] * variance.max(axis=1, keepdims=True) / variance
+    normal = logsumexp(log_ndtr(-np.sqrt(squares)), axis=1) + np.log(2)
+    tails = []
+    for skew in (skewness, -skewness):
+        # The diagonal that the statistic leaves out grows by `skew` with each unit of the sum.
+        z = skew / 2 + np.sqrt(skew**2 / 4 + squares)
+        tails.append(_log_tail(z, skew, kurtosis))
+    return logsumexp(np.hstack(tails), axis=1) - normal
+
+
+def checked(log_p: Array, cumulants: Cumulants, excess: Array) -> tuple[Array, Array]:
+    """(F,) the formula's log p-values, raised where the tail is heavier, and which are in doubt."""
+    error = log_ratio(cumulants, excess)
+    log_p = np.minimum(log_p + np.maximum(error, 0), 0)
+    leading = np.arange(len(log_p)), np.argmax(cumulants.variance, axis=1)
+    kurtosis = cumulants.kurtosis[leading]
+    # This is about one over the number of samples that matter.
+    coarseness = np.maximum(cumulants.skewness[leading] ** 2, np.abs(kurtosis))
+    near = (coarseness < COARSEST) & (error > MOST_LIGHTER)
+    near &= error < np.where(log_p > SMALL_P, *MOST_HEAVIER)
+    near &= kurtosis * (1 + excess) ** 2 / 24 > 2 * MOST_LIGHTER  # skewness can hide this term
+    far = (log_p < FAR_P) & (coarseness < COARSEST_FAR)
+    return log_p, ~(near | far)
