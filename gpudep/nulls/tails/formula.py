@@ -23,8 +23,8 @@ def _log_saddlepoint_tail(standard: Vector, rate: Vector, skewness: Vector) -> V
 def log_mixture_tails(excess: Array, weights: Array) -> Vector:
     """(F,) log P(Σ weights × (χ²₁ - 1) >= excess), for (F, m) weights that are not negative.
 
-    By a saddlepoint formula, less the error that it makes on a gamma distribution (after Wood, Booth
-    and Butler, 1993). That is exact for equal weights, and within a few percent for others.
+    By a saddlepoint formula, less the error that it makes on a gamma distribution (after Wood,
+    Booth and Butler, 1993). That is exact for equal weights, and within a few percent for others.
     """
     xp = namespace(weights)
     largest = xp.max(weights, axis=1)
@@ -51,7 +51,7 @@ def log_mixture_tails(excess: Array, weights: Array) -> Vector:
 
     # The gamma distribution of the same skewness, at the like point, short of underflow.
     shape = 4 / skewness**2
-    standard = standard.clip(max=20)
+    standard = np.minimum(standard, np.maximum(30, 500 / np.sqrt(shape)))
     rise = (standard / np.sqrt(shape)).clip(min=1e-12 - 1)
     log_p += np.log(gammaincc(shape, shape * (1 + rise)))
     log_p -= _log_saddlepoint_tail(standard, shape * (rise - np.log1p(rise)), skewness)
