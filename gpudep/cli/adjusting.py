@@ -35,8 +35,12 @@ def with_adjustments(
     """The study with the files that the options name, and the names of the covariates."""
     if options.kinship not in (None, "auto", NONE):
         study = study.with_kinship(options.kinship)
-    with_depth = _needs_depth(study, options) and not resuming_unadjusted
-    if with_depth:
+    with_depth = _needs_depth(study, options)
+    if with_depth and resuming_unadjusted:
+        with_depth = False
+        note = "The checkpoint's screen is not adjusted for depth. --restart begins one that is."
+        study = replace(study, notes=[*study.notes, note])
+    elif with_depth:
         if not named_test(options.test).is_dcor:
             raise ValueError(
                 f"10x counts are adjusted for depth, which --test {options.test} cannot do. Add "

@@ -27,7 +27,7 @@ def size_of(features: Any) -> str:
 
 
 def show(facts: Facts) -> None:
-    width = max(len(name) for name, _ in facts)
+    width = max(len("covariates"), *(len(name) for name, _ in facts))  # so that all parts line up
     for name, text in facts:
         print(f"{name:<{width}}  {text}", flush=True)
 

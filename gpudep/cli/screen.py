@@ -39,17 +39,17 @@ def run(options: Namespace) -> None:
         prepare_plots()
 
     with running(options) as place, _resuming(checkpoint):
-        resuming = checkpoint.exists() and not options.restart
+        file = None if options.restart else Checkpoint(checkpoint, temporary=True)
         # A screen that gpudep 0.1 began goes on as it was, with no adjustment for depth.
-        unadjusted = resuming and Checkpoint(checkpoint).from_format_1
-        arguments, inputs = _read(options, outputs, unadjusted)
+        arguments, inputs = _read(options, outputs, file is not None and file.from_format_1)
         show(inputs)
-        if options.restart:
+        if file is None:  # only now, so that a mistyped option discards nothing
             checkpoint.unlink(missing_ok=True)
-        elif resuming:
+            file = Checkpoint(checkpoint, temporary=True)
+        elif checkpoint.exists():
             print(f"Found {checkpoint}, to resume from.", flush=True)
         with warnings.catch_warnings(record=True) as caught:
-            table = gpudep.screen(**arguments, **place, checkpoint=checkpoint)
+            table = gpudep.screen(**arguments, **place, checkpoint=file)
             control = gpudep.shuffled_control(**arguments, **place) if options.control else None
         write_table(table, options.out)
         results = _results(table, control, options, time.monotonic() - started)

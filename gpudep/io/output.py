@@ -17,11 +17,15 @@ import pyarrow.parquet
 
 from gpudep.io.opening import extension, is_gzipped
 from gpudep.io.tables import PARQUET
+from gpudep.runtime import threads
 from gpudep.runtime.atomic import replacing
 from gpudep.runtime.extras import require
 
 SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": "\t"}
 SHEET_SHAPE = (1_048_575, 16_383)  # besides the header and the names
+# Printing numbers is slow, so threads share it, in pieces that outweigh Arrow's cost per column.
+CELLS_AT_ONCE = 2**19
+ROWS_AT_ONCE = 1024
 
 
 def check_table(path: Path, shape: tuple[int, int] = (0, 0)) -> None:
@@ -72,12 +76,23 @@ def _defused(column: Any) -> Any:
 
 def _write_text(table: Any, file: BinaryIO, path: Path) -> None:
     names = _defused(pa.array(table.column_names)).to_pylist()
-    table = pa.Table.from_arrays([_defused(column) for column in table.columns], names=names)
-    options = pyarrow.csv.WriteOptions(delimiter=SEPARATORS[extension(path)])
+
+    def as_text(rows: slice) -> Any:
+        columns = [_defused(column) for column in table[rows].columns]
+        header = rows.start == 0
+        options = pyarrow.csv.WriteOptions(
+            include_header=header, delimiter=SEPARATORS[extension(path)]
+        )
+        text = pa.BufferOutputStream()
+        pyarrow.csv.write_csv(pa.Table.from_arrays(columns, names=names), text, options)
+        return text.getvalue()
+
+    pieces = threads.spans(max(len(table), 1), max(CELLS_AT_ONCE // len(names), ROWS_AT_ONCE))
     # Digits shrink little more at higher levels, which take several times as long.
     packed = gzip.GzipFile("", "wb", 1, file, mtime=0) if is_gzipped(path) else nullcontext(file)
     with packed as stream:
-        pyarrow.csv.write_csv(table, stream, options)
+        for batch in threads.spans(len(pieces), threads.workers.get()):
+            stream.writelines(threads.spread(as_text, pieces[batch]))
 
 
 def _write_workbook(table: pd.DataFrame, file: BinaryIO) -> None:

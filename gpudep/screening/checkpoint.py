@@ -30,11 +30,17 @@ FORMAT, VERSION = "gpudep screen checkpoint", 2
 FROM_FORMAT_1 = "begun in format 1"
 SECONDS_BETWEEN_SAVES = 2.0
 SAVING_SHARE = 0.05  # of the running time, at most
+DIGEST_SECONDS = 5e-10  # for one sample's value of one feature, in packed or sparse data
+LONGEST_UNSAVED_SECONDS = 30.0
 
 
 class Checkpoint:
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    """A `temporary` one is to be deleted after the screen, so a short screen need not write it."""
+
+    def __init__(self, path: str | os.PathLike[str], *, temporary: bool = False) -> None:
         self.path = Path(path)
+        self._temporary = temporary
+        self._unwritten: tuple[Study, float] | None = None  # and when it becomes worth writing
         self._due = 0.0
         self._header: dict[str, Any] = {}
         self._records: Records | None = None
@@ -85,7 +91,12 @@ class Checkpoint:
         self, study: Study, settings: dict[str, Any], *, any_seed: bool
     ) -> tuple[State, Seed]:
         """The state and seed to go on from. With `any_seed`, a saved seed replaces the study's."""
-        settings = self._check(study, settings)
+        if self._temporary and self._records is None:
+            cost = DIGEST_SECONDS * study.features.n_samples * study.features.n_features
+            wait = min(cost / SAVING_SHARE, LONGEST_UNSAVED_SECONDS)
+            self._unwritten = study, time.monotonic() + wait
+        else:
+            settings = self._check(study, settings)
         state, seed = State(new_records(len(study.names))), study.seed
         if self._records is not None:
             seed = tuple(self._header["seed"])
@@ -105,6 +116,12 @@ class Checkpoint:
         return state, seed
 
     def save(self, state: State, *, now: bool = False) -> None:
+        if self._unwritten is not None:
+            study, worthwhile = self._unwritten
+            if time.monotonic() < worthwhile:
+                return
+            self._header |= self._check(study, {})
+            self._unwritten = None
         started = time.monotonic()
         if now or started >= self._due:
             with replacing(self.path) as file:

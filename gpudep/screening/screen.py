@@ -51,7 +51,7 @@ def screen(
     workers: int | None = None,
     progress: bool | None = None,
     client: Any = None,
-    checkpoint: str | os.PathLike[str] | None = None,
+    checkpoint: str | os.PathLike[str] | Checkpoint | None = None,
     shuffle_y: bool = False,
 ) -> "pd.DataFrame":
     """Find the features that depend on y, with the false discovery rate under control.
@@ -119,7 +119,7 @@ def screen(
             f'test="{test}" cannot allow for covariates. Use test="dcor" or "hsic", or pass '
             "groups of like samples as strata"
         )
-    file = None if checkpoint is None else Checkpoint(checkpoint)
+    file = checkpoint if isinstance(checkpoint, Checkpoint | None) else Checkpoint(checkpoint)
     from_format_1 = file is not None and file.from_format_1
     asked = "permutation" if from_format_1 and null else null
     facts = Facts(named_test(test).is_dcor, test == "mgc")

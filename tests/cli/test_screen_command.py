@@ -119,6 +119,7 @@ def save_and_stop(self, state, *, now=False, save=Checkpoint.save):
         os.kill(os.getpid(), int(sys.argv[1]))
 
 Checkpoint.save = save_and_stop
+sys.modules[Checkpoint.__module__].DIGEST_SECONDS = 0
 sys.exit(main(sys.argv[2:]))
 """
 
@@ -149,3 +150,10 @@ def test_restart_discards_a_checkpoint(run, study):
     Path("hits.csv.checkpoint").write_text("damaged")
     assert run(f"{SCREEN} --y dose").code == 1
     assert run(f"{SCREEN} --y dose --restart").code == 0
+
+
+def test_a_short_screen_of_large_data_does_not_pay_for_a_checkpoint(run, study, monkeypatch):
+    monkeypatch.setattr("gpudep.screening.checkpoint.DIGEST_SECONDS", 1.0)
+    monkeypatch.setattr("gpudep.screening.checkpoint.LONGEST_UNSAVED_SECONDS", 1e6)
+    monkeypatch.delattr("gpudep.screening.study.Study.fingerprint")
+    assert run(f"{SCREEN} --y dose").code == 0

@@ -85,3 +85,10 @@ def test_a_write_that_runs_out_of_room_or_is_killed_leaves_the_old_file(tmp_path
     assert len(list(tmp_path.glob(".*.partial"))) == 1
     write_table(TABLE, tmp_path / "t.csv")
     assert sorted(path.name for path in tmp_path.iterdir()) == names
+
+
+@pytest.mark.parametrize("rows", [0, 2500])
+def test_a_table_written_in_pieces_has_one_header_and_every_row(tmp_path, monkeypatch, rows):
+    monkeypatch.setattr("gpudep.io.output.CELLS_AT_ONCE", 1)
+    write_table(pd.DataFrame({"a": range(rows)}), tmp_path / "a.csv.gz")
+    assert pd.read_csv(tmp_path / "a.csv.gz")["a"].tolist() == list(range(rows))
