@@ -130,9 +130,3 @@ def check_design(y: Sample, strata: Codes | None, units: Codes | None) -> None:
                 f"each of the units must lie within one of the strata, but that of row "
                 f"{varies.argmax()} spans several"
             )
-
-
-def shuffled_strata(y: Sample, strata: Codes | None, units: Codes | None) -> Codes | None:
-    """The stratum of each shuffled item (sample or unit), once the design is known to be sound."""
-    check_design(y, strata, units)
-    return strata if strata is None or units is None else strata[first_members(units)]

@@ -2,8 +2,7 @@
 
 from gpudep.primitives.dispatch import primitive
 from gpudep.runtime.arrays import Array, joined, namespace, submatrix
-from gpudep.runtime.memory import batch_bytes
-from gpudep.runtime.threads import spans
+from gpudep.runtime.blocks import blocks
 
 
 @primitive
@@ -15,6 +14,6 @@ def permuted_inner(a: Array, b: Array, index: Array) -> Array:
     xp = namespace(a)
     n = a.shape[0]
     flat = xp.reshape(a, (-1,))
-    batches = spans(index.shape[0], batch_bytes(a) // (16 * n * max(n, b.shape[0])))
+    batches = blocks(index.shape[0], a, item_bytes=16 * n * max(n, b.shape[0]))
     taken = (submatrix(b, index[batch, :], index[batch, :]) for batch in batches)
     return joined([xp.vecdot(xp.reshape(matrices, (-1, n * n)), flat) for matrices in taken])

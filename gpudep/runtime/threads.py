@@ -13,10 +13,6 @@ from gpudep.runtime.progress import progress_bar
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
-# Starting a thread costs about 0.1 ms, and Ctrl-C waits for the tasks under way.
-SHORTEST_TASK_SECONDS = 3e-4
-LONGEST_TASK_SECONDS = 0.1
-
 workers: ContextVar[int] = ContextVar("workers", default=1)
 side_by_side: ContextVar[int] = ContextVar("side_by_side", default=1)  # tasks, counting this one
 _failures: ContextVar[list[BaseException] | None] = ContextVar("failures", default=None)
@@ -33,18 +29,6 @@ def spans(total: int, size: int) -> list[slice]:
     """`range(total)` cut into slices of `size`."""
     size = max(size, 1)
     return [slice(start, min(start + size, total)) for start in range(0, total, size)]
-
-
-def task_spans(total: int, seconds_each: float, most: int | None = None) -> list[slice]:
-    """`range(total)` cut into tasks worth a thread, short enough to interrupt, of at most `most`.
-
-    The cuts depend on the worker count, so results must not depend on the cuts.
-    """
-    seconds = total * seconds_each
-    share = seconds if workers.get() == 1 else seconds / (4 * workers.get())
-    task = min(max(share, SHORTEST_TASK_SECONDS), LONGEST_TASK_SECONDS)
-    size = int(task / max(seconds_each, 1e-12)) + 1
-    return spans(total, size if most is None else min(size, most))
 
 
 def stop_if_failed() -> None:

@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from gpudep.inputs.conversion import as_sample
 from gpudep.nulls.permutation import permutation_null
-from gpudep.nulls.resampling import Shuffles, draw_seed, shuffled_strata
+from gpudep.nulls.resampling import Shuffles, draw_seed
 
 
 def permutations(n, count, strata=None, first=0):
@@ -76,8 +75,3 @@ def test_stopping_early_keeps_the_level():
     for level in (0.05, 0.2, 0.5):
         assert np.mean([null.pvalue <= level for null in nulls]) == pytest.approx(level, rel=0.15)
     assert np.mean([null.n_resamples for null in nulls]) < 100
-
-
-def test_each_unit_has_the_stratum_of_its_samples():
-    units, strata = np.array([0, 0, 0, 1, 2, 2, 3]), np.array([0, 0, 0, 1, 0, 0, 1])
-    assert shuffled_strata(as_sample(units, "y"), strata, units).tolist() == [0, 1, 0, 1]

@@ -37,10 +37,3 @@ def test_a_failure_is_raised_and_stops_the_tasks_under_way(workers):
     with pytest.raises(KeyboardInterrupt):
         threads.spread(task, range(100))
     assert len(started) <= workers
-
-
-@pytest.mark.parametrize("seconds_each", [0, 1e-5, 10])
-def test_tasks_cover_the_range_once_and_keep_to_their_limit(workers, seconds_each):
-    spans = threads.task_spans(1000, seconds_each, most=64)
-    assert [i for span in spans for i in range(1000)[span]] == list(range(1000))
-    assert max(span.stop - span.start for span in spans) <= 64

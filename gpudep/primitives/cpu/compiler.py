@@ -64,6 +64,17 @@ class _Library(JITCodeLibrary):  # type: ignore[misc]
         """Skip these passes, since those over the whole module include them."""
         module.data_layout = self._codegen._data_layout
 
+    def _optimize_final_module(self) -> None:
+        """Give a loop its own copy of each loop that it calls.
+
+        Otherwise a process that compiled them both runs another copy than one that read the cache,
+        and the two may add in different orders.
+        """
+        for function in self._final_module.functions:
+            if function.linkage.name == "linkonce_odr" and function.name.startswith("_ZN6gpudep"):
+                function.linkage = "internal"
+        super()._optimize_final_module()
+
 
 class _Compiler(Compiler):  # type: ignore[misc]
     """numba's compiler, a quarter faster."""
