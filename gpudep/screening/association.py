@@ -23,6 +23,7 @@ Vector = NDArray[np.float64]
 
 LARGE_P = np.log(0.15)  # above it the formula decides nothing, so it is kept
 MOST_VARIANCE_CHANGE = 0.1  # by missing values, which then go with y
+NEARLY_DIAGONAL = 1.001  # a matrix's norm over that of its diagonal
 MOST_FOR_EIGENVALUES = 16  # coordinates of y
 TAIL_VALUES = 1 << 22  # in the entries that go to an exact tail at once
 
@@ -108,12 +109,19 @@ class Association:
             return ratio(xp.linalg.eigvalsh(y.covariances), y.weights[:, None])
         shares = ratio(self.x.moments.traces, self._free_mean[:, None])
         flat = xp.reshape(y.covariances, (n_strata, -1))
-        if rank <= MOST_FOR_EIGENVALUES:
-            return xp.linalg.eigvalsh(xp.reshape(shares @ flat, (-1, rank, rank)))
-        # The diagonal stands in for them, scaled to their sum of squares.
+        # Where it is nearly diagonal or large, its diagonal stands in, scaled to the same norm.
         diagonal = shares @ flat[:, :: rank + 1]
-        squares = xp.sum((shares @ (flat @ flat.T)) * shares, axis=1)
-        return diagonal * xp.sqrt(ratio(squares, xp.sum(diagonal**2, axis=1)))[:, None]
+        if n_strata < rank**2:
+            squares = xp.vecdot(shares @ (flat @ flat.T), shares)
+        else:
+            squares = xp.sum((shares @ flat) ** 2, axis=1)
+        scale = xp.sqrt(ratio(squares, xp.vecdot(diagonal, diagonal)))
+        eigenvalues = diagonal * scale[:, None]
+        if rank <= MOST_FOR_EIGENVALUES:
+            oblique = scale > NEARLY_DIAGONAL
+            matrices = xp.reshape(shares[oblique] @ flat, (-1, rank, rank))
+            eigenvalues[oblique] = xp.linalg.eigvalsh(matrices)
+        return eigenvalues
 
     @cached_property
     def weights(self) -> Array:

@@ -170,7 +170,7 @@ def test_designs_that_mislead_are_warned_of():
     x = np.random.default_rng(0).normal(size=(40, 50))
     with pytest.warns(UserWarning, match="no p-value can be below 0.1, so nothing can be"):
         table = gpudep.screen(x[:6] + 99 * (np.arange(6) < 3)[:, None], np.arange(6) < 3, rng=0)
-    np.testing.assert_allclose(table["pvalue"], 0.1, rtol=0.4)
+    assert table["pvalue"].min() == pytest.approx(0.1)
     with pytest.warns(UserWarning, match="whole numbers 0 to 3"):
         gpudep.screen(x, np.arange(40) % 4, rng=0)
     with warnings.catch_warnings(action="error"):
