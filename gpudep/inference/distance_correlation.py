@@ -75,7 +75,7 @@ def dcor(
         Compare samples, and permute them, within these groups, such as batches or sites.
     units : (n,) labels, optional
         Test whole groups, when y belongs to the group, as a diagnosis does to a donor with many
-        cells.
+        cells. The groups are thinned if their size goes with y.
     nan_policy : {"raise", "omit"}
         Whether a sample with a missing or infinite value is an error or is dropped.
     rng : int or numpy.random.Generator, optional

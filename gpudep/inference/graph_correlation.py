@@ -67,7 +67,7 @@ def mgc(
     strata : array-like, (n,), optional
         Compare and permute samples only within these groups, such as batches.
     units : array-like, (n,), optional
-        Permute y between these groups, such as donors, when it belongs to the group.
+        Test whole groups, such as donors, when y belongs to the group, as in `dcor`.
     nan_policy : {"raise", "omit"}
         What to do with samples that have a missing or infinite value.
     rng : int or numpy.random.Generator, optional
