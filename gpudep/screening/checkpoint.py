@@ -51,6 +51,7 @@ class Checkpoint:
                 self._header = json.loads(str(archive["header"]))
                 self._records = archive["records"]
             version = self._header[FORMAT]
+            self._header.setdefault("kinship", None)
         except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
             raise self._refusal("is not a checkpoint of a screen, or is damaged") from error
         if version not in (1, VERSION):

@@ -160,6 +160,7 @@ class Engine:
                 records["effect"] = fit.effect * (
                     part.copies if study.y.labels else 1 / part.copies
                 )
+                records["effect"] /= part.kept_effect
                 records["direction"] = fit.direction
                 records["linear_pvalue"] = fit.pvalue
         if step.pvalues:

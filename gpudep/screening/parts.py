@@ -30,6 +30,7 @@ class Part:
     is_adjusted: bool  # for covariates or kinship, so that the statistic is the embedded one
     notes: tuple[str, ...] = ()
     copies: float = 1.0  # of an allele, for each that a feature's value counts
+    kept_effect: float = 1.0  # the share of an effect that is left in a whitened y
 
     @cached_property
     def least_log_p(self) -> float:

@@ -48,11 +48,14 @@ class Phenotype:
         return replace(self, **arrays)
 
 
-def phenotype_of(y: Sample, adjusted: Adjusted) -> Phenotype:
+def phenotype_of(
+    y: Sample, adjusted: Adjusted, whiten: Callable[[Matrix], Matrix] = np.asarray
+) -> Phenotype:
+    """`whiten` removes the correlation between relatives from columns of residuals."""
     regression = adjusted.regression
     strata, basis = regression.strata, regression.basis
     sizes = np.bincount(strata)
-    points = adjusted.points
+    points = whiten(adjusted.points)
     if not y.labels:
         points = points @ principal_axes(points, points.shape[1], KEPT_SHARE)
     rank = points.shape[1]
@@ -69,7 +72,7 @@ def phenotype_of(y: Sample, adjusted: Adjusted) -> Phenotype:
     weighted_basis = weights[strata, None] * basis
 
     own_columns, unit = _linear_columns(y, regression)
-    parts = [points, squares, diagonal, basis, weighted_basis, own_columns]
+    parts = [points, squares, diagonal, basis, weighted_basis, whiten(own_columns)]
     ends = np.cumsum([part.shape[1] for part in parts]).tolist()
     columns = np.hstack(parts)
     linear = slice(ends[4], ends[5] - (0 if y.labels else 1))

@@ -18,6 +18,7 @@ from gpudep.runtime.devices import Execution
 from gpudep.runtime.extras import require
 from gpudep.screening.cautions import cautions
 from gpudep.screening.checkpoint import Checkpoint
+from gpudep.screening.kinship import identity, kinship_of, with_kinship
 from gpudep.screening.parts import parts_of
 from gpudep.screening.records import new_records
 from gpudep.screening.rounds import State, conduct
@@ -38,6 +39,7 @@ def screen(
     test: str = "dcor",
     fdr: float = 0.05,
     covariates: Any = None,
+    kinship: Any = "default",
     strata: Any = None,
     units: Any = None,
     groups: Any = None,
@@ -70,6 +72,10 @@ def screen(
     covariates : DataFrame, array, dict or names, optional
         Numbers and labels to adjust for. Names, and patterns such as `"PC*"`, are of an AnnData's
         `obs` columns or `obsm` keys. `"depth"` is the logarithm of each sample's total count.
+    kinship : (samples, samples) array or DataFrame, "auto" or None
+        Relatedness, which a mixed model allows for. A DataFrame is matched by ID. "auto" does so
+        from the genotypes if a spread of them shows inflation, leaving out the tested chromosome.
+        The default is "auto" for genotype files, and otherwise None.
     strata : array-like or names, optional
         Compare and permute only within these groups, such as batches. Several are crossed.
     units : array-like or str, optional
@@ -133,6 +139,7 @@ def screen(
         size = study.features.bytes_per_feature * study.features.n_features
         execution = settled(execution, (features, y), size * SECONDS_PER_BYTE)
 
+    related = kinship_of(kinship, study)
     rate = fdr if null else None
     state = State(new_records(len(study.names)))
     if file is not None:
@@ -143,11 +150,16 @@ def screen(
             study = replace(
                 study_of(features, y, replace(request, standardise=True)), seed=study.seed
             )
+        if from_format_1 and isinstance(related, str):
+            related = None
+        settings["kinship"] = identity(related)
         state, seed = file.resume(study, settings, any_seed=rng is None)
         study = replace(study, seed=seed)
     if shuffle_y:
         study = _shuffled(study)
     parts = parts_of(study, by_sex=not from_format_1)
+    with replace(execution, device="cpu", progress=False).running((), 0.0):
+        parts, of_kinship = with_kinship(parts, related)
     warned = cautions(parts[0], len(study.names), rate)
     for caution in warned:
         warnings.warn(caution, stacklevel=2)
@@ -161,7 +173,7 @@ def screen(
     thinned = study.features.n_samples - parts[0].study.features.n_samples
     if thinned:
         notes[f"{thinned:,} samples were left out, so that no unit's size goes with y."] = None
-    table.attrs.update(notes=[*notes, *warned], filtered=dict(study.filtered))
+    table.attrs.update(notes=[*notes, *of_kinship, *warned], filtered=dict(study.filtered))
     if units is not None:
         table.attrs["n_units"] = len(parts[0].y.values)
     return table

@@ -46,6 +46,8 @@ class Study:
     label_names: NDArray[Any] | None = None  # of y's codes
     positive_label: int = 1  # of two, the code whose mean the effect starts from
     rows: Codes | None = None  # where the caller has each sample
+    source: Features | None = None  # the caller's, with all samples and before the filters
+    ids: Any = None  # of its samples, as a pandas Index, if any argument names them
     filtered: Mapping[str, int] = field(default_factory=dict)  # features, by the filter's name
     seed: Seed = (0, 0)
 
@@ -299,7 +301,8 @@ def study_of(data: Any, y: Any, request: Request) -> Study:
     strata, units = (label_codes(*kept.get(name, [None])) for name in ("strata", "units"))
     check_design(phenotype, strata, units)
 
-    features = features.select_samples(rows)
+    source = features
+    features = source.select_samples(rows)
     tested, filtered = apply_filters(features, request.filters)
     groups = request.groups
     if isinstance(groups, Mapping):
@@ -318,5 +321,7 @@ def study_of(data: Any, y: Any, request: Request) -> Study:
         label_names=names,
         positive_label=_positive_label(given["y"], names),
         rows=rows,
+        source=source,
+        ids=None if index is None else pd.Index(index),
         filtered=filtered,
     )
