@@ -23,7 +23,7 @@ from gpudep.screening.kinship_matrix import (
     standardised,
     summed_products,
 )
-from gpudep.screening.kinship_model import RANDOM_COLUMNS, Product, Spectrum
+from gpudep.screening.kinship_model import MOST_COMPONENTS, Product, Spectrum
 from gpudep.screening.parts import Part, part_of
 from gpudep.screening.phenotype import phenotype_of
 from gpudep.screening.study import Study
@@ -89,7 +89,7 @@ def _if_inflated(parts: list[Part]) -> tuple[list[Part], list[str]]:
     if genome.n_samples > MOST_SAMPLES:
         snps = common_snps(genome, autosomal, COMPONENT_SNPS)
         note = (
-            f"{found}. The samples are too many for a kinship matrix, so {RANDOM_COLUMNS} leading "
+            f"{found}. The samples are too many for a kinship matrix, so {MOST_COMPONENTS} leading "
             "components were used as covariates. They allow for ancestry, but not for families."
         )
         return _with_leading_components(parts, genome, snps), [note]
@@ -213,7 +213,7 @@ def _with_leading_components(parts: list[Part], genome: Features, snps: Codes) -
     nothing = np.empty((len(whole.y.values), 0))
     product = _on_items(whole, study, times)
     spectrum = Spectrum.of(product, _regression(whole), nothing, COMPONENT_PRODUCTS)
-    components = _components(whole, study, spectrum.vectors[:, :RANDOM_COLUMNS])
+    components = _components(whole, study, spectrum.vectors[:, :MOST_COMPONENTS])
     return [_with_covariates(part, study, components) for part in parts]
 
 

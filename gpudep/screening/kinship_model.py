@@ -19,11 +19,13 @@ from gpudep.geometry.adjustment import COLLINEAR, Regression
 Matrix = NDArray[np.float64]
 Product = Callable[[Matrix], Matrix]  # of K with (n, columns)
 
-RANDOM_COLUMNS = 12  # they add 1/12 to the variance of a heritability
+RANDOM_COLUMNS = (12, 32)  # fewest and most. They stand in for all directions
+RANDOM_VALUES = 16_000  # in them, which leaves an error of about 1% in the inflation
+MOST_COMPONENTS = 12
 PRODUCTS = 10
 SPANNED = 1e-5  # what is left of a product, as a share of its length: above float32's rounding
 HERITABILITIES = np.linspace(0, 0.98, 50)
-OUTLYING = 8  # an eigenvalue, over the lower quartile of those along which genotypes vary
+OUTLYING = 10  # an eigenvalue, over the lower quartile of those along which genotypes vary
 SAMPLES_PER_COMPONENT = 25
 
 
@@ -51,7 +53,9 @@ class Spectrum:
         cls, times: Product, regression: Regression, wanted: Matrix, products: int = PRODUCTS
     ) -> "Spectrum":
         """Exact enough for the leading eigenvalues, and for functions of K times `wanted`."""
-        noise = np.random.default_rng(0).normal(size=(len(wanted), RANDOM_COLUMNS))
+        count = np.clip(RANDOM_VALUES // len(wanted), *RANDOM_COLUMNS)
+        # Components that came from one draw would hold too much of it to be measured by it.
+        noise = np.random.default_rng(wanted.shape).normal(size=(len(wanted), count))
         noise = regression.residuals(noise)
         block = _orthonormal(_unit_columns(np.hstack([wanted, noise])), COLLINEAR)
         basis = images = np.empty((len(wanted), 0))
@@ -76,7 +80,7 @@ class Spectrum:
         above = np.cumsum(self.shares * self.values)
         quartile = self.values[np.argmax(above >= 0.75 * above[-1])]
         count = np.count_nonzero(self.values > OUTLYING * quartile)
-        most = min(RANDOM_COLUMNS, len(self.vectors) // SAMPLES_PER_COMPONENT)
+        most = min(MOST_COMPONENTS, len(self.vectors) // SAMPLES_PER_COMPONENT)
         return self.vectors[:, : min(count, most)]
 
     def heritabilities(self, columns: Matrix) -> Matrix:

@@ -31,7 +31,7 @@ def write_bed(path, genotypes, chromosomes, sex=0):
     """The values count allele A. Samples are s0, s1... and SNPs rs0, rs1..."""
     n, count = genotypes.shape
     codes = np.zeros((count, -(-n // 4) * 4), dtype=np.uint8)
-    codes[:, :n] = np.select([genotypes.T == k for k in range(3)], np.uint8([3, 2, 0]), np.uint8(1))
+    codes[:, :n] = np.select([k == genotypes.T for k in range(3)], np.uint8([3, 2, 0]), np.uint8(1))
     packed = codes[:, ::4] | codes[:, 1::4] << 2 | codes[:, 2::4] << 4 | codes[:, 3::4] << 6
     path.with_suffix(".bed").write_bytes(b"\x6c\x1b\x01" + packed.tobytes())
     ids = [f"s{i}" for i in range(n)]

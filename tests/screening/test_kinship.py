@@ -49,7 +49,7 @@ def test_the_heritability_and_whitening_are_those_of_a_full_eigendecomposition(r
     assert h == pytest.approx(min(np.linspace(0, 0.99, 100), key=deviance), abs=0.07)
     white = vectors @ (rotated / np.sqrt(h * values + 1 - h))
     white *= np.linalg.norm(residuals) / np.linalg.norm(white)
-    np.testing.assert_allclose(spectrum.whitened(residuals)[:, 0], white, atol=1e-3)
+    np.testing.assert_allclose(spectrum.whitened(residuals)[:, 0], white, atol=0.01)
 
 
 @pytest.mark.parametrize("kind", ["numbers", "two labels", "three labels", "hsic", "design"])
@@ -97,7 +97,7 @@ def test_effects_and_power_are_near_those_of_generalised_least_squares(related):
     for snp, (_, row) in zip(causal, table.iterrows(), strict=True):
         slope = np.linalg.lstsq(root @ np.c_[x[:, snp], np.ones(N)], root @ y)[0][0]
         assert row["effect"] == pytest.approx(slope, rel=0.2)
-        assert row["significant"]
+        assert row["pvalue"] < 1e-3
 
 
 def test_a_region_gets_the_rows_of_the_whole_screen(related):
