@@ -20,6 +20,9 @@ _HOMES = {
     "PowerResult": "simulations.power",
     "ksample": "inference.ksample",
     "lagged": "inference.lags",
+    "energy_distances": "screening.energy",
+    "feature_scores": "screening.scores",
+    "markers": "screening.markers",
     "pairwise": "screening.pairs",
     "screen": "screening.screen",
     "shuffled_control": "screening.screen",
@@ -46,7 +49,10 @@ if TYPE_CHECKING:
     from gpudep.inference.results import DcorResult as DcorResult
     from gpudep.inference.results import MGCResult as MGCResult
     from gpudep.primitives.dispatch import array_api_only as array_api_only
+    from gpudep.screening.energy import energy_distances as energy_distances
+    from gpudep.screening.markers import markers as markers
     from gpudep.screening.pairs import pairwise as pairwise
+    from gpudep.screening.scores import feature_scores as feature_scores
     from gpudep.screening.screen import screen as screen
     from gpudep.screening.screen import shuffled_control as shuffled_control
     from gpudep.simulations.power import PowerResult as PowerResult

@@ -10,6 +10,7 @@ from scipy.ndimage import maximum_filter1d
 from gpudep.geometry.dissimilarity import Dissimilarity
 from gpudep.geometry.measure import Bandwidth, Kernel, Measure, Metric
 from gpudep.inference.graph_correlation import FEWEST_SAMPLES
+from gpudep.inference.panels import draw_lags
 from gpudep.inference.registry import IndependenceTest, named_test
 from gpudep.inference.results import Result, null_fields
 from gpudep.inputs.conversion import Sample
@@ -20,7 +21,6 @@ from gpudep.nulls.resampling import RandomSource, Shuffles, draw_seed
 from gpudep.nulls.series import BlockFit, BlockShuffles, LagShuffles
 from gpudep.planning.lagged import METHODS, NULLS, Facts
 from gpudep.planning.rules import Plan, choose
-from gpudep.plots.results import draw_lags
 from gpudep.runtime.arrays import Array, beside
 from gpudep.runtime.devices import Execution, home
 from gpudep.runtime.progress import progress_bar

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from gpudep.inference.panels import draw_law, draw_map, draw_resamples, panels
 from gpudep.nulls.mixture import Mixture
 from gpudep.nulls.permutation import Null
 from gpudep.planning.rules import Plan
-from gpudep.plots.results import draw_law, draw_map, draw_resamples, panels
 from gpudep.runtime.arrays import Array
 from gpudep.runtime.devices import Place
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from gpudep.features.matrix import Features
 from gpudep.features.tallies import tally
 from gpudep.inference.registry import named_test
 from gpudep.nulls.resampling import Codes, Shuffles
@@ -57,14 +58,21 @@ class Engine:
     def _exact(self) -> Exact:
         return Exact(self._side)
 
-    def run(self, step: Step, tests: Codes, records: Records) -> None:
-        """Update the records of `tests`."""
+    def sorted(self, features: Features, columns: Codes) -> Iterator[Sorted]:
+        """Some of the study's features, or of a block that was read from them."""
+        study = self.part.study
+        strata = None if study.discrete or self.part.strata is None else study.strata
+        return sorted_features(features, columns, strata, self.place)
+
+    def run(
+        self, step: Step, tests: Codes, records: Records, pieces: list[Sorted] | None = None
+    ) -> None:
+        """Update the records of `tests`. `pieces` are their features, if already sorted."""
         study = self.part.study
         singly = np.ones(len(tests), dtype=bool)
         if is_sortable(study):
-            strata = None if study.discrete or self.part.strata is None else study.strata
             together = np.flatnonzero(~self._lacks_samples_of_units(tests))
-            for piece in sorted_features(study.features, tests[together], strata, self.place):
+            for piece in pieces or self.sorted(study.features, tests[together]):
                 threads.stop_if_failed()
                 positions = together[piece.positions]
                 singly[positions] = self._run_sorted(
@@ -245,6 +253,9 @@ class Engines:
         key = part, str(place.device)
         return self._made.setdefault(key, Engine(self.parts[part], place))
 
+    def run(self, place: Place, step: Step, part: int, tests: Codes, records: Records) -> None:
+        self.on(place, part).run(step, tests, records)
+
 
 def run_block(
     engines: Engines, execution: Execution, step: Step, part: int, tests: Codes, records: Records
@@ -253,5 +264,5 @@ def run_block(
     records = records.copy()
     # On a cluster, "auto" takes any GPU.
     with replace(execution, progress=False).running((), math.inf) as place, threads.serial_blas():
-        engines.on(place, part).run(step, tests, records)
+        engines.run(place, step, part, tests, records)
     return records

@@ -55,12 +55,17 @@ def _label(step: Step, tests: int) -> str:
 
 @contextmanager
 def runner(
-    parts: list[Part], state: State, execution: Execution, client: Any, file: Checkpoint | None
+    parts: list[Part],
+    state: State,
+    execution: Execution,
+    client: Any,
+    file: Checkpoint | None,
+    engines: Engines | None = None,
 ) -> Iterator[Callable[[Step, NDArray[np.bool_]], None]]:
     """Yield the function that runs a step."""
     lock = threading.Lock()
     records = state.records
-    engines = Engines(parts)
+    engines = engines or Engines(parts)
 
     def keep(tests: Codes, updated: Records) -> None:
         with lock:

@@ -63,7 +63,9 @@ def table_of(study: Study, records: Records, fdr: float | None) -> "pd.DataFrame
         columns["direction"] = if_tested(records["direction"])
         if study.label_names is not None:
             codes = np.where(tested, records["direction"], -1)
-            columns["direction"] = pd.Categorical.from_codes(codes, _categories(study.label_names))
+            columns["direction"] = pd.Categorical.from_codes(
+                codes, category_names(study.label_names)
+            )
     if study.numeric and fdr is not None:
         columns["linear_pvalue"] = records["linear_pvalue"]
     if named_test(study.test).uses_ranks:
@@ -76,7 +78,14 @@ def table_of(study: Study, records: Records, fdr: float | None) -> "pd.DataFrame
     return table
 
 
-def _categories(names: NDArray[Any]) -> Any:
+def control_fdr(table: "pd.DataFrame", fdr: float) -> None:
+    """Set `qvalue` and `significant` from all the rows of a table together."""
+    log_p = -math.log(10) * table["neg_log10_p"].to_numpy()
+    table["qvalue"] = np.exp(rounds.log_qvalues(log_p))
+    table["significant"] = table["qvalue"] <= fdr
+
+
+def category_names(names: NDArray[Any]) -> Any:
     """The labels as one type, which h5ad and Parquet need: numbers, True and False, or text."""
     import pandas as pd
 

@@ -1,0 +1,78 @@
+"""Each feature's sums within groups of samples, and the fold changes that follow from them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from gpudep.features.matrix import Features
+from gpudep.runtime.blocks import blocks
+
+FEWEST_GENES = 100  # The total of fewer follows the markers themselves, and not depth
+LARGEST_LOGARITHM = 30
+TINY = 1e-9  # scanpy's, added to both means
+
+
+@dataclass(frozen=True)
+class GroupSums:
+    sums: NDArray[
+        np.float64
+    ]  # (3, groups, features): of the values, of those not 0, of those present
+    totals: NDArray[np.float64]  # (samples,)
+    depths: NDArray[np.float64]  # (groups,) the sums of `totals`
+    least: float
+    largest: float
+    are_counts: bool
+
+    def compare(self, group: int, other: int | None, columns: Any = None) -> dict[str, Any]:
+        """The columns that describe a group beside another, or beside the rest."""
+        columns = slice(None) if columns is None else columns
+        others = np.arange(len(self.depths)) != group if other is None else [other]
+        sides = np.stack([self.sums[:, group], self.sums[:, others].sum(axis=1)], axis=1)
+        total, nonzero, present = sides[:, :, columns]  # each (2, features)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            if self.are_counts:
+                # Shares of all counts. One count more, spread by depth, keeps the ratio finite.
+                depths = np.array([[self.depths[group]], [self.depths[others].sum()]])
+                means = total / depths + 1 / depths.sum()
+            elif self.largest <= LARGEST_LOGARITHM:
+                means = np.expm1(total / present) + TINY
+            else:
+                means = total / present + TINY
+            logarithms = np.log2(means)
+            shares = nonzero / present
+        return {
+            "log2_fold_change": logarithms[0] - logarithms[1],
+            "share_nonzero": shares[0],
+            "share_nonzero_other": shares[1],
+        }
+
+
+def group_sums(features: Features, codes: NDArray[np.intp]) -> GroupSums:
+    """One pass over the features. `codes` is each sample's group, from 0."""
+    n = features.n_samples
+    sizes = np.bincount(codes)
+    sums = np.zeros((3, len(sizes), features.n_features))
+    sums[2] = sizes[:, None]
+    totals = np.zeros(n)
+    least = largest = 0.0
+    whole = True
+    for span in blocks(features.n_features, totals, item_bytes=8 * features.bytes_per_feature):
+        block = sparse.csc_array(features.block(span.start, span.stop), dtype=np.float64)
+        missing = ~np.isfinite(block.data)
+        values = np.where(missing, 0, block.data)
+        width = block.shape[1]
+        cells = codes[block.indices] * width + np.repeat(np.arange(width), np.diff(block.indptr))
+        for layer, weights in enumerate((values, ~missing, -1.0 * missing)):
+            found = np.bincount(cells, weights, len(sizes) * width)
+            sums[layer, :, span] += found.reshape(-1, width)
+        totals += np.bincount(block.indices, values, n)
+        least = values.min(initial=least)
+        largest = values.max(initial=largest)
+        whole = whole and bool((values == np.rint(values)).all())
+    # A dense matrix of 0, 1 and 2 is more likely to hold genotypes or answers.
+    like_counts = features.n_features >= FEWEST_GENES and (features.sparse or largest > 2)
+    are_counts = bool(whole and least >= 0 and like_counts)
+    return GroupSums(sums, totals, np.bincount(codes, totals), least, largest, are_counts)

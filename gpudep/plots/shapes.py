@@ -1,0 +1,136 @@
+"""One feature against y, in the form that suits their types."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpudep.features.names import NameIndex
+from gpudep.geometry.adjustment import adjusted
+from gpudep.inputs.wording import not_found
+from gpudep.plots.screening import DARK, HIT, LIGHT, _axes, _short
+from gpudep.screening.parts import items_of
+from gpudep.screening.singly import dense
+from gpudep.screening.study import Request, study_of
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+Vector = NDArray[np.float64]
+
+FEW_VALUES = 5  # A feature with no more is drawn as groups, as a genotype is
+MOST_DOTS = 3000
+SPREAD = (0.1, 0.9)  # quantiles
+
+
+def feature(features: Any, y: Any, name: Any, *, ax: Axes | None = None, **design: Any) -> Axes:
+    """Draw the feature `name` against y, to show the shape of a hit. Returns the matplotlib Axes.
+
+    `design` takes `covariates`, `strata`, `units`, `metric`, `layer` and `use_raw` as `screen`
+    does. Their part is taken out of y, or out of the feature if y is labels, and with `units` a dot
+    is a unit. Red marks the mean, and the range that holds the middle 80% of the samples.
+    """
+    study = study_of(features, y, Request(**design))
+    found = NameIndex(study.features, [name]).positions([name])
+    if not len(found):
+        raise ValueError(not_found("feature", name, study.features.names, "features"))
+    x = dense(study.features.take(found[:1]))[:, 0]
+    if not np.isfinite(x).any():
+        raise ValueError(f"the feature {name!r} has no values")
+    study = study.on_samples(np.flatnonzero(np.isfinite(x)))
+    x = x[np.isfinite(x)]
+    if study.units is not None:
+        x = np.bincount(study.units, x) / np.bincount(study.units)
+        study = replace(study, covariates=study.covariates and study.covariates.means(study.units))
+    sample, strata = items_of(study)
+    regression = adjusted(sample, study.measures[1], strata, study.covariates).regression
+    suffix = ", adjusted" if strata is not None or study.covariates else ""
+
+    def corrected(values: Vector) -> Vector:
+        if not suffix:
+            return values
+        return np.asarray(regression.residuals(values) + values.mean(axis=0))
+
+    ax = _axes(ax, (4.4, 3.4))
+    x_name = _short(name)
+    y_name = _short(y if isinstance(y, str) else getattr(y, "name", None) or "y")
+    levels, codes = np.unique(x, return_inverse=True)
+    grouped = study.discrete or len(levels) <= FEW_VALUES
+    level_names = [f"{level:.3g}" for level in levels]
+    labels = np.unique(sample.values) if study.label_names is None else study.label_names
+    titles = x_name, y_name + suffix
+    if sample.values.shape[1] > 1:
+        shown = np.argsort(x, kind="stable")  # the highest on top
+        dots = ax.scatter(*corrected(sample.values[:, :2])[shown].T, c=x[shown], s=6, linewidths=0)
+        dots.set_rasterized(True)
+        ax.figure.colorbar(dots, ax=ax).set_label(x_name, parse_math=False)
+        titles = f"{y_name} 1{suffix}", f"{y_name} 2{suffix}"
+    elif grouped and len(labels) == 2:
+        positive = study.positive_label if sample.labels else labels[1]
+        _shares(ax, codes, level_names, corrected(1.0 * (sample.values == positive))[:, 0])
+        case = _short(labels[positive] if sample.labels else f"{positive:g}")
+        titles = x_name, f"share with {y_name} = {case}{suffix}"
+    elif sample.labels:
+        order = np.argsort([str(label) for label in labels])
+        places = np.argsort(order)[sample.values[:, 0].astype(np.intp)]
+        _groups(ax, places, labels[order], corrected(x[:, None])[:, 0])
+        titles = y_name, x_name + suffix
+    elif grouped:
+        _groups(ax, codes, level_names, corrected(sample.values)[:, 0])
+    else:
+        _scatter(ax, x, corrected(sample.values)[:, 0])
+    ax.set_xlabel(titles[0], parse_math=False)
+    ax.set_ylabel(titles[1], parse_math=False)
+    return ax
+
+
+def _dots(ax: Axes, x: Vector, y: Vector) -> None:
+    shown = np.random.default_rng(0).permutation(len(x))[:MOST_DOTS]
+    colour = DARK if len(x) < 200 else LIGHT
+    ax.plot(x[shown], y[shown], "o", ms=3, mew=0, color=colour, alpha=0.6, rasterized=True)
+
+
+def _summaries(codes: Any, values: Vector) -> tuple[Any, Vector, Vector]:
+    """The codes in use, the mean at each, and (2, codes) quantiles."""
+    used = np.unique(codes)
+    groups = [values[codes == code] for code in used]
+    spread = np.transpose([np.quantile(group, SPREAD) for group in groups])
+    return used, np.array([group.mean() for group in groups]), spread
+
+
+def _ticks(ax: Axes, codes: Any, names: Any) -> None:
+    sizes = np.bincount(codes, minlength=len(names))
+    crowded = sum(len(_short(name)) + 2 for name in names) > 40
+    gap = " " if crowded else "\n"
+    texts = [f"{_short(name)}{gap}({size:,})" for name, size in zip(names, sizes, strict=True)]
+    ax.set_xticks(range(len(names)), texts, rotation=90 * crowded, fontsize=8, parse_math=False)
+    ax.set_xlim(-0.6, len(names) - 0.4)
+
+
+def _groups(ax: Axes, codes: Any, names: Any, values: Vector) -> None:
+    _dots(ax, codes + np.random.default_rng(1).uniform(-0.3, 0.3, len(codes)), values)
+    used, means, spread = _summaries(codes, values)
+    ax.vlines(used, *spread, color=HIT, zorder=3)
+    ax.plot(used, means, "o", color=HIT, zorder=3)
+    _ticks(ax, codes, names)
+
+
+def _shares(ax: Axes, codes: Any, names: Any, values: Vector) -> None:
+    """With rough 95% intervals, from the variance of all samples: a small group has none."""
+    used, means, _ = _summaries(codes, values)
+    errors = 2 * values.std() / np.sqrt(np.bincount(codes))
+    ax.errorbar(used, means, errors, fmt="o", color=HIT)
+    _ticks(ax, codes, names)
+
+
+def _scatter(ax: Axes, x: Vector, y: Vector) -> None:
+    _dots(ax, x, y)
+    count = int(np.clip(len(x) // 25, 2, 15))
+    bins = np.searchsorted(np.quantile(x, np.arange(1, count) / count), x)
+    centres = _summaries(bins, x)[1]
+    _, means, spread = _summaries(bins, y)
+    ax.fill_between(centres, *spread, color=HIT, alpha=0.15, linewidth=0, zorder=3)
+    ax.plot(centres, means, color=HIT, zorder=3)
