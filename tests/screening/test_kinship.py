@@ -95,9 +95,11 @@ def test_effects_and_power_are_near_those_of_generalised_least_squares(related):
     table = gpudep.screen(file, y, rng=0).iloc[causal]
     root = np.linalg.inv(np.linalg.cholesky(0.75 * K + 0.25 * np.eye(N)))
     for snp, (_, row) in zip(causal, table.iterrows(), strict=True):
-        slope = np.linalg.lstsq(root @ np.c_[x[:, snp], np.ones(N)], root @ y)[0][0]
+        design = root @ np.c_[x[:, snp], np.ones(N)]
+        (slope, _), (residual,) = np.linalg.lstsq(design, root @ y)[:2]
+        wald = slope**2 / np.linalg.inv(design.T @ design)[0, 0] / residual * (N - 2)
         assert row["effect"] == pytest.approx(slope, rel=0.2)
-        assert row["pvalue"] < 1e-3
+        assert mean_chi_square(row["pvalue"]) > 0.6 * wald
 
 
 def test_a_region_gets_the_rows_of_the_whole_screen(related):
