@@ -45,10 +45,13 @@ class State:
     stop: int = FIRST_ROUND  # where the current round ends
 
 
-def log_qvalues(log_p: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Benjamini and Hochberg's adjusted p-values, as logarithms. NaN is no test."""
+def log_qvalues(log_p: NDArray[np.float64], tests: int = 0) -> NDArray[np.float64]:
+    """Benjamini and Hochberg's adjusted p-values, as logarithms. NaN is no test.
+
+    Where there were more `tests`, the others count as if their p-values were 1.
+    """
     order = np.argsort(log_p)[: np.count_nonzero(~np.isnan(log_p))]
-    scaled = log_p[order] + np.log(len(order) / np.arange(1, len(order) + 1))
+    scaled = log_p[order] + np.log(max(len(order), tests) / np.arange(1, len(order) + 1))
     log_q = np.full(len(log_p), np.nan)
     log_q[order] = np.minimum.accumulate(scaled[::-1])[::-1].clip(max=0.0)
     return log_q

@@ -2,7 +2,7 @@
 
 import pickle
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -63,45 +63,54 @@ def runner(
     engines: Engines | None = None,
 ) -> Iterator[Callable[[Step, NDArray[np.bool_]], None]]:
     """Yield the function that runs a step."""
-    lock = threading.Lock()
     records = state.records
     engines = engines or Engines(parts)
 
-    def keep(tests: Codes, updated: Records) -> None:
-        with lock:
-            records[tests] = updated
-            if file is not None:
-                file.save(state)
+    def keep(block: Block, updated: Records) -> None:
+        records[block[1]] = updated
+        if file is not None:
+            file.save(state)
 
-    def on_threads(step: Step, blocks: list[Block], label: str) -> None:
-        def run(block: Block) -> None:
+    def run(step: Step, chosen: NDArray[np.bool_]) -> None:
+        if chosen.any():
+            blocks = _blocks(parts, step, chosen)
+            label = _label(step, int(chosen.sum()))
+            spread(run_block, blocks, lambda block: (step, *block, records[block[1]]), keep, label)
+
+    with spreader(engines, execution, client) as spread:
+        yield run
+
+
+@contextmanager
+def spreader(shared: Any, execution: Execution, client: Any) -> Iterator[Callable[..., None]]:
+    """Yield `spread(task, items, arguments, keep, label)`.
+
+    For each item it calls `keep(item, task(shared, execution, *arguments(item)))`. The tasks run
+    side by side, and `keep` runs for one at a time, in any order.
+    """
+    lock = threading.Lock()
+
+    def on_threads(task: Any, items: Sequence[Any], arguments: Any, keep: Any, label: str) -> None:
+        def run(item: Any) -> None:
             mine = replace(execution, workers=threads.workers.get())
-            keep(block[1], run_block(engines, mine, step, *block, records[block[1]]))
+            outcome = task(shared, mine, *arguments(item))
+            with lock:
+                keep(item, outcome)
 
-        threads.spread(run, blocks, label)
+        threads.spread(run, items, label)
 
-    def on_cluster(step: Step, blocks: list[Block], label: str) -> None:
+    def on_cluster(task: Any, items: Sequence[Any], arguments: Any, keep: Any, label: str) -> None:
         mine = replace(execution, workers=execution.workers or 1)
         futures = {
-            client.submit(
-                run_block, shared, mine, step, part, tests, records[tests], pure=False
-            ): tests
-            for part, tests in blocks
+            client.submit(task, sent, mine, *arguments(item), pure=False): item for item in items
         }
         try:
-            with progress_bar(len(blocks), label) as advance:
+            with progress_bar(len(items), label) as advance:
                 for future in distributed.as_completed(futures, loop=client.loop):
                     keep(futures[future], future.result())
                     advance(1)
         finally:
             client.cancel(list(futures))
-
-    def run(step: Step, chosen: NDArray[np.bool_]) -> None:
-        if chosen.any():
-            label = _label(step, int(chosen.sum()))
-            (on_threads if client is None else on_cluster)(
-                step, _blocks(parts, step, chosen), label
-            )
 
     if client is not None:
         distributed = require("distributed", "dask")
@@ -109,9 +118,9 @@ def runner(
             raise TypeError(f"client must be a distributed.Client, not {type(client).__name__}")
         # Unlike scattered data, a task's result is made again when its worker dies.
         # As bytes, the study passes through the scheduler without its files being opened there.
-        as_bytes = require("cloudpickle", "dask").dumps(engines)
-        shared = client.submit(pickle.loads, as_bytes, pure=False)
+        as_bytes = require("cloudpickle", "dask").dumps(shared)
+        sent = client.submit(pickle.loads, as_bytes, pure=False)
     with replace(execution, device="cpu").running((), 0.0):
         if execution.device != "cpu":
             threads.workers.set(min(threads.workers.get(), THREADS_FEEDING_A_GPU))
-        yield run
+        yield on_threads if client is None else on_cluster
