@@ -71,7 +71,6 @@ def test_10x_counts_are_adjusted_for_the_depth_of_all_genes(run):
     assert pd.read_csv("hits.csv")["significant"].all()
 
 
-@pytest.mark.skipif("kinship" not in gpudep.screen.__kwdefaults__, reason="the screen has none")
 def test_kinship_and_covariates_without_a_header_follow_the_genotypes(run):
     g = np.random.default_rng(0)
     family = np.arange(120) // 6
