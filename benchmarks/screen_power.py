@@ -43,7 +43,9 @@ def snps(draws=10, per_draw=200):
             # The sample that a test needs grows as the square of its z less the critical one.
             ours, theirs = stats.norm.ppf(power) + stats.norm.isf(LEVEL / 2)
             ratio = f"{(theirs / ours) ** 2:.2f}" if power.min() > 0.01 else ""
-            print(f"| {name} | {frequency} | {power[0]:.2f} | {power[1]:.2f} | {ratio} |", flush=True)
+            print(
+                f"| {name} | {frequency} | {power[0]:.2f} | {power[1]:.2f} | {ratio} |", flush=True
+            )
 
 
 def simulations(draws=200):

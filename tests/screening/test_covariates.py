@@ -82,7 +82,9 @@ def test_several_labels_get_the_analysis_of_variance_and_the_highest_mean():
     x = g.normal(size=(90, 3)) + 2 * (y[:, None] == ["a", "c", "d"])
     table = gpudep.screen(x, y, rng=0)
     assert table["direction"].tolist() == ["a", "c", "d"]
-    np.testing.assert_allclose(table["linear_pvalue"], stats.f_oneway(*(x[y == k] for k in "abcd"))[1])
+    np.testing.assert_allclose(
+        table["linear_pvalue"], stats.f_oneway(*(x[y == k] for k in "abcd"))[1]
+    )
     assert table["effect"][1] == pytest.approx(x[y == "c", 1].mean() - x[y != "c", 1].mean())
 
 
@@ -129,7 +131,9 @@ def test_the_form_of_the_input_changes_nothing(confounded):
     for table in (
         gpudep.screen(cells, "y", covariates=["PC*", "site"], rng=0),
         gpudep.screen(cells, "y", covariates=obs[["PC1", "site"]][::-1], rng=0),
-        gpudep.screen(x, signal, covariates={"a": 1e6 + 50 * z["log_depth"], "b": z["site"]}, rng=0),
+        gpudep.screen(
+            x, signal, covariates={"a": 1e6 + 50 * z["log_depth"], "b": z["site"]}, rng=0
+        ),
     ):
         np.testing.assert_allclose(table["neg_log10_p"], expected, rtol=0.05)
     by_name = gpudep.screen(cells, "y", covariates="depth", null=None)
@@ -147,8 +151,12 @@ def test_collinear_covariates_are_left_out_with_a_note(confounded):
 
 def test_samples_that_lack_a_covariate_are_dropped(confounded):
     x, z, signal = confounded
-    table = gpudep.screen(x[:, :5], signal, covariates=z.mask(z.index.to_series() < 9, axis=0), rng=0)
-    pd.testing.assert_frame_equal(table, gpudep.screen(x[9:, :5], signal[9:], covariates=z[9:], rng=0))
+    table = gpudep.screen(
+        x[:, :5], signal, covariates=z.mask(z.index.to_series() < 9, axis=0), rng=0
+    )
+    pd.testing.assert_frame_equal(
+        table, gpudep.screen(x[9:, :5], signal[9:], covariates=z[9:], rng=0)
+    )
 
 
 def test_covariates_that_cannot_be_used_are_refused(confounded):
@@ -185,7 +193,9 @@ def test_the_table_can_be_written_to_h5ad(y, tmp_path):
     cells.uns["screen"] = table
     cells.var = cells.var.join(table)
     cells.write_h5ad(tmp_path / "cells.h5ad")
-    np.testing.assert_array_equal(anndata.read_h5ad(tmp_path / "cells.h5ad").var["pvalue"], table["pvalue"])
+    np.testing.assert_array_equal(
+        anndata.read_h5ad(tmp_path / "cells.h5ad").var["pvalue"], table["pvalue"]
+    )
 
 
 def test_the_plain_array_code_gives_the_same_table(confounded):

@@ -9,8 +9,15 @@ import math
 
 import numpy as np
 
-from gpudep.primitives.cpu.compiler import inline, summing_loop
-from gpudep.primitives.cpu.level_kernels import Kernel, block_term, kernel_of, level_table, row_term
+from gpudep.primitives.cpu.compiler import inline, loop, summing_loop
+from gpudep.primitives.cpu.level_kernels import (
+    Flag,
+    Kernel,
+    block_term,
+    kernel_of,
+    level_table,
+    row_term,
+)
 from gpudep.primitives.level_correlations import DISTANCE, LABELS, Compared
 from gpudep.primitives.levels import Levels
 from gpudep.runtime.arrays import Array
@@ -67,7 +74,7 @@ def _add_to_tree(tree: Array, level: int, value: float) -> float:
     return float(count * abs(value) + sizes - distances) / 2
 
 
-@summing_loop
+@loop
 def _distance_sweep(
     values: Array, edges: Array, taken: Array, y_values: Array, labels: bool
 ) -> float:
@@ -144,41 +151,36 @@ def _fill_levels(y: Levels, feature: int, level_of: Array) -> None:
             level_of[y.rows[place]] = level - first
 
 
-@summing_loop
+@loop
 def _correlations(
-    x: Compared, y: Compared, strata: Array, sizes: Array, index: Array, out: Array
+    x: Compared, y: Compared, strata: Array, sizes: Array, index: Array, out: Array, gaussian: Flag
 ) -> None:
     n = index.shape[1]
-    shared = len(y.bandwidths) < len(out)
     y_level_of = np.zeros(n, dtype=np.int64)
     taken = np.zeros(n, dtype=np.int64)
     absent_from = np.zeros(n, dtype=np.int64)  # 1 + the last feature to lack each sample
-    _fill_levels(y.levels, 0, y_level_of)
-    y_values = _own(y, 0)[0]
-    y_table = level_table(y.levels, 0, strata, sizes)
-    whole_y = kernel_of(y_values, y.bandwidths[0], y_table, sizes)
+    was_complete = False
     for feature in range(len(out)):
         present = _present_sizes(x.levels, feature, strata, sizes)
-        missing = x.levels.missing[
-            x.levels.missing_starts[feature] : x.levels.missing_starts[feature + 1]
-        ]
-        own_y = 0 if shared else feature
-        y_kernel = whole_y
-        if not shared:
+        first, last = x.levels.missing_starts[feature], x.levels.missing_starts[feature + 1]
+        missing = x.levels.missing[first:last]
+        own_y = min(feature, len(y.bandwidths) - 1)
+        if own_y == feature:
             _fill_levels(y.levels, feature, y_level_of)
             y_values = _own(y, feature)[0]
             y_table = level_table(y.levels, feature, strata, sizes)
-        if len(missing) or not shared:
+        if own_y == feature or len(missing) or not was_complete:
             for row in missing:
                 absent_from[row] = feature + 1
                 y_table[y_level_of[row], strata[row]] -= 1
-            y_kernel = kernel_of(y_values, y.bandwidths[own_y], y_table, present)
+            y_kernel = kernel_of(y_values, y.bandwidths[own_y], y_table, present, gaussian)
             for row in missing:
                 y_table[y_level_of[row], strata[row]] += 1
+        was_complete = len(missing) == 0
 
         values, edges = _own(x, feature)
         x_table = level_table(x.levels, feature, strata, present)
-        x_kernel = kernel_of(values, x.bandwidths[feature], x_table, present)
+        x_kernel = kernel_of(values, x.bandwidths[feature], x_table, present, gaussian)
         if x_kernel.norm == 0 or y_kernel.norm == 0:
             continue
         blocks = block_term(x_kernel, y_kernel)
@@ -192,12 +194,16 @@ def _correlations(
                         partner = index[b, partner]
                     taken[place - edges[0]] = y_level_of[partner]
                     rows += row_term(x_kernel, level, y_kernel, y_level_of[partner], strata[row])
-            if x.bandwidths[feature] == DISTANCE:
+            if gaussian is None:
                 labels = y.bandwidths[own_y] == LABELS
                 pairs = _distance_sweep(values, edges, taken, y_values, labels)
             else:
                 pairs = _factor_sweep(x_kernel, edges, taken, y_kernel)
             out[feature, b] = (pairs - 2 * rows + blocks) / (x_kernel.norm * y_kernel.norm)
+
+
+def _has_bandwidths(x: Compared) -> Flag:
+    return bool(np.any(x.bandwidths != DISTANCE)) or None
 
 
 def _sizes(strata: Array, n_strata: int) -> Array:
@@ -208,7 +214,7 @@ def level_correlations(
     x: Compared, y: Compared, strata: Array, n_strata: int, index: Array
 ) -> Array:
     out = np.zeros((len(x.bandwidths), len(index)))
-    _correlations(x, y, strata, _sizes(strata, n_strata), index, out)
+    _correlations(x, y, strata, _sizes(strata, n_strata), index, out, _has_bandwidths(x))
     return out
 
 
@@ -237,9 +243,9 @@ def _lower_triangle(y: Array, rows: Array, points: Array, distances: bool, entri
     return total
 
 
-@summing_loop
+@loop
 def _with_matrix(
-    x: Compared, y: Array, strata: Array, sizes: Array, index: Array, out: Array
+    x: Compared, y: Array, strata: Array, sizes: Array, index: Array, out: Array, gaussian: Flag
 ) -> None:
     level_at = np.zeros(len(y), dtype=np.int64)  # 1 + the level that takes each y
     rows = np.zeros(len(y), dtype=np.uint32)
@@ -247,8 +253,8 @@ def _with_matrix(
     for feature in range(len(out)):
         values, edges = _own(x, feature)
         table = level_table(x.levels, feature, strata, sizes)
-        kernel = kernel_of(values, x.bandwidths[feature], table, sizes)
-        distances = x.bandwidths[feature] == DISTANCE
+        kernel = kernel_of(values, x.bandwidths[feature], table, sizes, gaussian)
+        distances = gaussian is None
         points = np.zeros((max(kernel.factor.shape[1], 1), edges[-1] - edges[0]))
         for b in range(len(index) if kernel.norm != 0 else 0):
             for level in range(len(values)):
@@ -269,15 +275,17 @@ def _with_matrix(
 
 def matrix_correlations(x: Compared, y: Array, strata: Array, n_strata: int, index: Array) -> Array:
     out = np.zeros((len(x.bandwidths), len(index)))
-    _with_matrix(x, y, strata, _sizes(strata, n_strata), index, out)
+    _with_matrix(x, y, strata, _sizes(strata, n_strata), index, out, _has_bandwidths(x))
     return out
 
 
-@summing_loop
-def _fill_unit_sums(x: Compared, units: Array, sizes: Array, out: Array) -> None:
+@loop
+def _fill_unit_sums(x: Compared, units: Array, sizes: Array, out: Array, gaussian: Flag) -> None:
     for feature in range(len(out)):
         table = level_table(x.levels, feature, units, sizes)
-        blocks = kernel_of(_own(x, feature)[0], x.bandwidths[feature], table, sizes).blocks
+        blocks = kernel_of(
+            _own(x, feature)[0], x.bandwidths[feature], table, sizes, gaussian
+        ).blocks
         for u in range(len(sizes)):
             for v in range(len(sizes)):
                 out[feature, u, v] = blocks[u, v]
@@ -285,5 +293,5 @@ def _fill_unit_sums(x: Compared, units: Array, sizes: Array, out: Array) -> None
 
 def unit_sums(x: Compared, units: Array, n_units: int) -> Array:
     out = np.empty((len(x.bandwidths), n_units, n_units))
-    _fill_unit_sums(x, units, _sizes(units, n_units), out)
+    _fill_unit_sums(x, units, _sizes(units, n_units), out, _has_bandwidths(x))
     return out

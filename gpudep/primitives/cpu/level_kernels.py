@@ -5,10 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpudep.primitives.cpu.compiler import inline, summing_loop
+from gpudep.primitives.cpu.compiler import inline, loop, summing_loop
 from gpudep.primitives.level_correlations import CANCELLED, DISTANCE, LABELS
 from gpudep.primitives.levels import Levels
 from gpudep.runtime.arrays import Array
+
+# True, or None for false: numba then compiles none of the code that the flag guards.
+Flag = bool | None
 
 UNEXPLAINED = 1e-14  # of a Gaussian kernel's diagonal
 
@@ -61,7 +64,7 @@ def gaussian_factor(values: Array, bandwidth: float) -> Array:
     return factor
 
 
-@summing_loop
+@loop
 def level_table(x: Levels, feature: int, strata: Array, sizes: Array) -> Array:
     """(k, S): the samples at each level in each stratum, of which there are `sizes` in all."""
     first = x.starts[feature]
@@ -114,7 +117,7 @@ def _distance_sums(values: Array, table: Array, rows: Array) -> float:
     return squares
 
 
-@inline
+@summing_loop
 def _factor_sums(factor: Array, table: Array, rows: Array, diagonal: Array) -> float:
     k, rank = factor.shape
     totals = np.zeros((table.shape[1], rank))
@@ -167,8 +170,10 @@ def block_term(x: Kernel, y: Kernel) -> float:
     return total
 
 
-@summing_loop
-def kernel_of(values: Array, bandwidth: float, table: Array, sizes: Array) -> Kernel:
+@loop
+def kernel_of(
+    values: Array, bandwidth: float, table: Array, sizes: Array, gaussian: Flag
+) -> Kernel:
     k, n_strata = table.shape
     diagonal = np.zeros(k)
     rows = np.zeros((k, n_strata))
@@ -186,7 +191,7 @@ def kernel_of(values: Array, bandwidth: float, table: Array, sizes: Array) -> Ke
                 rows[level, s] = table[level, s]
                 here += table[level, s]
             squares += here * here
-    else:
+    elif gaussian is not None:
         factor = gaussian_factor(values, bandwidth)
         squares = _factor_sums(factor, table, rows, diagonal)
 
