@@ -55,7 +55,7 @@ PHENOTYPES = {
         ("raw", "6 labels", "hsic", ""),
         ("raw", "a continuous y", "hsic", ""),
         ("log-normalised", "6 labels", "hsic", ""),
-        ("raw", "6 labels", "mgc", "120 s"),
+        ("raw", "6 labels", "mgc", "20 s"),
     ],
 )
 def test_pbmc4k(row, tmp_path, values, against, test, target):
@@ -76,6 +76,18 @@ gpudep.screen(x[:, ::100], {arguments})
     seconds, megabytes, hits = measured(setup, f"gpudep.screen(x, {arguments})", tmp_path)
     work = f"screen, {test}, pbmc4k {values}, 33,694 genes against {against}"
     row(work, seconds, target=target, megabytes=megabytes, hits=hits)
+
+
+def test_mgc_of_snps(row, tmp_path):
+    setup = """
+g = np.random.default_rng(0)
+x = g.binomial(2, g.uniform(0.05, 0.5, 10_000), (2000, 10_000)).astype(np.int8)
+y = g.normal(size=2000)
+gpudep.screen(x[:, :20], y, test="mgc")
+"""
+    seconds, megabytes, hits = measured(setup, 'gpudep.screen(x, y, test="mgc", rng=0)', tmp_path)
+    work = "screen, mgc, 10,000 SNPs x 2,000 samples, a continuous y"
+    row(work, seconds, target="60 s", megabytes=megabytes, hits=hits)
 
 
 def test_dense_statistics(row):

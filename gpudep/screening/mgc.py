@@ -11,7 +11,7 @@ from gpudep.runtime.arrays import to_numpy
 from gpudep.runtime.blocks import blocks
 from gpudep.screening.permuting import FIRST_BATCH, count
 from gpudep.screening.records import Records
-from gpudep.screening.rounds import EMBEDDED_SHARE, TAIL_ERROR, Step
+from gpudep.screening.rounds import EMBEDDED_SHARE, Step
 from gpudep.screening.singly import Single
 from gpudep.statistics.mgc.many_features import Feature
 
@@ -39,7 +39,7 @@ def run(step: Step, single: Single, record: Records) -> None:
     draws = _permute(statistic, single, record, step.stop)
     # Where a few samples decide, the null has jumps that no fit would foresee.
     if step.combined and record["reached"][0] == 0 and not record["by_tail"][0]:
-        log_tail = log_extrapolated(draws, statistic.observed) + math.log(TAIL_ERROR)
+        log_tail = log_extrapolated(draws, statistic.observed)
         record["log_bound"] = min(record["log_bound"][0], max(log_tail, single.part.least_log_p))
 
 
