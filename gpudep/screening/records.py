@@ -46,4 +46,5 @@ def new_records(count: int) -> Records:
 
 
 def were_tested(records: Records) -> NDArray[np.bool_]:
-    return np.isin(records["status"], (Status.TESTED, Status.DECIDED_BY_TAIL_METHOD))
+    status = records["status"]
+    return np.asarray((status == Status.TESTED) | (status == Status.DECIDED_BY_TAIL_METHOD))
