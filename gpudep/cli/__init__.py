@@ -11,7 +11,7 @@ from importlib import import_module
 from gpudep.cli.arguments import parse
 
 FAILED, INTERRUPTED = 1, 128 + signal.SIGINT
-READ_FILES = ("screen", "test", "pairwise")
+READ_FILES = ("screen", "markers", "distances", "test", "pairwise")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

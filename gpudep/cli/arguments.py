@@ -49,6 +49,8 @@ def _parser() -> argparse.ArgumentParser:
     commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, add_options, summary in (
         ("screen", _screen, "test every feature of a matrix against a phenotype, with FDR"),
+        ("markers", _markers, "find the features that mark each group of samples"),
+        ("distances", _distances, "measure the energy distances between groups of samples"),
         ("test", _test, "test columns of one table against each other"),
         ("pairwise", _pairwise, "measure the dependence between all pairs of features"),
         ("demo", _demo, "screen the bundled blood cells, and draw a top gene's MGC map"),
@@ -71,14 +73,12 @@ def _screen(command: argparse.ArgumentParser) -> None:
 
     group = command.add_argument_group("test")
     _columns(group, "--y", "the phenotype: numbers, labels, or an obsm key", required=True)
-    _columns(group, "--covariates", "adjust for these columns, patterns ('PC*'), files or depth")
+    _covariates(group)
     group.add_argument(
         "--kinship", metavar="FILE", help="a matrix of relatedness, none, or auto (for genotypes)"
     )
     _design(group)
-    group.add_argument(
-        "--fdr", type=_level, default=0.05, help="the false discovery rate (default: 0.05)"
-    )
+    _fdr(group)
     nulls = group.add_mutually_exclusive_group()
     nulls.add_argument("--statistics-only", action="store_true", help="compute no p-values")
     nulls.add_argument(
@@ -90,9 +90,34 @@ def _screen(command: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--restart", action="store_true", help="discard the checkpoint of an unfinished run"
     )
-    _running(command).add_argument(
-        "--scheduler", metavar="ADDRESS", help="a Dask scheduler's address, or its scheduler file"
+    _scheduler(_running(command))
+
+
+def _markers(command: argparse.ArgumentParser) -> None:
+    group = _comparisons(command)
+    group.add_argument("--test", choices=("dcor", "hsic"), default="dcor", help="(default: dcor)")
+    _scheduler(_running(command))
+
+
+def _distances(command: argparse.ArgumentParser) -> None:
+    _comparisons(command).add_argument(
+        "--use-rep", metavar="KEY", help="an obsm key, or X (default: X_pca if there is one)"
     )
+    _running(command)
+
+
+def _comparisons(command: argparse.ArgumentParser) -> Any:
+    _data(command)
+    _filters(command)
+    group = command.add_argument_group("test")
+    group.add_argument("--y", nargs=1, required=True, metavar="COLUMN", help="each sample's group")
+    group.add_argument("--reference", metavar="GROUP", help="compare each group with this one")
+    _covariates(group)
+    _design(group, with_test=False)
+    _fdr(group)
+    _output(command)
+    command.set_defaults(groups=[], kinship=None, statistics_only=False)  # a screen's other options
+    return group
 
 
 def _test(command: argparse.ArgumentParser) -> None:
@@ -189,11 +214,28 @@ def _columns(group: Any, flag: str, text: str, metavar: str = "COLUMN", **more: 
     )
 
 
-def _design(group: Any) -> None:
+def _covariates(group: Any) -> None:
+    _columns(group, "--covariates", "adjust for these columns, patterns ('PC*'), files or depth")
+
+
+def _fdr(group: Any) -> None:
+    group.add_argument(
+        "--fdr", type=_level, default=0.05, help="the false discovery rate (default: 0.05)"
+    )
+
+
+def _scheduler(group: Any) -> None:
+    group.add_argument(
+        "--scheduler", metavar="ADDRESS", help="a Dask scheduler's address, or its scheduler file"
+    )
+
+
+def _design(group: Any, *, with_test: bool = True) -> None:
     _columns(group, "--labels", "take these columns as labels, such as cluster numbers")
     _columns(group, "--strata", "compare within these batches; several columns are crossed")
     group.add_argument("--units", metavar="COLUMN", help="permute y between these whole donors")
-    group.add_argument("--test", choices=TESTS, default="dcor", help="(default: dcor)")
+    if with_test:
+        group.add_argument("--test", choices=TESTS, default="dcor", help="(default: dcor)")
     group.add_argument("--seed", type=_at_least(0), default=0, metavar="N", help="(default: 0)")
 
 

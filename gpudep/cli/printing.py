@@ -11,6 +11,7 @@ TOP_COLUMNS = (
     "position",
     "statistic",
     "effect",
+    "log2_fold_change",
     "direction",
     "pvalue",
     "qvalue",

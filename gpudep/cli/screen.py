@@ -41,7 +41,7 @@ def run(options: Namespace) -> None:
     with running(options) as place, _resuming(checkpoint):
         file = None if options.restart else Checkpoint(checkpoint, temporary=True)
         # A screen that gpudep 0.1 began goes on as it was, with no adjustment for depth.
-        arguments, inputs = _read(options, outputs, file is not None and file.from_format_1)
+        arguments, inputs = read_screen(options, outputs, file is not None and file.from_format_1)
         show(inputs)
         if file is None:  # only now, so that a mistyped option discards nothing
             checkpoint.unlink(missing_ok=True)
@@ -57,14 +57,14 @@ def run(options: Namespace) -> None:
         results += [("note", note) for note in table.attrs["notes"] if note not in warned]
         results += [("warning", message) for message in warned]
         if options.report:
-            _report(options, table, control, [*inputs, *results])
+            _report(options, arguments, table, control, [*inputs, *results])
     checkpoint.unlink(missing_ok=True)
     show(results)
     show_top(table)
     print(f"\nWrote {' and '.join(str(path) for path in (options.out, options.report) if path)}")
 
 
-def _read(
+def read_screen(
     options: Namespace, outputs: list[Path | None], unadjusted: bool
 ) -> tuple[dict[str, Any], Facts]:
     """The arguments of `gpudep.screen`, and an account of them."""
@@ -144,8 +144,10 @@ def _as_typed(value: Any) -> str:
     return "=".join(value) if isinstance(value, tuple) else str(value)
 
 
-def _report(options: Namespace, table: Any, control: Any, summary: Facts) -> None:
-    from gpudep.cli.report import write_report
+def _report(
+    options: Namespace, arguments: dict[str, Any], table: Any, control: Any, summary: Facts
+) -> None:
+    from gpudep.cli.report import Screened, write_report
 
     settings = [
         (name.replace("_", "-"), _as_typed(value))
@@ -153,4 +155,5 @@ def _report(options: Namespace, table: Any, control: Any, summary: Facts) -> Non
         if name not in NOT_SETTINGS and value is not False and value not in (None, [])
     ]
     title = f"{Path(options.data).resolve().name} against {', '.join(options.y)}"
-    write_report(options.report, title, table, control, summary, settings)
+    screened = Screened.of(table, control, arguments, ", ".join(options.y))
+    write_report(options.report, title, screened, summary, settings)

@@ -8,12 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpudep.runtime.extras import require
+from gpudep.screening.table import missed_by_linear
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
 
 HIT, DARK, LIGHT = "#d1495b", "#30638e", "#9db4c8"
+MISSED = "#e69f00"
+GENOME_WIDE = -np.log10(5e-8)
 GRID = (1200, 600)  # points that share a cell of this grid would be drawn on top of each other
 P_LABEL = r"$-\log_{10} p$"
 
@@ -53,7 +56,8 @@ def manhattan(table: pd.DataFrame, *, label: int = 5, ax: Axes | None = None) ->
     """Each feature's p-value along the genome, with the names of up to `label` top hits.
 
     It uses the table's ``chromosome`` and ``position`` columns if it has them, and otherwise the
-    order of its rows. A dashed line marks the weakest hit. Returns the matplotlib Axes.
+    order of its rows. A dashed line marks the weakest hit, and for genotypes a solid one marks
+    5e-8. Hits that a linear test misses are orange. Returns the matplotlib Axes.
     """
     tested, heights, hits = _tested(table)
     ax = _axes(ax, (10, 3.6))
@@ -62,8 +66,15 @@ def manhattan(table: pd.DataFrame, *, label: int = 5, ax: Axes | None = None) ->
     x, odd = places[tested], codes[tested] % 2 == 1
     for chosen, colour in ((~hits & ~odd, DARK), (~hits & odd, LIGHT), (hits, HIT)):
         _dots(ax, x[chosen], heights[chosen], colour)
+    missed = missed_by_linear(table)[tested]
+    _dots(ax, x[missed], heights[missed], MISSED, "a hit that a linear test misses")
     if hits.any():
         ax.axhline(heights[hits].min(), color=HIT, linewidth=0.8, linestyle="--")
+    if "allele" in table:
+        ax.axhline(GENOME_WIDE, color="0.3", linewidth=0.8, label=r"$p = 5 \times 10^{-8}$")
+    if ax.get_legend_handles_labels()[0]:
+        style = {"frameon": False, "markerscale": 2, "fontsize": 8, "borderaxespad": 0}
+        ax.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, **style)
     labelled: list[float] = []
     order = np.lexsort((-table["statistic"].to_numpy()[tested[hits]], -heights[hits]))
     for i in np.flatnonzero(hits)[order[: 5 * label]]:

@@ -47,6 +47,7 @@ def table_of(study: Study, records: Records, fdr: float | None) -> "pd.DataFrame
         columns["significant"] = columns["qvalue"] <= fdr
         columns["pvalue_bound"] = bound
         common = tested & (records["varied"] >= np.minimum(FEWEST_VARIED, records["n"] / 10))
+        facts["fdr"] = fdr
         facts["inflation"] = inflation(log_p[common if common.any() else tested])
     columns["n"] = records["n"]
     columns["nonzero"] = records["nonzero"]
@@ -83,6 +84,15 @@ def control_fdr(table: "pd.DataFrame", fdr: float) -> None:
     log_p = -math.log(10) * table["neg_log10_p"].to_numpy()
     table["qvalue"] = np.exp(rounds.log_qvalues(log_p))
     table["significant"] = table["qvalue"] <= fdr
+
+
+def missed_by_linear(table: "pd.DataFrame") -> NDArray[np.bool_]:
+    """The hits that a screen on `linear_pvalue` misses, at the same false discovery rate."""
+    if "linear_pvalue" not in table or "fdr" not in table.attrs:
+        return np.zeros(len(table), dtype=bool)
+    log_p = np.log(table["linear_pvalue"].to_numpy(dtype=float).clip(np.finfo(float).tiny))
+    found = rounds.log_qvalues(log_p) <= math.log(table.attrs["fdr"])
+    return np.asarray(table["significant"].to_numpy(dtype=bool) & ~found)
 
 
 def category_names(names: NDArray[Any]) -> Any:

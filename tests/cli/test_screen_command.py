@@ -54,7 +54,7 @@ def test_the_summary_says_how_y_was_read(run, study):
     assert hits().loc["marker", "statistic"] == pytest.approx(expected)
 
 
-@pytest.mark.parametrize(("option", "images"), [("--control", 3), ("--statistics-only", 1)])
+@pytest.mark.parametrize(("option", "images"), [("--control", 5), ("--statistics-only", 1)])
 def test_the_report_is_one_page_that_needs_nothing_else(run, study, option, images):
     assert run(f"{SCREEN} --y dose --report page.html {option}").code == 0
     page = Path("page.html").read_text("utf-8")

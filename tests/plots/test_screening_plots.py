@@ -70,3 +70,10 @@ def test_odd_names_and_empty_screens_can_be_drawn(plot, heights):
     ax = plot(screen_table(heights).set_axis([r"$\x$", "b"]))
     ax.figure.savefig(image := io.BytesIO(), format="png")
     assert image.getvalue().startswith(b"\x89PNG")
+
+
+def test_a_genomes_manhattan_plot_has_the_line_at_5e_8():
+    columns = {"statistic": 0.1, "neg_log10_p": [1.0, 2.0], "significant": False, "allele": "A"}
+    ax = manhattan(pd.DataFrame(columns))
+    assert 10 ** -ax.lines[-1].get_ydata()[0] == pytest.approx(5e-8)
+    assert ax.get_ylim()[1] > 7.3
