@@ -19,6 +19,7 @@ from gpudep.screening.kinship_matrix import (
     Floats,
     common_snps,
     given_matrix,
+    is_one_locus,
     spread_of,
     standardised,
     summed_products,
@@ -77,8 +78,9 @@ def _if_inflated(parts: list[Part]) -> tuple[list[Part], list[str]]:
     stretches, flank = _stretches(genome)
     autosomal = np.flatnonzero(stretches != NOT_AUTOSOMAL)
     probes = common_snps(genome, autosomal, PROBES)
-    if len(probes) < FEWEST_SNPS:
-        return parts, [f"Relatedness was not checked, which takes {FEWEST_SNPS} common SNPs."]
+    if len(probes) < FEWEST_SNPS or is_one_locus(genome, probes):
+        needed = f"{FEWEST_SNPS} common SNPs from more than one locus"
+        return parts, [f"Relatedness was not checked: that takes {needed}."]
     inflation = _inflation(parts[0], genome, probes)
     if inflation <= 1 + max(HARMLESS, STANDARD_ERRORS * np.sqrt(2 / len(probes))):
         return parts, []

@@ -23,7 +23,11 @@ Floats = NDArray[np.float32]  # kinship is never known to more digits
 ASYMMETRY = 1e-3  # of the diagonal: what rounding in a text file may leave
 RAREST = 0.01  # allele frequency. Rarer SNPs add more noise than knowledge of kinship
 FEWEST_CALLED = 0.8
-BLOCK_VALUES = 1 << 22  # fixed, so that every machine rounds alike
+# Values in a block of SNPs. They are fixed, so that every machine rounds alike.
+CACHED_VALUES = 1 << 20
+PRODUCT_VALUES = 1 << 24
+LOCUS = 5_000_000  # base pairs, over which linkage may reach
+LINKED = 0.05  # the mean r² of neighbours
 
 
 def given_matrix(kinship: Any, study: Study) -> Floats:
@@ -110,9 +114,9 @@ def common_snps(features: Features, columns: Codes, count: int) -> Codes:
     return spread_of(found, count)
 
 
-def standardised(features: Features, columns: Codes) -> Iterator[Floats]:
+def standardised(features: Features, columns: Codes, size: int = CACHED_VALUES) -> Iterator[Floats]:
     """(samples, some columns) blocks, with variance 1 or 0. A missing value is the mean."""
-    for span in spans(len(columns), BLOCK_VALUES // features.n_samples):
+    for span in spans(len(columns), size // features.n_samples):
         block = features.take(columns[span])
         values = block.toarray() if features.sparse else block
         values = values.astype(np.result_type(values, np.float32))
@@ -125,9 +129,21 @@ def standardised(features: Features, columns: Codes) -> Iterator[Floats]:
         yield values.astype(np.float32, copy=False)
 
 
+def is_one_locus(features: Features, snps: Codes) -> bool:
+    """Whether the SNPs are so closely linked that one true effect looks like inflation."""
+    if not {"chromosome", "position"} <= set(features.annotations):
+        return False
+    names = features.annotations["chromosome"][snps]
+    if (names != names[0]).any() or np.ptp(features.annotations["position"][snps]) > LOCUS:
+        return False
+    (block,) = standardised(features, snps[:128], 128 * features.n_samples)
+    correlations = np.mean(block[:, 1:] * block[:, :-1], axis=0)
+    return bool(np.mean(correlations**2) > LINKED)
+
+
 def summed_products(features: Features, columns: Codes) -> Floats:
     """ZZᵀ, which over the number of SNPs is the genetic relationship matrix (Yang et al., 2011)."""
     total = np.zeros((features.n_samples, features.n_samples), dtype=np.float32)
-    for snps in standardised(features, columns):
+    for snps in standardised(features, columns, PRODUCT_VALUES):
         total += snps @ snps.T
     return total
