@@ -18,6 +18,7 @@ _HOMES = {
     "mgc": "inference.graph_correlation",
     "LaggedResult": "inference.lags",
     "PowerResult": "simulations.power",
+    "joint": "inference.joint",
     "ksample": "inference.ksample",
     "lagged": "inference.lags",
     "energy_distances": "screening.energy",
@@ -42,6 +43,7 @@ if TYPE_CHECKING:
     from gpudep.inference.distance_correlation import dcor as dcor
     from gpudep.inference.distance_correlation import hsic as hsic
     from gpudep.inference.graph_correlation import mgc as mgc
+    from gpudep.inference.joint import joint as joint
     from gpudep.inference.ksample import ksample as ksample
     from gpudep.inference.lags import LaggedResult as LaggedResult
     from gpudep.inference.lags import lagged as lagged

@@ -45,6 +45,8 @@ CALLS = [
     *((name, (X, Y), {"strata": BATCHES, "method": "blocks", **DRAWS}) for name in TESTS),
     ("mgc", (X, Y), {"null": "subsample", "scales": 8, "subsample_size": 64, **DRAWS}),
     ("dcor", (X[:, 0], np.where(X[:, 1] > 2, np.nan, Y[:, 0])), {"nan_policy": "omit", **DRAWS}),
+    *((name, (X, Y), {"covariates": GENES, **DRAWS}) for name in ("dcor", "hsic")),
+    ("joint", (X, Y, BATCHES), DRAWS),
     ("partial_dcor", (X, Y, X * Y), {"null": "permutation", **DRAWS}),
     *(("ksample", (X, Y), {"test": test, **DRAWS}) for test in ("energy", "mmd", "mgc")),
     *(("lagged", (X, Y), {"max_lag": 1, "test": test, **DRAWS}) for test in TESTS),

@@ -113,7 +113,7 @@ def adjusted(y: Sample, measure: Measure, strata: Codes | None, z: Covariates | 
     )
     notes = []
     if z is not None:
-        _check_degrees(regression, z)
+        check_degrees(regression, z)
         dropped = sorted(set(z.names) - set(np.delete(z.names, collinear)), key=z.names.index)
         if dropped:
             notes.append(f"Left out {listing(dropped)}: constant, or collinear with the others.")
@@ -126,13 +126,13 @@ def adjusted(y: Sample, measure: Measure, strata: Codes | None, z: Covariates | 
     if curved is not regression and not y.labels:
         points = embedded(_less_fitted_mean(y, measure, curved), measure)
     fitted = points - curved.residuals(points)
-    final = Regression.on(_fitted_strata(fitted, curved), curved.basis)[0]
+    final = Regression.on(fitted_strata(fitted, curved), curved.basis)[0]
     residuals = final.residuals(points)
-    _refuse_determined(residuals, points, y.name)
+    refuse_determined(residuals, points, y.name)
     return Adjusted(residuals, final, tuple(notes))
 
 
-def _check_degrees(regression: Regression, z: Covariates) -> None:
+def check_degrees(regression: Regression, z: Covariates) -> None:
     if regression.degrees < FEWEST_DEGREES:
         strata = int(regression.strata.max()) + 1
         raise ValueError(
@@ -142,7 +142,7 @@ def _check_degrees(regression: Regression, z: Covariates) -> None:
         )
 
 
-def _refuse_determined(residuals: Matrix, values: Matrix, name: str) -> None:
+def refuse_determined(residuals: Matrix, values: Matrix, name: str) -> None:
     if np.linalg.norm(residuals) < COLLINEAR * np.linalg.norm(values - values.mean(axis=0)):
         raise ValueError(
             f"the covariates determine {name}, so nothing of it is left to test. Leave out the "
@@ -154,7 +154,7 @@ def _less_fitted_mean(y: Sample, measure: Measure, regression: Regression) -> Sa
     """Labels and codes such as 0/1 stay as they are: their residuals would only blur them."""
     if y.labels or measure.metric not in METRICS_OF_DIFFERENCES:
         return y
-    _refuse_determined(regression.residuals(y.values), y.values, y.name)
+    refuse_determined(regression.residuals(y.values), y.values, y.name)
     # One outlier must not pull the fit, and with it every other sample's residual.
     inliers = without_extremes(y.values)
     residuals = regression.residuals(inliers) + (y.values - inliers)
@@ -192,7 +192,7 @@ def _with_splines(linear: Regression, columns: Matrix, points: Matrix) -> Regres
     return regression
 
 
-def _fitted_strata(fitted: Matrix, regression: Regression) -> Codes:
+def fitted_strata(fitted: Matrix, regression: Regression) -> Codes:
     """Split the strata in two again and again, each time where the fitted values vary most."""
     strata = regression.strata.copy()
     large = np.flatnonzero(np.bincount(strata) >= 2 * SMALLEST_STRATUM)

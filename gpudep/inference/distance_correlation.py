@@ -3,11 +3,13 @@
 from typing import Any
 
 from gpudep.geometry.measure import Bandwidth, Kernel, Measure, Metric, measures
+from gpudep.inference.conditional import conditional_test
 from gpudep.inference.dcor_run import Request, correlation_test
 from gpudep.inference.pairing import Design, paired
 from gpudep.inference.results import DcorResult, null_fields
 from gpudep.nulls.resampling import RandomSource
 from gpudep.runtime.devices import Execution
+from gpudep.statistics.dcor.interval import Kept
 
 SECONDS_PER_PAIR = 1.5e-10  # and resample, for device="auto"
 
@@ -22,6 +24,7 @@ def dcor(
     method: str = "auto",
     n_resamples: int = 999,
     subsample_size: int | None = None,
+    covariates: Any = None,
     strata: Any = None,
     units: Any = None,
     nan_policy: str = "raise",
@@ -71,6 +74,10 @@ def dcor(
         The number of permutations. The smallest p-value they can give is 1 / (1 + n_resamples).
     subsample_size : int, optional
         For null="subsample".
+    covariates : (n,) or (n, p) array, table or dict of columns, optional
+        Numbers and labels. Test whether x and y are independent given these. The statistic is then
+        that of what a regression leaves of x and y. The level is approximate, and assumes that the
+        covariates act smoothly on x or on y. A warning says if a check finds otherwise.
     strata : (n,) labels or several such columns, optional
         Compare samples, and permute them, within these groups, such as batches or sites.
     units : (n,) labels, optional
@@ -91,7 +98,8 @@ def dcor(
     -------
     DcorResult
         It unpacks as `statistic, pvalue`, and names the `null` and `method` that were used.
-        `explain()` says why. If x or y has no distance variance, the statistic is 0 and the
+        `explain()` says why, and `confidence_interval()` gives an interval.
+        If x or y has no distance variance, the statistic is 0 and the
         p-value 1.
 
     References
@@ -116,7 +124,7 @@ def dcor(
         (x, y),
         measures(metric),
         Request(bias, null, method, n_resamples, subsample_size),
-        Design(strata, units, nan_policy, rng),
+        Design(strata, units, nan_policy, rng, covariates),
         Execution(device, workers, progress),
     )
 
@@ -132,6 +140,7 @@ def hsic(
     method: str = "auto",
     n_resamples: int = 999,
     subsample_size: int | None = None,
+    covariates: Any = None,
     strata: Any = None,
     units: Any = None,
     nan_policy: str = "raise",
@@ -161,7 +170,7 @@ def hsic(
     bandwidth : float or a pair of them, optional
         σ. The default for each variable is its median distance or, if that is 0, the median of the
         distances that are not. Above 4,096 samples it comes from a fixed subset of the pairs.
-    bias, null, method, n_resamples, subsample_size, strata, units, nan_policy, rng
+    bias, null, method, n_resamples, subsample_size, covariates, strata, units, nan_policy, rng
         As in `dcor`.
     device, workers, progress
         As in `dcor`.
@@ -189,7 +198,7 @@ def hsic(
         (x, y),
         measures(kernel=kernel, bandwidth=bandwidth),
         Request(bias, null, method, n_resamples, subsample_size),
-        Design(strata, units, nan_policy, rng),
+        Design(strata, units, nan_policy, rng, covariates),
         Execution(device, workers, progress),
     )
 
@@ -212,7 +221,10 @@ def _test(
         fewest=2 if request.bias else 4,
         cpu_seconds=lambda n: passes * SECONDS_PER_PAIR * n * n,
     ) as pair:
+        if pair.covariates is not None:
+            return conditional_test(name, pair, both, request)
         outcome = correlation_test(pair, request)
+        has_interval = outcome.plan.method.name == "exact" and not request.bias
         result = DcorResult(
             test=name,
             statistic=outcome.statistic.observed,
@@ -220,6 +232,7 @@ def _test(
             **pair.sizes,
             method=str(outcome.plan.method.name),
             _plan=outcome.plan,
+            _kept=Kept.of(pair.x, pair.y, pair.strata) if has_interval else None,
             **null_fields(outcome.null, pair.home),
         )
         del outcome  # so that a GPU's memory is free when the block ends

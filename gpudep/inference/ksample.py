@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from gpudep.geometry.measure import Choice, Measure
+from gpudep.inference.conditional import conditional_test
 from gpudep.inference.dcor_run import Request, correlation_test
 from gpudep.inference.graph_correlation import FEWEST_SAMPLES, mgc_result
 from gpudep.inference.graph_methods import Options, graph_test
@@ -35,6 +36,7 @@ def ksample(
     null: Any = "auto",
     method: Any = "auto",
     n_resamples: int = 999,
+    covariates: Any = None,
     strata: Any = None,
     units: Any = None,
     nan_policy: Literal["raise", "omit"] = "raise",
@@ -63,6 +65,9 @@ def ksample(
     null, method
         For "mgc", as in `mgc`. Energy is always exact, and its null is "auto" (as in `dcor`),
         "permutation", or None for the statistic alone.
+    covariates : optional
+        As in `dcor`, beside `groups`, and not for "mgc". The result is then that of `dcor` or
+        `hsic` against the groups.
     strata, units : optional
         As in `dcor`: a sequence with one array per sample, or one array beside `groups`.
     n_resamples, nan_policy, rng, device, workers, progress
@@ -88,7 +93,11 @@ def ksample(
     if test == "energy" and kernel is not None:
         raise ValueError('kernel applies to test="mmd" and test="mgc", not to test="energy"')
     measure = Measure(metric, "gaussian" if test == "mmd" and kernel is None else kernel, bandwidth)
-    design = Design(strata, units, nan_policy, rng)
+    design = Design(strata, units, nan_policy, rng, covariates)
+    if covariates is not None and groups is None:
+        raise TypeError("with covariates, pass one array of all the samples, and groups=")
+    if covariates is not None and test == "mgc":
+        raise ValueError('test="mgc" cannot allow for covariates. Use "energy" or "mmd", or strata')
     if groups is None:
         x, groups, design = _pool(samples, measure, design)
     elif len(samples) == 1:
@@ -117,6 +126,10 @@ def ksample(
     with _grouped(
         x, groups, measure, design, execution, 2, lambda n: passes * 2e-11 * n * n
     ) as pair:
+        if pair.covariates is not None:
+            name = "k-sample Dcor" if test == "energy" else "k-sample HSIC"
+            request = Request(False, null, "auto", n_resamples, None)
+            return conditional_test(name, pair, (measure, Measure("discrete")), request)
         name = "Energy" if test == "energy" else "MMD"
         return _energy(name, pair, Request(True, null, "exact", n_resamples, None))
 

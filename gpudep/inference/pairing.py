@@ -12,6 +12,7 @@ from gpudep.geometry.measure import Measure
 from gpudep.geometry.strata import shifted
 from gpudep.geometry.thinning import kept_rows
 from gpudep.geometry.units import between_units
+from gpudep.inputs.covariates import Covariates, covariate_columns, design_matrix
 from gpudep.inputs.samples import complete_samples, samples_at
 from gpudep.inputs.strata import crossed
 from gpudep.nulls.resampling import (
@@ -22,6 +23,7 @@ from gpudep.nulls.resampling import (
     draw_seed,
     label_codes,
 )
+from gpudep.runtime.arrays import to_numpy
 from gpudep.runtime.devices import Execution, Place, home
 
 
@@ -33,6 +35,7 @@ class Design:
     units: Any = None
     nan_policy: str = "raise"
     rng: RandomSource = None
+    covariates: Any = None
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,7 @@ class Pair:
     home: Place  # where results go
     z: Dissimilarity | None = None
     sizes: dict[str, Any] = field(default_factory=dict)  # the fields of a Result that count samples
+    covariates: Covariates | None = None  # on the host
 
     @property
     def n(self) -> int:
@@ -75,8 +79,10 @@ def paired(
         raise TypeError(f"{first if x is None else second} must be an array of samples, not None")
     by_name = dict(zip((first, second, "z"), measures, strict=False))
     square = [name for name in by_name if by_name[name].precomputed]
+    columns = {} if design.covariates is None else _named_apart(design.covariates)
+    groupings = {"strata": crossed(design.strata), "units": design.units}
     samples = complete_samples(
-        {first: x, second: y, "z": z, "strata": crossed(design.strata), "units": design.units},
+        {first: x, second: y, "z": z, **groupings, **columns},
         nan_policy=design.nan_policy,
         discrete=["strata", "units", *(name for name in by_name if by_name[name].discrete)],
         square=square,
@@ -92,6 +98,8 @@ def paired(
     check_design(samples[second], strata, units)
     sizes: dict[str, Any] = {"n": complete}
     sample_strata = strata
+    on_host = [replace(samples[name], values=to_numpy(samples[name].values)) for name in columns]
+    covariates = design_matrix(on_host)
     if units is not None:
         rows = kept_rows(units, samples[second], strata)
         _, first_rows, units = np.unique(units[rows], return_index=True, return_inverse=True)
@@ -100,6 +108,7 @@ def paired(
         sizes = {"n": len(rows), "n_units": len(first_rows), "n_thinned": complete - len(rows)}
         samples[first] = samples_at(samples[first], rows)
         samples[second] = samples_at(samples[second], rows[first_rows])
+        covariates = covariates and covariates.at(rows).means(units)
         if strata is not None:
             sample_strata = np.unique(strata[rows], return_inverse=True)[1]
             strata = sample_strata[first_rows]
@@ -119,4 +128,14 @@ def paired(
         dy = measured(second, strata)
         dz = measured("z", strata) if "z" in by_name else None
         shuffles = Shuffles.of(dy.n, seed, dy.points, strata)
-        yield Pair(dx, dy, shuffles, strata, home((x, y, z)), dz, sizes)
+        yield Pair(dx, dy, shuffles, strata, home((x, y, z)), dz, sizes, covariates)
+
+
+def _named_apart(covariates: Any) -> dict[str, Any]:
+    """The columns, under names that neither repeat nor clash with those of the variables."""
+    columns = covariate_columns(covariates)
+    if not columns:
+        raise ValueError("covariates has no columns. Pass None for no covariates")
+    if len(dict(columns)) < len(columns):
+        return {f"covariates[{k}]": column for k, (_, column) in enumerate(columns)}
+    return {f"covariates[{name!r}]": column for name, column in columns}

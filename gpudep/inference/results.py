@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 from gpudep.inference.panels import draw_law, draw_map, draw_resamples, panels
@@ -10,6 +11,7 @@ from gpudep.nulls.permutation import Null
 from gpudep.planning.rules import Plan
 from gpudep.runtime.arrays import Array
 from gpudep.runtime.devices import Place
+from gpudep.statistics.dcor.interval import ConfidenceInterval, Kept, interval
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -121,6 +123,21 @@ class DcorResult(Result):
     """
 
     covariance: float
+    _kept: Kept | None = None  # for `confidence_interval`
+
+    def confidence_interval(self, confidence_level: float = 0.95) -> ConfidenceInterval:
+        """An interval for the population's value of `statistic`, which unpacks as `low, high`.
+
+        It lies within 0 and 1, and follows the test's `strata` and `units`. It is approximate, and
+        checked from 100 samples or units. Whether x and y are independent is for `pvalue` to say.
+        """
+        if not (isinstance(confidence_level, Real) and 0 < confidence_level < 1):
+            raise ValueError(f"confidence_level must be between 0 and 1, not {confidence_level!r}")
+        if self._kept is None:
+            raise ValueError(
+                'a confidence interval needs bias=False, method="exact" and no covariates'
+            )
+        return interval(self.statistic, self._kept, confidence_level)
 
     def _details(self) -> dict[str, str]:
         return {"covariance": f"{self.covariance:.6g}"}

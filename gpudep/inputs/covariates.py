@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpudep.inputs.containers import familiar
+from gpudep.inputs.containers import familiar, has_index
 from gpudep.inputs.conversion import Sample, as_numpy, as_sample, is_pandas, mostly_distinct
 from gpudep.runtime.arrays import to_numpy
 from gpudep.runtime.memory import reserve
@@ -29,9 +29,10 @@ class Covariates:
         return Covariates(np.transpose(sums / np.bincount(units)), self.names)
 
 
-def covariate_samples(covariates: Any) -> list[Sample]:
-    """One sample for each column of a table, an array or a dict. Missing values are NaN."""
+def covariate_columns(covariates: Any) -> list[tuple[str, Any]]:
+    """The name and values of each column of a table, an array or a dict."""
     if not isinstance(covariates, Mapping):
+        indexed = has_index(covariates)
         covariates = familiar(covariates, "covariates")
         if not is_pandas(covariates):
             array = as_numpy(covariates, "covariates")
@@ -41,7 +42,14 @@ def covariate_samples(covariates: Any) -> list[Sample]:
             covariates = {f"covariate {number}": column for number, column in enumerate(columns)}
         elif covariates.ndim == 1:
             covariates = {covariates.name or "covariate": covariates}
-    samples = [as_sample(column, str(name)) for name, column in covariates.items()]
+        if not indexed:  # any index is the conversion's
+            return [(str(name), getattr(c, "array", c)) for name, c in covariates.items()]
+    return [(str(name), column) for name, column in covariates.items()]
+
+
+def covariate_samples(covariates: Any) -> list[Sample]:
+    """One sample for each column, on the host. Missing values are NaN."""
+    samples = [as_sample(column, name) for name, column in covariate_columns(covariates)]
     return [Sample(sample.name, to_numpy(sample.values), sample.labels) for sample in samples]
 
 

@@ -14,7 +14,7 @@ from gpudep.runtime.arrays import to_numpy
 MOST_LEVELS = 20  # of numbers with fractions, such as doses, before they count as a measurement
 ADVICE = (
     "Cut it into a few groups, or pass it as a pandas Categorical if these are labels. "
-    "gpudep.screen can adjust for it with covariates; the single tests cannot"
+    "To adjust for a measurement, pass it as covariates to dcor, hsic, ksample or screen"
 )
 
 

@@ -38,6 +38,13 @@ def permuted_inner(g):
         yield a + a.T, b + b.T, g.integers(m, size=(count, n), dtype=np.int32)
 
 
+def permuted_products(g):
+    for n, d, count in ((1, 1, 1), (5, 2, 2), (67, 3, 11), (131, 1, 3)):
+        matrices = g.normal(size=(d + 1, n, n))
+        matrices = matrices + matrices.mT
+        yield matrices[0], matrices[1:], g.integers(n, size=(count, d, n), dtype=np.int32)
+
+
 def reverse_neighbours(g):
     for m, decimals, step in ((1, 0, 0.25), (45, 0, 0.0), (77, 9, 2.0**-30)):
         x = (4 * g.normal(size=m)).round(decimals)

@@ -1,0 +1,171 @@
+"""What is left of two variables once covariates are allowed for: `adjustment`, on both sides.
+
+1. Subtract its fitted mean from each numeric column.
+2. Embed each variable.
+3. Regress both embeddings on one basis.
+
+A misfit moves the test only as far as x and y share it. So the basis takes every term that either
+needs (double selection; Belloni, Chernozhukov and Hansen, 2014).
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gpudep.geometry.adjustment import refuse_determined
+from gpudep.geometry.bandwidth import median_distance
+from gpudep.geometry.basis import Basis, Codes, Matrix, centred_within, legendre, quantiles
+from gpudep.geometry.dissimilarity import Dissimilarity
+from gpudep.geometry.embedding import embed, principal_axes
+from gpudep.geometry.measure import Measure
+from gpudep.geometry.strata import METRICS_OF_DIFFERENCES, is_quantity
+from gpudep.primitives.distances import NORMS
+from gpudep.primitives.shuffle import fixed_order
+from gpudep.runtime.arrays import Array, beside, contiguous, namespace, to_numpy
+
+MOST_COORDINATES = 32
+KEPT_SHARE = 0.998
+LANDMARKS_PER_COLUMN = 32
+BANDWIDTH_SAMPLES = 256
+INDEX_DEGREE = 6
+# A fitted mean is subtracted, noise and all, so it takes only plain terms. The last regression takes
+# doubtful ones too. Below 4 it takes so many by chance that small samples lose the level.
+MEAN_PENALTY = 8.0
+EMBEDDING_PENALTY = 4.0
+NARROWER = 0.7  # a mean is subtracted only if it leaves this share of the interquartile range
+HUBER = 2.5  # residuals pull a mean no harder than this many times their 90th percentile
+
+
+@dataclass(frozen=True)
+class Residuals:
+    """Two embeddings after the regression."""
+
+    x: Array  # (n, q)
+    y: Array  # (n, r)
+    fitted: Array  # (n, q + r), each variable on the scale of its residuals
+    kept: Array  # (n,) the share of each sample's variance that its residual keeps
+    terms: int
+
+
+def conditioned(
+    variables: list[Dissimilarity], measures: tuple[Measure, ...], z: Array, strata: Codes
+) -> Residuals:
+    """The three steps, for (n, p) covariates."""
+    xp = namespace(z)
+    basis = Basis(contiguous(z.T), strata)
+    variables = _less_means(variables, measures, basis)
+    embeddings = [centred_within(contiguous(coordinates(variable).T), strata) for variable in variables]
+    fitted = _fit(embeddings, basis, EMBEDDING_PENALTY, indices=2)
+    x, y = (values - means for values, means in zip(embeddings, fitted, strict=True))
+    for name, left, values in zip("xy", (x, y), embeddings, strict=True):
+        refuse_determined(to_numpy(left).T, to_numpy(values).T, name)
+    scales = [float(xp.linalg.vector_norm(left)) or 1 for left in (x, y)]
+    both = xp.concat([means / scale for means, scale in zip(fitted, scales, strict=True)])
+    return Residuals(x.T, y.T, both.T, basis.kept_variance(), len(basis.chosen))
+
+
+def coordinates(variable: Dissimilarity) -> Array:
+    """(n, q), whose squared distances are about the dissimilarities."""
+    landmarks = LANDMARKS_PER_COLUMN * min(variable.points.shape[1], 4)
+    points = embed(variable, MOST_COORDINATES, KEPT_SHARE, landmarks)
+    if variable.metric != "discrete":
+        return points
+    # Indicators are 1 apart if there is one, and 2 if there are several.
+    gap = float(variable.through_kernel(np.float64(1)))
+    return points * math.sqrt(gap / min(points.shape[1], 2))
+
+
+def _less_means(
+    variables: list[Dissimilarity], measures: tuple[Measure, ...], basis: Basis
+) -> list[Dissimilarity]:
+    """Labels, codes such as 0/1 and precomputed matrices stay as they are."""
+    numeric = [
+        k
+        for k, d in enumerate(variables)
+        if d.metric in NORMS
+        and measures[k].metric in METRICS_OF_DIFFERENCES
+        and to_numpy(is_quantity(d.points)).any()
+    ]
+    if not numeric:
+        return variables
+    xp = namespace(variables[0].points)
+    columns = [centred_within(variables[k].points.T, basis.strata) for k in numeric]
+    means = _fit(columns, basis, MEAN_PENALTY, indices=1, robust=True)
+    spread = xp.sqrt(basis.kept_variance())
+    variables = list(variables)
+    for k, values, fitted in zip(numeric, columns, means, strict=True):
+        d = variables[k]
+        refuse_determined(to_numpy(values - fitted).T, to_numpy(values).T, "xy"[k])
+        # Studentised, or samples of high leverage would have small residuals in both x and y.
+        studentised = ((values - fitted) / spread).T
+        narrows = _typical_size(studentised.T) < NARROWER * _typical_size(values)
+        subtracted = is_quantity(d.points) & beside(narrows, d.points)
+        if not xp.any(subtracted):
+            continue
+        d = replace(d, points=xp.where(subtracted, studentised, d.points))
+        if d.kernel and measures[k].bandwidth is None:
+            sampled = d.take(beside(fixed_order(d.n)[:BANDWIDTH_SAMPLES], d.points))
+            d = replace(d, bandwidth=median_distance(sampled))
+        variables[k] = d
+    return variables
+
+
+def _typical_size(rows: Array) -> Matrix:
+    """(k,) the interquartile ranges."""
+    lower, upper = quantiles(rows, (0.25, 0.75))
+    return np.asarray(upper - lower)
+
+
+def _fit(
+    variables: list[Array], basis: Basis, penalty: float, indices: int, robust: bool = False
+) -> list[Array]:
+    """Grow the basis for (k, n) variables, and return their fitted values.
+
+    Curves in the leading `indices` of the fitted values become candidates: first those of the terms
+    at hand, and then those of the better fit.
+    """
+    xp = namespace(variables[0])
+    sizes = [values.shape[0] for values in variables]
+    parts = [slice(stop - size, stop) for size, stop in zip(sizes, np.cumsum(sizes).tolist(), strict=True)]
+    observed = xp.concat(variables)
+    values = observed
+    fitted = basis.fitted(values)
+    for _ in range(2):
+        curves = []
+        for part in parts:
+            leading = principal_axes(fitted[part, :].T, indices, 1.0).T @ fitted[part, :]
+            for k in range(leading.shape[0]):
+                curves += legendre(leading[k, :], INDEX_DEGREE)
+        basis.offer([[curve] for curve in curves])
+        if robust:
+            values = _winsorised(observed, fitted, basis.strata)
+        basis.choose(values, sizes, penalty)
+        fitted = basis.fitted(values)
+    return [fitted[part, :] for part in parts]
+
+
+def _winsorised(values: Array, fitted: Array, strata: Codes) -> Array:
+    """One step of Huber's regression, so that an outlier does not move every residual."""
+    xp = namespace(values)
+    residuals = values - fitted
+    limits = beside(HUBER * quantiles(xp.abs(residuals), (0.9,)).T, values)
+    return centred_within(fitted + xp.clip(residuals, -limits, limits), strata)
+
+
+def shared_misfit(residuals: Residuals, z: Array, strata: Codes) -> float:
+    """A z-score for whether x's residual goes with y's at a neighbour, as it does with y's own.
+
+    A function of the covariates that the basis missed is shared by neighbours. True dependence is
+    not. Neighbours follow each other in a k-d tree of the covariates.
+    """
+    from scipy.spatial import cKDTree  # on first use, since it takes a while to load
+
+    xp = namespace(z)
+    columns = to_numpy(z)
+    order = cKDTree(columns / (columns.std(axis=0) + 1e-300), leafsize=4, compact_nodes=False).indices
+    order = beside(order[np.argsort(strata[order], kind="stable")], z)
+    x = xp.take(residuals.x @ (residuals.x.T @ residuals.y), order, axis=0)
+    y = xp.take(residuals.y, order, axis=0)
+    terms = xp.vecdot(x[1:, :], y[:-1, :]) + xp.vecdot(x[:-1, :], y[1:, :])
+    return float(xp.sum(terms)) / (float(xp.linalg.vector_norm(terms)) or 1)

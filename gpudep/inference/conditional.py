@@ -1,0 +1,90 @@
+"""Whether x and y are independent given covariates. `planning.conditional` has the rules."""
+
+import warnings
+
+import numpy as np
+
+from gpudep.geometry.adjustment import Codes, Regression, check_degrees, fitted_strata
+from gpudep.geometry.conditioning import Residuals, conditioned, shared_misfit
+from gpudep.geometry.measure import Measure
+from gpudep.inference.dcor_run import Request
+from gpudep.inference.pairing import Pair
+from gpudep.inference.results import DcorResult, null_fields
+from gpudep.nulls.chi_square import matched_chi_square
+from gpudep.nulls.permutation import NO_NULL, Null, permutation_null
+from gpudep.nulls.resampling import Shuffles
+from gpudep.planning.conditional import METHOD, NULLS, Facts
+from gpudep.planning.rules import Plan, choose
+from gpudep.runtime.arrays import beside, to_numpy
+from gpudep.runtime.threads import serial_blas
+from gpudep.statistics.dcor.adjusted import AdjustedCovariance, Studentised
+
+MISFIT = 3.0  # a z-score, which a good fit exceeds about once in a thousand tests
+
+
+def conditional_test(
+    name: str, pair: Pair, measures: tuple[Measure, ...], request: Request
+) -> DcorResult:
+    assert pair.covariates is not None
+    if request.bias or request.method != "auto" or request.null in ("chi2", "subsample"):
+        raise ValueError(
+            'with covariates, bias must be False, method "auto", and null "auto", "permutation" '
+            "or None"
+        )
+    strata = np.zeros(pair.n, dtype=np.intp) if pair.strata is None else pair.strata
+    # Only the regression's size matters to this check.
+    check_degrees(Regression(strata, pair.covariates.columns), pair.covariates)
+    z = beside(pair.covariates.columns, pair.x.points)
+    residuals = conditioned([pair.x, pair.y], measures, z, strata)
+    statistic = AdjustedCovariance(residuals)
+
+    products = residuals.x.shape[1] * residuals.y.shape[1]
+    null = choose(NULLS, Facts(pair.n, products, statistic.dominance()), request.null)
+    drawn = NO_NULL
+    if null.name == "chi2-matched":
+        drawn = _matched(statistic)
+    elif null.name == "permutation":
+        cells = _cells(residuals, strata)
+        shuffles = Shuffles.of(pair.n, pair.shuffles.seed, z, cells)
+        studentised = Studentised(statistic, cells, strata)
+        with serial_blas():
+            drawn = permutation_null(
+                studentised, shuffles, request.n_resamples, stop_early=null.stops_early
+            )
+
+    misfit = shared_misfit(residuals, z, strata)
+    if misfit > MISFIT:
+        warnings.warn(
+            "the covariates act on both variables in a way that the basis missed, so the p-value "
+            "may be too small. Add a covariate that describes that effect, or use strata",
+            stacklevel=4,
+        )
+    facts = (
+        f"{pair.n:,} samples, and {z.shape[1]} columns of covariates. Cross-validation chose "
+        f"{residuals.terms} terms. x has "
+        f"{residuals.x.shape[1]} coordinates, and y has {residuals.y.shape[1]}. The check of the "
+        f"fit {'failed' if misfit > MISFIT else 'passed'}: neighbours in the covariates share the "
+        f"dependence with a z-score of {misfit:.1f}, and the limit is {MISFIT:g}"
+    )
+    freedom = float(np.sum(to_numpy(residuals.kept)))
+    return DcorResult(
+        test=f"{name} given covariates",
+        statistic=statistic.observed,
+        covariance=4 * statistic.excess / freedom**2 * pair.x.unit * pair.y.unit,
+        **pair.sizes,
+        method=str(METHOD.name),
+        _plan=Plan(METHOD, null, facts),
+        **null_fields(drawn, pair.home),
+    )
+
+
+def _matched(statistic: AdjustedCovariance) -> Null:
+    weights = statistic.weights()
+    size = float(np.linalg.norm(weights))
+    return matched_chi_square(statistic.excess / size, [weights / size], unit=size / statistic.norm)
+
+
+def _cells(residuals: Residuals, strata: Codes) -> Codes:
+    """Groups within the strata, in each of which x and y have about one distribution."""
+    regression = Regression(strata, np.empty((len(strata), 0)))
+    return fitted_strata(to_numpy(residuals.fitted), regression)

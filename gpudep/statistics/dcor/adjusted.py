@@ -1,0 +1,86 @@
+"""Dcov of two regressed embeddings: ‖Σ x_i ⊗ y_i‖², less what each sample gives with itself."""
+
+import math
+
+import numpy as np
+
+from gpudep.geometry.basis import Codes, Matrix, centred_within
+from gpudep.geometry.conditioning import Residuals
+from gpudep.runtime.arrays import Array, beside, lookup, namespace, to_numpy
+from gpudep.runtime.blocks import blocks
+
+
+class AdjustedCovariance:
+    """`observed` is the correlation, and `excess` its numerator."""
+
+    def __init__(self, residuals: Residuals) -> None:
+        xp = namespace(residuals.x)
+        self.x = residuals.x
+        self.y = residuals.y
+        self.kept = residuals.kept
+        self.x_squares = xp.vecdot(self.x, self.x)
+        self.y_squares = xp.vecdot(self.y, self.y)
+        self.excess = self._excess(self.x, self.y)
+        variances = max(self._excess(self.x, self.x), 0) * max(self._excess(self.y, self.y), 0)
+        self.norm = math.sqrt(variances) or math.inf
+        self.observed = max(-1.0, min(self.excess / self.norm, 1.0))
+
+    def _excess(self, a: Array, b: Array) -> float:
+        """Dividing the own terms by `kept` leaves a mean of 0 under the null."""
+        xp = namespace(a)
+        own = xp.vecdot(a, a) * xp.vecdot(b, b) / self.kept
+        return float(xp.sum((a.T @ b) ** 2) - xp.sum(own))
+
+    def dominance(self) -> float:
+        """About the excess kurtosis of the sum, with the samples paired as they are or at random."""
+        xp = namespace(self.x)
+
+        def concentration(squares: Array) -> float:
+            total = float(xp.sum(squares))
+            return float(xp.sum((squares / total) ** 2)) if total else 1.0
+
+        at_random = self.x.shape[0] * concentration(self.x_squares) * concentration(self.y_squares)
+        return max(concentration(self.x_squares * self.y_squares), at_random)
+
+    def weights(self) -> Matrix:
+        """Of the limiting chi-squares: the eigenvalues of the covariance of the sum."""
+        xp = namespace(self.x)
+        x = self.x / xp.sqrt(self.kept)[:, None]
+        size = x.shape[1] * self.y.shape[1]
+
+        def band(rows: slice) -> Array:
+            terms = xp.reshape(x[rows, :, None] * self.y[rows, None, :], (-1, size))
+            return terms.T @ terms
+
+        covariance = sum(map(band, blocks(x.shape[0], x, item_bytes=16 * size)))
+        return np.linalg.eigvalsh(to_numpy(covariance)).clip(0)
+
+
+class Studentised:
+    """The statistic under permutations of y's residuals within `cells`, which lie within `strata`.
+
+    Each resample is divided by its own terms, and put on the scale of the observed ones. That keeps
+    the level where the spreads of x and y go together within a cell (Chung and Romano, 2013).
+    """
+
+    def __init__(self, statistic: AdjustedCovariance, cells: Codes, strata: Codes) -> None:
+        xp = namespace(statistic.x)
+        self.statistic = statistic
+        self.observed = statistic.observed
+        self.y_squares = statistic.y_squares / statistic.kept
+        beyond_means = beside(1 - 1 / np.bincount(strata)[strata], statistic.kept)
+        self.y = centred_within(statistic.y.T * xp.sqrt(beyond_means / statistic.kept), cells)
+        # Own terms that are small by chance, as when two rare labels never meet, mean nothing.
+        cell_means = self.y_squares - centred_within(self.y_squares[None, :], cells)[0, :]
+        self.least = float(xp.vecdot(statistic.x_squares, cell_means)) or 1.0
+        own = float(xp.vecdot(statistic.x_squares, self.y_squares))
+        self.scale = max(own, self.least) / statistic.norm
+        self.resample_bytes = 32 * len(cells)
+        self.resample_seconds = 2e-9 * len(cells) * self.y.shape[0]
+
+    def permuted(self, index: Array) -> Array:
+        xp = namespace(index)
+        sums = (lookup(self.y[k, :], index) @ self.statistic.x for k in range(self.y.shape[0]))
+        squares = sum(xp.vecdot(part, part) for part in sums)
+        own = lookup(self.y_squares, index) @ self.statistic.x_squares
+        return (squares - own) / xp.clip(own, min=self.least) * self.scale
