@@ -1,8 +1,8 @@
 """The level and power of `covariates=`, beside causal-learn's KCI and RCIT.
 
-    python -m benchmarks.conditional_calibration [--designs further] [--tests dcor kci] [--effect 0.3]
+    python -m benchmarks.conditional_calibration [--designs further] [--tests dcor kci]
 
-x and y are drawn alike from the covariates z and from noise. `--effect` is the correlation of the two
+x and y are drawn alike from the covariates z and from noise. `--effect` is the correlation of the
 noises. Without it they are independent given z, and each figure is the false-positive rate at 0.05.
 """
 

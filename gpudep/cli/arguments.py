@@ -127,6 +127,7 @@ def _test(command: argparse.ArgumentParser) -> None:
     group = command.add_argument_group("test")
     _columns(group, "--x", "the first variable", required=True)
     _columns(group, "--y", "the second variable", required=True)
+    _columns(group, "--covariates", "test x against y given these numbers or labels")
     _design(group)
     group.add_argument(
         "--null",

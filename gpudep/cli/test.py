@@ -22,11 +22,15 @@ def run(options: Namespace) -> None:
     check_destinations([options.plot], [options.file])
     if options.plot:
         prepare_plots(options.plot)
+    if options.covariates and not TESTS[options.test].is_dcor:
+        raise ValueError(f"--test {options.test} cannot allow for covariates. Use dcor or hsic")
     chosen = {"null": options.null, "n_resamples": options.resamples}
     with running(options) as place:
         file = open_table(options.file)
-        table = sample_columns(file, find_columns(file, named_columns(options, ("x", "y"))))
-        variables = read_variables(options, lambda _: table, x=options.x, y=options.y)
+        roles = {"x": options.x, "y": options.y, "covariates": options.covariates}
+        table = sample_columns(file, find_columns(file, named_columns(options, list(roles))))
+        variables = read_variables(options, lambda _: table, **roles)
+        chosen["covariates"] = variables.frames.get("covariates")
         notes = [*table.notes, *variables.notes]
         if not options.json:
             show([*variables.facts(), *(("note", note) for note in notes)])
@@ -36,6 +40,8 @@ def run(options: Namespace) -> None:
             rng=options.seed,
             **place,
         )
+    if options.covariates:
+        notes.append(result.explain())  # for the assumption, and the check of the fit
     if options.plot:
         save_figure(result.plot(), options.plot)
     if options.json:
@@ -43,3 +49,5 @@ def run(options: Namespace) -> None:
         print(json.dumps({**fields, "seed": options.seed, "notes": notes}))
     else:
         print(f"\n{result}", *([f"\nWrote {options.plot}"] if options.plot else []), sep="\n")
+        if options.covariates:
+            print(f"\n{result.explain()}")

@@ -102,8 +102,8 @@ def read_variables(
 def _refuse_continuous(groups: Any, name: str, decimal: str) -> None:
     text = pd.DataFrame(groups).iloc[:, 0].astype(str).str.replace(decimal, ".")
     advice = (
-        f"Cut it into a few groups or, if these are labels, add --labels {name}. Only a screen "
-        "can adjust for it, with --covariates"
+        f"Cut it into a few groups or, if these are labels, add --labels {name}. To adjust "
+        "for a measurement, use --covariates"
     )
     refuse_continuous(pd.to_numeric(text, errors="coerce"), f"--strata {name}", advice)
 

@@ -115,7 +115,7 @@ def forward_selection(
 ) -> Iterator[int]:
     """The candidates that follow those `taken`, while one lowers some variable's score.
 
-    `products` (candidates, k) and `squares` (k,) are those of k columns, and `owners` (k, variables)
+    `products` (candidates, k) and `squares` (k,) are of k columns, and `owners` (k, variables)
     says whose they are. A term must explain the share `cost` of what is left of a variable.
     """
     squares = squares @ owners
@@ -211,7 +211,9 @@ class Basis:
     def kept_variance(self) -> Array:
         """(n,) the share of each sample's variance that its residual keeps: 1 less its leverage."""
         xp = namespace(self.terms)
-        bands = blocks(len(self.strata), self.terms, item_bytes=16 * len(self.chosen), in_cache=True)
+        bands = blocks(
+            len(self.strata), self.terms, item_bytes=16 * len(self.chosen), in_cache=True
+        )
         orthonormal = (self.terms[:, band].T @ self.whitening for band in bands)
         leverages = joined([xp.vecdot(rows, rows) for rows in orthonormal])
         beyond_means = beside(1 - 1 / np.bincount(self.strata)[self.strata], leverages)

@@ -29,8 +29,8 @@ KEPT_SHARE = 0.998
 LANDMARKS_PER_COLUMN = 32
 BANDWIDTH_SAMPLES = 256
 INDEX_DEGREE = 6
-# A fitted mean is subtracted, noise and all, so it takes only plain terms. The last regression takes
-# doubtful ones too. Below 4 it takes so many by chance that small samples lose the level.
+# A fitted mean is subtracted, noise and all, so it takes only clear terms. The last regression
+# takes doubtful ones too. Below 4 it takes so many by chance that small samples lose the level.
 MEAN_PENALTY = 8.0
 EMBEDDING_PENALTY = 4.0
 NARROWER = 0.7  # a mean is subtracted only if it leaves this share of the interquartile range
@@ -55,7 +55,7 @@ def conditioned(
     xp = namespace(z)
     basis = Basis(contiguous(z.T), strata)
     variables = _less_means(variables, measures, basis)
-    embeddings = [centred_within(contiguous(coordinates(variable).T), strata) for variable in variables]
+    embeddings = [_centred(coordinates(variable), strata) for variable in variables]
     fitted = _fit(embeddings, basis, EMBEDDING_PENALTY, indices=2)
     x, y = (values - means for values, means in zip(embeddings, fitted, strict=True))
     for name, left, values in zip("xy", (x, y), embeddings, strict=True):
@@ -76,6 +76,13 @@ def coordinates(variable: Dissimilarity) -> Array:
     return points * math.sqrt(gap / min(points.shape[1], 2))
 
 
+def _centred(points: Array, strata: Codes) -> Array:
+    """(k, n) from (n, k). What is constant within the strata becomes exactly 0."""
+    first = np.unique(strata, return_index=True)[1][strata] if strata.any() else strata[:1]
+    moved = points - namespace(points).take(points, beside(first, points), axis=0)
+    return centred_within(contiguous(moved.T), strata)
+
+
 def _less_means(
     variables: list[Dissimilarity], measures: tuple[Measure, ...], basis: Basis
 ) -> list[Dissimilarity]:
@@ -90,7 +97,7 @@ def _less_means(
     if not numeric:
         return variables
     xp = namespace(variables[0].points)
-    columns = [centred_within(variables[k].points.T, basis.strata) for k in numeric]
+    columns = [_centred(variables[k].points, basis.strata) for k in numeric]
     means = _fit(columns, basis, MEAN_PENALTY, indices=1, robust=True)
     spread = xp.sqrt(basis.kept_variance())
     variables = list(variables)
@@ -127,7 +134,10 @@ def _fit(
     """
     xp = namespace(variables[0])
     sizes = [values.shape[0] for values in variables]
-    parts = [slice(stop - size, stop) for size, stop in zip(sizes, np.cumsum(sizes).tolist(), strict=True)]
+    parts = [
+        slice(stop - size, stop)
+        for size, stop in zip(sizes, np.cumsum(sizes).tolist(), strict=True)
+    ]
     observed = xp.concat(variables)
     values = observed
     fitted = basis.fitted(values)
@@ -163,7 +173,9 @@ def shared_misfit(residuals: Residuals, z: Array, strata: Codes) -> float:
 
     xp = namespace(z)
     columns = to_numpy(z)
-    order = cKDTree(columns / (columns.std(axis=0) + 1e-300), leafsize=4, compact_nodes=False).indices
+    order = cKDTree(
+        columns / (columns.std(axis=0) + 1e-300), leafsize=4, compact_nodes=False
+    ).indices
     order = beside(order[np.argsort(strata[order], kind="stable")], z)
     x = xp.take(residuals.x @ (residuals.x.T @ residuals.y), order, axis=0)
     y = xp.take(residuals.y, order, axis=0)

@@ -34,7 +34,7 @@ def embed(variable: Dissimilarity, most: int, kept_share: float, count: int = LA
     sizes, axes = xp.linalg.eigh(means[:, None] + means - xp.mean(means) - among)
     # A metric that is not of negative type has negative eigenvalues, and no coordinates for them.
     kept = sizes > NEGLIGIBLE * xp.max(xp.abs(sizes))
-    projection = axes[:, kept] / xp.sqrt(2 * sizes[kept])
+    projection = xp.take(axes, xp.nonzero(kept)[0], axis=1) / xp.sqrt(2 * sizes[kept])
     projection = projection - xp.mean(projection, axis=0)
 
     def coordinates(chosen: Array, onto: Array) -> Array:

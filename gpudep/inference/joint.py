@@ -110,7 +110,9 @@ def joint(
         if null:
             # End to end, the variables that move are strata of one long permutation.
             shuffles = Shuffles.of((d - 1) * n, seed, like, np.repeat(np.arange(d - 1), n))
-            drawn = permutation_null(statistic, shuffles, n_resamples, stop_early=chosen.stops_early)
+            drawn = permutation_null(
+                statistic, shuffles, n_resamples, stop_early=chosen.stops_early
+            )
         return Result(
             test="dHSIC",
             statistic=statistic.observed * statistic.scale,

@@ -17,7 +17,9 @@ def permuted_products(first: Array, others: Array, index: Array) -> Array:
     count, d, n = index.shape
 
     def sums(batch: slice) -> Array:
-        taken = (submatrix(others[k, ...], index[batch, k, :], index[batch, k, :]) for k in range(d))
+        taken = (
+            submatrix(others[k, ...], index[batch, k, :], index[batch, k, :]) for k in range(d)
+        )
         return xp.sum(math.prod(taken, start=first), axis=(1, 2))
 
     return joined([sums(batch) for batch in blocks(count, first, item_bytes=32 * n * n)])

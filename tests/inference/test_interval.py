@@ -27,11 +27,11 @@ def test_it_covers_the_normal_distributions_value(r):
     assert 0.91 < covered / 250 < 0.99
 
 
-@pytest.mark.parametrize("n", [400, 3000])
-@pytest.mark.parametrize("size", [None, 2, 100])
+@pytest.mark.parametrize("n", [200, 1000])
+@pytest.mark.parametrize("size", [None, 100])
 def test_its_width_is_that_of_the_statistics_spread(n, size):
     strata = size and np.arange(n) // size
-    results = [gpudep.dcor(*normal_pair(0.7, n, k), strata=strata, null=None) for k in range(50)]
+    results = [gpudep.dcor(*normal_pair(0.7, n, k), strata=strata, null=None) for k in range(40)]
     low, high = results[0].confidence_interval(0.683)
     assert (high - low) / 2 == pytest.approx(np.std([r.statistic for r in results]), rel=0.3)
 

@@ -32,7 +32,7 @@ class AdjustedCovariance:
         return float(xp.sum((a.T @ b) ** 2) - xp.sum(own))
 
     def dominance(self) -> float:
-        """About the excess kurtosis of the sum, with the samples paired as they are or at random."""
+        """About the excess kurtosis of the sum, with samples paired as they are or at random."""
         xp = namespace(self.x)
 
         def concentration(squares: Array) -> float:

@@ -2,9 +2,9 @@
 
 Dcor is a ratio of U-statistics, whose variance follows from each sample's influence (Hoeffding,
 1948). That part vanishes under independence, where the variance is 2 / (n (n - 3)). So the variance
-at a true value ρ is taken as (1 - ρ)² (null variance + slope ρ), which is exact to first order for a
-squared Pearson correlation. The interval holds every ρ that is near enough on its own variance, as
-Wilson's does for a proportion.
+at a true value ρ is taken as (1 - ρ)² (null variance + slope ρ), as it is for a squared Pearson
+correlation. The interval holds every ρ that is near enough on its own variance, as Wilson's does
+for a proportion.
 """
 
 import math
