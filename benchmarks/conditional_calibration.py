@@ -45,8 +45,8 @@ def pvalue(test, x, y, z, rng):
     return CIT(data, test)(0, 1, range(2, data.shape[1]))
 
 
-def rejections(design, n, d, test, effect, replicates):
-    rng = np.random.default_rng([n, d])
+def rejections(name, design, n, d, test, effect, replicates):
+    rng = np.random.default_rng([n, d, *name.encode()])
     rejected = 0
     for replicate in range(replicates):
         z = rng.normal(size=(n, d))
@@ -68,13 +68,12 @@ def main():
     warnings.simplefilter("ignore")
     print("| design | test |", *(f"{size} |" for size in options.sizes))
     print("|---" * (2 + len(options.sizes)) + "|")
-    sizes = [map(int, size.split("x")) for size in options.sizes]
-    sizes = [tuple(size) for size in sizes]
+    sizes = [tuple(map(int, size.split("x"))) for size in options.sizes]
     for group in options.designs:
         for name, design in DESIGNS[group].items():
             for test in options.tests:
                 rates = [
-                    rejections(design, n, d, test, options.effect, options.replicates)
+                    rejections(name, design, n, d, test, options.effect, options.replicates)
                     for n, d in sizes
                 ]
                 print(f"| {name} | {test} |", *(f"{rate:.3f} |" for rate in rates), flush=True)
