@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+from scipy.special import log_ndtr, ndtri_exp
 
 from gpudep.nulls.tails.floor import log_table_probability
 from gpudep.nulls.tails.rows import SparseRows
@@ -14,6 +15,12 @@ __all__ = ["SparseRows", "log_tails"]
 
 BATCH = 2**21  # numbers in the state of the walkers that are on their way at once
 FAR = -35  # a guess below this is either far beyond doubt, or decided by few samples and so easy
+
+
+def _rescaled(log_p: Array, factor: Array) -> Array:
+    """Multiply the p-value's χ²₁. A multiple of T itself could be beyond every permutation."""
+    z = ndtri_exp(log_p - np.log(2))
+    return np.where(factor == 1, log_p, np.log(2) + log_ndtr(z * np.sqrt(factor)))
 
 
 def log_tails(
@@ -29,8 +36,8 @@ def log_tails(
     """(F,) log P(T >= its observed value) when y is permuted within strata, ties included.
 
     T = ‖xᵀy‖² − Σ x.diagonal * y_diagonal, with y (n, q) and y_diagonal (n,) centred within
-    strata. An absent entry keeps its own y. `factor` multiplies the observed ‖xᵀy‖², and `guess`
-    is a rough log p. A feature's answer depends on its own seed and data alone.
+    strata. An absent entry keeps its own y. `factor` is the variance of xᵀy under permutation over
+    its true one, and `guess` is a rough log p. A feature's answer depends on its own seed and data alone.
     """
     log_p = np.zeros(len(seeds))
     listed = np.flatnonzero(x.sizes)
@@ -48,6 +55,7 @@ def log_tails(
     state = WALKERS * (x.sizes[listed] + x.coordinates.shape[1] * y.shape[1] + 64)
     for batch in np.split(listed, np.flatnonzero(np.diff(np.cumsum(state) // BATCH)) + 1):
         some = x.take(batch)
-        estimate = split(some, y, y_diagonal, strata, factor[batch], effort[batch], seeds[batch])
+        estimate = split(some, y, y_diagonal, strata, effort[batch], seeds[batch])
+        estimate = _rescaled(estimate, factor[batch])
         log_p[batch] = np.maximum(estimate, log_table_probability(some, y, strata))
     return np.minimum(log_p, 0)

@@ -95,9 +95,8 @@ def log_ratio(cumulants: Cumulants, excess: Array) -> Array:
 
 
 def checked(log_p: Array, cumulants: Cumulants, excess: Array) -> tuple[Array, Array]:
-    """(F,) the formula's log p-values, raised where the tail is heavier, and which are in doubt."""
+    """(F,) the formula's log p-values, corrected, and which are in doubt."""
     error = log_ratio(cumulants, excess)
-    log_p = np.minimum(log_p + np.maximum(error, 0), 0)
     leading = np.arange(len(log_p)), np.argmax(cumulants.variance, axis=1)
     kurtosis = cumulants.kurtosis[leading]
     # This is about one over the number of samples that matter.
@@ -105,5 +104,6 @@ def checked(log_p: Array, cumulants: Cumulants, excess: Array) -> tuple[Array, A
     near = (coarseness < COARSEST) & (error > MOST_LIGHTER)
     near &= error < np.where(log_p > SMALL_P, *MOST_HEAVIER)
     near &= kurtosis * (1 + excess) ** 2 / 24 > 2 * MOST_LIGHTER  # skewness can hide this term
-    far = (log_p < FAR_P) & (coarseness < COARSEST_FAR)
-    return log_p, ~(near | far)
+    heavier = np.maximum(error, 0)
+    far = (log_p + heavier < FAR_P) & (coarseness < COARSEST_FAR)
+    return np.minimum(log_p + np.where(near, error, heavier), 0), ~(near | far)

@@ -107,7 +107,6 @@ def split(
     y: Array,
     y_diagonal: Array,
     strata: Array,
-    factor: Array,
     effort: Array,
     seeds: Array,
 ) -> Array:
@@ -119,7 +118,7 @@ def split(
     norm = walkers.scores[:, 2, 0] + diagonal
     typical = x.totals(np.einsum("er,er->e", x.coordinates, x.coordinates)) * np.sum(y**2) / len(y)
     tie = TIE * (norm + np.abs(diagonal) + typical) + 1e-300
-    observed = factor * norm - diagonal - tie
+    observed = norm - diagonal - tie
 
     count = len(seeds)
     patience = _steps(effort * (2 * pace.sweep + 250))
@@ -162,10 +161,8 @@ def split(
             fewest=np.where(arrived, 2, 1) * fewest[f],
         )
         above, visits, _ = walk_above(sides, walkers, stage)
-        # If no walker passes the aim, what lies beyond is on a peak that none of them came upon,
-        # or out of reach because of the factor.
-        unseen = np.where(factor[f] > 1, 1, 1 / WALKERS)
-        log_p[f] += np.log(np.where(above > 0, (above + 1) / (visits + 1), unseen))
+        # If no walker passes the aim, what lies beyond is on a peak that none of them came upon.
+        log_p[f] += np.log(np.where(above > 0, (above + 1) / (visits + 1), 1 / WALKERS))
         reached[f] = np.where(above >= WALKERS, aim, observed[f])
         early = f[log_p[f] > DEEPEST / 2]
         halfway[:, early] = reached[early], log_p[early]
