@@ -61,7 +61,9 @@ class Family:
 
     def divergence(self, theta):
         mean = (self.cumulant(theta + 1e-6) - self.cumulant(theta)) / 1e-6
-        return np.sum((theta - self.theta) * mean - self.cumulant(theta) + self.cumulant(self.theta))
+        return np.sum(
+            (theta - self.theta) * mean - self.cumulant(theta) + self.cumulant(self.theta)
+        )
 
     def tilted(self, score, divergence):
         """θ moved along `score`, by that divergence if it can be reached."""
@@ -101,7 +103,11 @@ def numeric(values, noise=None):
     """y, and scores for the place and the spread of its noise."""
     noise = values if noise is None else noise
     ranks = rankdata(noise) / len(noise) - 0.5
-    return values, [ranks, np.abs(ranks) - 0.25, np.clip(noise - noise.mean(), *np.sort(noise - noise.mean())[[2, -3]])]
+    return values, [
+        ranks,
+        np.abs(ranks) - 0.25,
+        np.clip(noise - noise.mean(), *np.sort(noise - noise.mean())[[2, -3]]),
+    ]
 
 
 def labels(codes, chances=None):
@@ -205,14 +211,18 @@ def rates(options):
         terms = []
         simulated = []
         for start in range(0, options.features, 3000):
-            x, weights = weighted_nulls(design, min(3000, options.features - start), options.plain, g)
+            x, weights = weighted_nulls(
+                design, min(3000, options.features - start), options.plain, g
+            )
             table = screen(x, design.y, **design.options)
             rejected = table["pvalue"].to_numpy()[:, None] <= LEVELS
             terms.append(weights[:, None] * rejected / LEVELS)
             simulated.append(weights * (table["null"] == "exact tail").to_numpy())
         terms = np.vstack(terms)
         errors = terms.std(axis=0) / np.sqrt(len(terms))
-        cells = (f"{rate:.2f} ± {error:.2f}" for rate, error in zip(terms.mean(0), errors, strict=True))
+        cells = (
+            f"{rate:.2f} ± {error:.2f}" for rate, error in zip(terms.mean(0), errors, strict=True)
+        )
         print_row(name, *cells, f"{np.mean(np.concatenate(simulated)):.0%}")
 
 
@@ -244,7 +254,9 @@ def random_places(codes, strata, count, g):
             members = np.flatnonzero(strata == stratum)
             own = strata[marked] == stratum
             # Draw from those that are left, and then step over the ones drawn earlier.
-            drawn = g.integers(len(members) - np.arange(own.sum())[:, None], size=(own.sum(), 20_000))
+            drawn = g.integers(
+                len(members) - np.arange(own.sum())[:, None], size=(own.sum(), 20_000)
+            )
             for k in reversed(range(own.sum() - 1)):
                 drawn[k + 1 :] += drawn[k + 1 :] >= drawn[k]
             places[:, own] = members[drawn.T]
@@ -307,7 +319,9 @@ def compared_hits(permutations):
 
 
 def hits(options):
-    print_header("data", "reference", "hits", "smallest p", "least ratio", "median", "largest", "within 3x")
+    print_header(
+        "data", "reference", "hits", "smallest p", "least ratio", "median", "largest", "within 3x"
+    )
     for name, p, reached, total, enumerated in compared_hits(options.permutations):
         usable = (reached >= (1 if enumerated else FEWEST_REACHED)) & (reached < 2e-3 * total)
         reference = reached[usable] / total
@@ -331,7 +345,9 @@ def inflation(options):
 
     def report(name, tables):
         values = [table.attrs["inflation"] for table in tables]
-        print_row(name, len(values), *(f"{v:.2f}" for v in (np.mean(values), min(values), max(values))))
+        print_row(
+            name, len(values), *(f"{v:.2f}" for v in (np.mean(values), min(values), max(values)))
+        )
 
     report("plink_t1d", [screen(snps, people["cc"], **common)])
     adjusted = screen(snps, people["cc"], covariates=people[["region", "sex"]], **common)
@@ -351,7 +367,10 @@ def nulls(options):
     print_header("data", "runs", "with a hit", "rate at 0.05", "at 0.001")
 
     def report(name, tables):
-        rows = [(t["significant"].any(), *(np.mean(t["pvalue"].dropna() <= a) / a for a in LEVELS[:2])) for t in tables]
+        rows = [
+            (t["significant"].any(), *(np.mean(t["pvalue"].dropna() <= a) / a for a in LEVELS[:2]))
+            for t in tables
+        ]
         found, *levels = np.transpose(rows)
         print_row(name, len(found), int(found.sum()), *(f"{np.mean(v):.2f}" for v in levels))
 

@@ -149,9 +149,12 @@ class Association:
         axes = xp.flip(xp.linalg.eigh(moments.scatter[features])[1], axis=2)
         x_sums = self.x.power_sums(features, axes[:, :, :AXES])
         cumulants = Cumulants.of(to_numpy(x_sums), to_numpy(y.power_sums), to_numpy(y.sizes))
-        excess = ratio(self.value - self.mean, xp.max(self.weights, axis=1))[features]
+        largest = xp.max(self.weights, axis=1)
+        excess = ratio(self.value - self.mean, largest)[features]
         log_p[small], doubtful = checked(log_p[small], cumulants, to_numpy(excess))
         doubtful |= np.abs(to_numpy(self._kept_variance[features]) - 1) > MOST_VARIANCE_CHANGE
+        # The feature varies where y does not, so the formula rests on the regression's errors.
+        doubtful |= cumulants.variance.max(axis=1) < to_numpy(largest[features]) / 4
         exact[small] = doubtful
         chosen = small[doubtful]
         axes = to_numpy(axes)[doubtful]
@@ -171,10 +174,11 @@ class Association:
         factor = to_numpy(ratio(self._free_mean, _trace(self._scatter) * y.inflation))[chosen]
         return log_tails(
             replace(entries, coordinates=rotated),
-            to_numpy(y.columns[:, y.embedding]),
-            to_numpy(y.columns[:, y.diagonal]),
+            to_numpy(y.permuted[:, :-1]),
+            to_numpy(y.permuted[:, -1]),
             to_numpy(y.strata),
             factor=factor if y.inflation > 1 else np.ones(len(chosen)),
             guess=guess,
             seeds=seeds,
+            ceiling=to_numpy(self.value)[chosen] if y.retied else None,
         )

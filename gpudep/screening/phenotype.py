@@ -6,14 +6,15 @@ from dataclasses import dataclass, fields, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from gpudep.geometry.adjustment import Adjusted, Regression, without_extremes
+from gpudep.geometry.adjustment import Adjusted, Codes, Regression, without_extremes
 from gpudep.geometry.embedding import MOST_LABELS, principal_axes
-from gpudep.inputs.conversion import Sample
+from gpudep.inputs.conversion import Sample, distinct_rows
 from gpudep.nulls.tails.cumulants import y_power_sums
 from gpudep.runtime.arrays import Array
 from gpudep.runtime.memory import reserve
 
 KEPT_SHARE = 0.999
+TIED_SHARE = 0.7  # of Ψ's variance, that must lie between the values of y for their ties to count
 MOST_LINEAR = 16  # columns of y, or their leading components, in the linear test
 Matrix = NDArray[np.float64]
 
@@ -35,6 +36,8 @@ class Phenotype:
     sizes: Array  # (S,)
     covariances: Array  # (S, q, q) of Ψ within each stratum, as permutation has them
     weights: Array  # (S,) their traces
+    permuted: Array  # (n, q + 1): Ψ and its diagonal column as an exact tail permutes them
+    retied: bool  # whether those differ from `columns`
     power_sums: Array  # (3, S, D): Σv², Σv³ and Σv⁴ along a few directions v of Ψ
     basis_gram: Array  # (B, B): QᵀWQ
     linear_gram: Array  # of the linear columns
@@ -62,7 +65,14 @@ def phenotype_of(
 
     squares = np.sum(points**2, axis=1, keepdims=True)
     # U-centring within one stratum takes m / (m - 2) times the product of the two diagonals.
-    diagonal = regression.residuals(squares * (sizes / np.maximum(sizes - 2, 2))[strata, None])
+    scales = (sizes / np.maximum(sizes - 2, 2))[strata, None]
+    diagonal = regression.residuals(squares * scales)
+    tied = _with_ties(points, y, strata) if basis.size or whiten is not np.asarray else None
+    permuted = np.hstack([points, diagonal])
+    if tied is not None:
+        within_strata = replace(regression, basis=basis[:, :0])
+        tied_diagonal = within_strata.residuals(np.sum(tied**2, axis=1, keepdims=True) * scales)
+        permuted = np.hstack([tied, tied_diagonal])
     reserve(
         8.0 * len(sizes) * rank**2, points, "y's covariances in the strata", "Use fewer strata."
     )
@@ -91,13 +101,28 @@ def phenotype_of(
         sizes=sizes.astype(np.float64),
         covariances=covariances,
         weights=weights,
-        power_sums=y_power_sums(points, strata),
+        permuted=permuted,
+        retied=tied is not None,
+        power_sums=y_power_sums(permuted[:, :rank], strata),
         basis_gram=basis.T @ weighted_basis,
         linear_gram=columns[:, linear].T @ columns[:, linear],
         linear_unit=unit,
         degrees=regression.degrees,
         inflation=1 + basis.shape[1] / max(regression.degrees, 1),
     )
+
+
+def _with_ties(points: Matrix, y: Sample, strata: Codes) -> Matrix | None:
+    """Residuals made equal again where y and the stratum are, if that changes them little.
+
+    Among a few cases and many controls, what else sets residuals apart is a function of the
+    covariates. Permuting it would tell equally likely tables apart by how a feature follows those.
+    """
+    values = distinct_rows(y.values)[1]
+    cells = np.unique(strata * (values.max() + 1) + values, return_inverse=True)[1]
+    tied = points - Regression(cells, points[:, :0]).residuals(points)
+    share = np.sum(tied**2) / (np.sum(points**2) or 1)
+    return tied / np.sqrt(share) if TIED_SHARE < share < 1 - 1e-9 else None
 
 
 def _linear_columns(y: Sample, regression: Regression) -> tuple[Matrix, float]:

@@ -56,3 +56,11 @@ def test_a_screen_of_carriers_is_near_the_hypergeometric_tail_by_either_route(ca
         counts = np.arange(m + 1)
         as_far = np.abs(counts - m * cases / 4000) >= k - m * cases / 4000 - 1e-9
         assert 1 / 3 < p / stats.hypergeom.pmf(counts, 4000, cases, m)[as_far].sum() < 3
+
+
+def test_covariates_do_not_set_apart_variants_that_no_case_carries():
+    g = np.random.default_rng(0)
+    z = g.normal(size=(2000, 3))
+    cases = np.isin(np.arange(2000), np.argsort(-z[:, 0] - g.gumbel(size=2000))[:20])
+    x = (g.random((2000, 1000)) < 0.002) & ~cases[:, None]
+    assert gpudep.screen(1.0 * x, cases, covariates=z, rng=0)["pvalue"].min() > 0.01

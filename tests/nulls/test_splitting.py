@@ -125,3 +125,13 @@ def test_an_answer_depends_only_on_the_feature_and_its_seed():
     assert tails(sparse_rows(phi), y, seeds=np.array([-6])) == together[1]
     with gpudep.array_api_only():
         assert tails(sparse_rows(phi), y, seeds=np.array([-6])) == pytest.approx(together[1])
+
+
+def test_walkers_that_miss_the_highest_peak_do_not_creep_to_a_tiny_p_value():
+    g = np.random.default_rng(5)
+    copies = g.binomial(2, 0.25, size=(1000, 1))
+    copies[:5] = 2
+    phi = (copies > [0, 1]) + 0.0
+    psi = (np.arange(1000)[:, None] < 5) + 0.003 * g.normal(size=(1000, 1))
+    plateau = hypergeom.logpmf(5, 1000, np.sum(copies == 2), 5)
+    assert tails(sparse_rows(phi, copies=40), sides(psi), guess=-1.0).min() > plateau - 4

@@ -32,12 +32,14 @@ def log_tails(
     factor: Array,
     guess: Array,
     seeds: Array,
+    ceiling: Array | None = None,
 ) -> Array:
     """(F,) log P(T >= its observed value) when y is permuted within strata, ties included.
 
     T = ‖xᵀy‖² − Σ x.diagonal * y_diagonal, with y (n, q) and y_diagonal (n,) centred within
     strata. An absent entry keeps its own y. `factor` is the variance of xᵀy under permutation over
-    its true one, and `guess` is a rough log p. A feature's answer depends on its own seed and data alone.
+    its true one, and `guess` is a rough log p. A `ceiling` replaces an observed T above it. A
+    feature's answer depends on its own seed and data alone.
     """
     log_p = np.zeros(len(seeds))
     listed = np.flatnonzero(x.sizes)
@@ -49,13 +51,14 @@ def log_tails(
     y = np.asarray(y[order], dtype=np.float64)
     y_diagonal = np.asarray(y_diagonal[order], dtype=np.float64)
     strata = strata[order]
+    ceiling = np.full(len(seeds), np.inf) if ceiling is None else ceiling
     # Errors add up over the levels, so a small p-value needs more care at each.
     effort = np.where(guess < FAR, 0.4, np.clip(-guess / 10, 0.4, 1.25))
 
     state = WALKERS * (x.sizes[listed] + x.coordinates.shape[1] * y.shape[1] + 64)
     for batch in np.split(listed, np.flatnonzero(np.diff(np.cumsum(state) // BATCH)) + 1):
         some = x.take(batch)
-        estimate = split(some, y, y_diagonal, strata, effort[batch], seeds[batch])
+        estimate = split(some, y, y_diagonal, strata, ceiling[batch], effort[batch], seeds[batch])
         estimate = _rescaled(estimate, factor[batch])
         log_p[batch] = np.maximum(estimate, log_table_probability(some, y, strata))
     return np.minimum(log_p, 0)

@@ -19,6 +19,7 @@ from gpudep.runtime.arrays import Array
 DEEPEST = math.log(1e-10)  # below this the tail is extrapolated
 TIE = 1e-9  # as a share of the statistic's terms
 RISE = 3.5  # from the walkers' median to the next level, in mean deviations: one in 20 passes
+CREEPING = 0.1  # walkers whose lead over their level shrinks to this share are near a peak
 FRESH = 64  # independent visits above each level, at an effort of 1
 
 
@@ -102,11 +103,56 @@ def _steps(count: Array) -> Array:
     return np.ceil(count).astype(np.int64)
 
 
+class Ascent(NamedTuple):
+    """(F,): how far each feature's walkers have come."""
+
+    level: Array
+    log_p: Array  # of passing it
+    halfway: Array  # (2, F) those two at about half of DEEPEST
+    largest_lead: Array  # of the walkers' mean over a level
+    moving_log_p: Array  # log p when they last led by a good part of that
+
+    @classmethod
+    def start(cls, count: int) -> "Ascent":
+        level, log_p, largest_lead, moving_log_p = np.zeros((4, count))
+        return cls(level - np.inf, log_p, np.zeros((2, count)), largest_lead, moving_log_p)
+
+    def record(
+        self, features: Array, aim: Array, above: Array, visits: Array, values: Array
+    ) -> Array:
+        """Add a stage, after which the walkers have these `values`. Returns which can go on."""
+        seen = features[above > 0]
+        self.level[seen] = aim[above > 0]
+        self.log_p[seen] += np.log((above + 1) / (visits + 1))[above > 0]
+        early = seen[self.log_p[seen] > DEEPEST / 2]
+        self.halfway[:, early] = self.level[early], self.log_p[early]
+        replaced = above >= WALKERS
+        lead = np.where(replaced, values.mean(axis=1) - aim, 0)
+        self.largest_lead[features] = np.maximum(self.largest_lead[features], lead)
+        moving = features[lead > CREEPING * self.largest_lead[features]]
+        self.moving_log_p[moving] = self.log_p[moving]
+        return replaced & (self.log_p[features] > DEEPEST)
+
+    def log_p_at(self, observed: Array, typical: Array) -> Array:
+        """`typical` is the size of ‖S‖² under the null."""
+        # Far out, log p is concave in ‖S‖, so a straight line stays above it.
+        half, last, end = np.sqrt(np.maximum([self.halfway[0], self.level, observed], 0) + typical)
+        slope = (self.log_p - self.halfway[1]) / np.maximum(last - half, last / 8 + 1e-300)
+        deep = (self.log_p <= DEEPEST) & (self.log_p == self.moving_log_p)
+        # Walkers that stop short, or creep, are on a lower peak than the observed value. One that
+        # they all missed had at most about a walker's share of the chance.
+        missed = np.where(
+            deep, self.log_p + slope * (end - last), self.moving_log_p - np.log(WALKERS)
+        )
+        return np.where(self.level >= observed, self.log_p, missed)
+
+
 def split(
     x: SparseRows,
     y: Array,
     y_diagonal: Array,
     strata: Array,
+    ceiling: Array,
     effort: Array,
     seeds: Array,
 ) -> Array:
@@ -118,7 +164,7 @@ def split(
     norm = walkers.scores[:, 2, 0] + diagonal
     typical = x.totals(np.einsum("er,er->e", x.coordinates, x.coordinates)) * np.sum(y**2) / len(y)
     tie = TIE * (norm + np.abs(diagonal) + typical) + 1e-300
-    observed = norm - diagonal - tie
+    observed = np.minimum(norm - diagonal, ceiling) - tie
 
     count = len(seeds)
     patience = _steps(effort * (2 * pace.sweep + 250))
@@ -139,10 +185,7 @@ def split(
 
     # Fresh visits show that T mixes. Its direction, and rare meetings, may take longer.
     fewest = _steps(np.maximum(0.75 * effort * pace.sweep, pace.meeting / 2) + 4)
-    log_p = np.zeros(count)
-    reached = np.full(count, -np.inf)
-    # The level and log p that the walks had at about half of the depth, for the tail's slope.
-    halfway = np.zeros((2, count))
+    ascent = Ascent.start(count)
     while len(stage.features):
         f = stage.features
         values = walkers.scores[f, 2]
@@ -161,15 +204,7 @@ def split(
             fewest=np.where(arrived, 2, 1) * fewest[f],
         )
         above, visits, _ = walk_above(sides, walkers, stage)
-        # If no walker passes the aim, what lies beyond is on a peak that none of them came upon.
-        log_p[f] += np.log(np.where(above > 0, (above + 1) / (visits + 1), 1 / WALKERS))
-        reached[f] = np.where(above >= WALKERS, aim, observed[f])
-        early = f[log_p[f] > DEEPEST / 2]
-        halfway[:, early] = reached[early], log_p[early]
-        going = (reached[f] < observed[f]) & (log_p[f] > DEEPEST)
+        going = ascent.record(f, aim, above, visits, walkers.scores[f, 2])
+        going &= aim < observed[f]
         stage = Stage(*(column[going] for column in stage))
-
-    # log p is concave in ‖S‖ far out, so a straight line in ‖S‖ stays above it.
-    half, last, end = np.sqrt(np.maximum([halfway[0], reached, observed], 0) + typical)
-    slope = (log_p - halfway[1]) / np.maximum(last - half, last / 8 + 1e-300)
-    return log_p + slope * (end - last)
+    return ascent.log_p_at(observed, typical)
