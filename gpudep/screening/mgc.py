@@ -80,4 +80,5 @@ def log_extrapolated(draws: NDArray[np.float64], observed: float) -> float:
         return 0.0  # too coarse a lattice
     roots = np.sqrt(largest)
     mean_excess = float(np.mean(roots[1:] - roots[0]))
-    return math.log(TAIL_DRAWS / len(draws)) - (math.sqrt(observed) - roots[0]) / mean_excess
+    excess = math.sqrt(observed) - float(roots[0])
+    return math.log(TAIL_DRAWS / len(draws)) - excess / mean_excess

@@ -70,7 +70,7 @@ def local_covariances(a: Matrix, b: Matrix) -> Matrix:
     n = a.shape[1]
     products: Matrix = np.tensordot(a, b, axes=([1, 2], [2, 1]))
     kept_sums: Matrix = np.outer(a.sum(axis=(1, 2)), b.sum(axis=(1, 2)))
-    return products - kept_sums / n**2
+    return np.asarray(products - kept_sums / n**2)
 
 
 def local_deviations(a: Matrix) -> Matrix:

@@ -112,7 +112,9 @@ class FromPairs:
         return self.local_map.statistic
 
     def permuted(self, index: Array) -> Array:
-        codes = lookup(self.y_codes, index)
+        untied = self.y.packed.shape[0] == index.shape[1]  # the codes then count from 0
+        xp = namespace(index)
+        codes = xp.astype(index, xp.int32, copy=False) if untied else lookup(self.y_codes, index)
         if self.shares_work:
             return sampled_maxima(self.x, self.y, codes, self.smoothing, self.scratch)
         return self.maxima(codes, False).statistic
