@@ -2,13 +2,16 @@
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import gammaincc, log_ndtr
+from scipy.special import gammaincc, log_ndtr, ndtri_exp
 
 from gpudep.runtime.arrays import Array, namespace, to_numpy
 
 Vector = NDArray[np.float64]
 
 MOST_NEWTON_STEPS = 40
+# A kurtosis above the gamma's moves the normal quantile by this much, give or take 0.01. It is
+# fitted to exact tails of weights that fall by a power law, and matters only near the median.
+PER_KURTOSIS = 0.044
 
 
 def _log_saddlepoint_tail(standard: Vector, rate: Vector, skewness: Vector) -> Vector:
@@ -45,7 +48,9 @@ def log_mixture_tails(excess: Array, weights: Array) -> Vector:
             break
         point = point - slope * (slope / value - 1) / curvature
     cumulant = -0.5 * xp.sum(xp.log1p(-2 * point[:, None] * weights), axis=1)
-    skewness = to_numpy(8 * xp.vecdot(tilted, tilted**2) / curvature**1.5)
+    squares = tilted * tilted
+    skewness = to_numpy(8 * xp.vecdot(tilted, squares) / curvature**1.5)
+    kurtosis = to_numpy(48 * xp.vecdot(squares, squares) / curvature**2)
     standard = to_numpy(point * xp.sqrt(curvature))
     log_p = _log_saddlepoint_tail(standard, to_numpy(point * value - cumulant), skewness)
 
@@ -55,4 +60,5 @@ def log_mixture_tails(excess: Array, weights: Array) -> Vector:
     rise = (standard / np.sqrt(shape)).clip(min=1e-12 - 1)
     log_p += np.log(gammaincc(shape, shape * (1 + rise)))
     log_p -= _log_saddlepoint_tail(standard, shape * (rise - np.log1p(rise)), skewness)
-    return np.where(to_numpy(possible), log_p.clip(max=0), 0.0)
+    quantile = ndtri_exp(log_p.clip(max=0)) + PER_KURTOSIS * (kurtosis - 6 / shape)
+    return np.where(to_numpy(possible), log_ndtr(quantile), 0.0)
