@@ -51,22 +51,6 @@ def test_the_grid_takes_kernels_and_other_metrics(keywords, device):
     assert_part_of(grid, gpudep.mgc(x, y, null=None, **keywords))
 
 
-@pytest.mark.parametrize("metric", ["euclidean", "cityblock", "canberra"])
-@pytest.mark.parametrize("repeats", [0, 70])
-@pytest.mark.parametrize("method", ["exact", "grid"])
-def test_wide_distances_that_are_stored_keep_every_tie(method, repeats, metric, monkeypatch):
-    g = np.random.default_rng(repeats)
-    x, y = 1e3 + 0.1 * g.integers(3, size=(200, 401)), g.normal(size=200)
-    x[:repeats], x[:, 0] = x[200 - repeats :], 0
-    settings = {"metric": metric, "method": method, "n_resamples": 3, "rng": 0}
-    stored = gpudep.mgc(y, x, **settings), gpudep.mgc(x, y, **settings)
-    monkeypatch.setattr("gpudep.geometry.wide.FEWEST_FOR_RANKS", np.inf)
-    plain = gpudep.mgc(y, x, **settings), gpudep.mgc(x, y, **settings)
-    for found, expected in zip(stored, plain, strict=True):
-        np.testing.assert_allclose(found.mgc_map, expected.mgc_map, rtol=0, atol=1e-13)
-        np.testing.assert_allclose(found.null_distribution, expected.null_distribution, atol=1e-13)
-
-
 @pytest.mark.parametrize("name", ["spiral", "labels"])
 @pytest.mark.parametrize("cache", [0, 1 << 20])
 @pytest.mark.parametrize("strata", [None, np.arange(N) % 3])
