@@ -1,9 +1,10 @@
 """Allowing for covariates on y's side alone, so that features can stay sparse or packed.
 
-1. Expand the covariates in splines. Subtract the fitted mean from a numeric y, and embed the rest.
-2. Regress the embedding on the splines, and cut the fitted values into strata, within which y has
+1. Expand the covariates in the curves and products that y needs (`basis`). Subtract the fitted mean
+   from a numeric y, divide by the fitted spread, and embed the rest.
+2. Regress the embedding on that basis, and cut the fitted values into strata, within which y has
    about one distribution.
-3. Regress the splines and the strata out of the embedding.
+3. Regress the basis and the strata out of the embedding.
 
 Without the strata of step 2, a y whose spread or rarity follows a covariate gives false positives.
 """
@@ -12,9 +13,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import chdtrc
 
-from gpudep.geometry.embedding import embed
+from gpudep.geometry.basis import Basis, centred_within, grow_and_fit
+from gpudep.geometry.embedding import embed, one_hot
 from gpudep.geometry.measure import Measure
 from gpudep.geometry.strata import METRICS_OF_DIFFERENCES, is_quantity, shifted
 from gpudep.inputs.conversion import Sample
@@ -28,9 +29,12 @@ MOST_COORDINATES = 64
 KEPT_SHARE = 0.9999
 COLLINEAR = 1e-7  # what is left of a column, as a share of its length
 FEWEST_DEGREES = 10  # of freedom, after the covariates
-SPLINE_KNOTS = np.array([0.02, 0.2, 0.4, 0.6, 0.8, 0.98])  # quantiles; four curved columns
-SAMPLES_PER_CURVE = 15  # splines stop at one column for so many samples
-ALWAYS_CURVED = 3  # so few continuous covariates get splines even if y shows no need
+# In `Basis.choose`. Every term costs each feature two more columns, so many covariates, whose many
+# candidates would fit noise, get the higher penalty.
+PENALTY, MEAN_PENALTY = 3.0, 8.0
+FEW_COVARIATES = 6
+FEW_STRATA = 8
+SIZE_OFFSET = 0.3  # times the median residual, so that tiny ones have no large logarithm
 MOST_STRATA = 20
 SMALLEST_STRATUM = 25
 
@@ -121,11 +125,15 @@ def adjusted(y: Sample, measure: Measure, strata: Codes | None, z: Covariates | 
         points = embedded(shifted(y, measure, strata), measure)
         return Adjusted(regression.residuals(points), regression, tuple(notes))
 
-    points = embedded(_less_fitted_mean(y, measure, regression), measure)
-    curved = _with_splines(regression, np.delete(z.columns, collinear, axis=1), points)
-    if curved is not regression and not y.labels:
-        points = embedded(_less_fitted_mean(y, measure, curved), measure)
-    fitted = points - curved.residuals(points)
+    columns = np.delete(z.columns, collinear, axis=1)
+    if 0 < regression.strata.max() < FEW_STRATA:  # so that a slope may differ between them
+        columns = np.c_[columns, one_hot(regression.strata)]
+    basis = Basis(np.ascontiguousarray(columns.T), regression.strata)
+    points = embedded(_standardised(y, measure, basis), measure)
+    centred = centred_within(points.T, basis.strata)
+    penalty = PENALTY if len(columns.T) <= FEW_COVARIATES else MEAN_PENALTY
+    fitted = grow_and_fit([centred], basis, penalty, indices=1)[0].T
+    curved = Regression.on(basis.strata, basis.terms.T)[0]
     final = Regression.on(fitted_strata(fitted, curved), curved.basis)[0]
     residuals = final.residuals(points)
     refuse_determined(residuals, points, y.name)
@@ -150,46 +158,37 @@ def refuse_determined(residuals: Matrix, values: Matrix, name: str) -> None:
         )
 
 
-def _less_fitted_mean(y: Sample, measure: Measure, regression: Regression) -> Sample:
-    """Labels and codes such as 0/1 stay as they are: their residuals would only blur them."""
-    if y.labels or measure.metric not in METRICS_OF_DIFFERENCES:
+def _standardised(y: Sample, measure: Measure, basis: Basis) -> Sample:
+    """y less its fitted mean, over its fitted spread.
+
+    Labels and codes such as 0/1 stay as they are: their residuals would only blur them.
+    """
+    if y.labels or measure.metric not in METRICS_OF_DIFFERENCES or not is_quantity(y.values).any():
         return y
-    refuse_determined(regression.residuals(y.values), y.values, y.name)
-    # One outlier must not pull the fit, and with it every other sample's residual.
-    inliers = without_extremes(y.values)
-    residuals = regression.residuals(inliers) + (y.values - inliers)
-    return replace(y, values=np.where(is_quantity(y.values), residuals, y.values))
+    unit = np.abs(y.values - y.values[0]).max()
+    values = centred_within((y.values - np.median(y.values, axis=0)).T / unit, basis.strata)
+    refuse_determined((values - basis.fitted(values)).T, values.T, y.name)
+    residuals = values - grow_and_fit([values], basis, MEAN_PENALTY, indices=1, robust=True)[0]
+    spread = _fitted_spread(np.linalg.norm(residuals, axis=0), basis)
+    if np.ptp(spread):  # one step of weighted least squares
+        centred = Regression(basis.strata, np.empty((len(spread), 0)))
+        weights = spread[:, None] ** -2
+        both = np.c_[basis.terms.T, values.T]
+        both -= (centred.stratum_sums(weights * both) / centred.stratum_sums(weights))[basis.strata]
+        terms, scaled = np.hsplit(both / spread[:, None], [len(basis.terms)])
+        residuals = (scaled - terms @ np.linalg.lstsq(terms, scaled, rcond=COLLINEAR)[0]).T
+    return replace(y, values=np.where(is_quantity(y.values), residuals.T * unit, y.values))
 
 
-def natural_spline(z: NDArray[np.float64]) -> Matrix:
-    """The curved columns of a natural cubic spline (Hastie et al., 2009, equation 5.5)."""
-    knots = np.unique(np.quantile(z, SPLINE_KNOTS))
-    if len(knots) < 3:
-        return np.empty((len(z), 0))
-    cubes = np.maximum(z[:, None] - knots, 0) ** 3
-    slopes = (cubes[:, :-1] - cubes[:, -1:]) / (knots[-1] - knots[:-1])
-    return np.asarray(slopes[:, :-1] - slopes[:, -1:])
-
-
-def _with_splines(linear: Regression, columns: Matrix, points: Matrix) -> Regression:
-    """Add the splines that y needs most, as far as the sample affords them."""
-    splines = [spline for spline in map(natural_spline, columns.T) if spline.size]
-    residuals = linear.residuals(points)
-    covariance = residuals.T @ residuals / linear.degrees
-    chances = []
-    for spline in splines:
-        added = linear.with_columns(spline)[0].basis[:, linear.basis.shape[1] :]
-        # What pure noise would explain is about a multiple of a chi-square (Satterthwaite).
-        scale = np.sum(covariance**2) / (np.trace(covariance) or 1) or 1
-        degrees = max(added.shape[1] * np.trace(covariance) / scale, 1)
-        chances.append(chdtrc(degrees, np.sum((added.T @ residuals) ** 2) / scale))
-    regression = linear
-    room = linear.degrees / SAMPLES_PER_CURVE
-    for position in np.argsort(chances):
-        room -= splines[position].shape[1]
-        if room >= 0 and (chances[position] < 0.05 or len(splines) <= ALWAYS_CURVED):
-            regression = regression.with_columns(splines[position])[0]
-    return regression
+def _fitted_spread(sizes: NDArray[np.float64], basis: Basis) -> NDArray[np.float64]:
+    """(n,) factors near 1 that follow the residuals' sizes, or all 1 if nothing explains them."""
+    logs = np.log(sizes + SIZE_OFFSET * (np.median(sizes) or sizes.mean() or 1))
+    centred = centred_within(logs[None, :], basis.strata)
+    fitted = grow_and_fit([centred], basis, MEAN_PENALTY, indices=1)[0][0]
+    # Noise alone explains one variance for each term. The fit is shrunk by three times that.
+    terms = len(basis.terms)
+    noise = terms * np.sum((centred - fitted) ** 2) / max(len(sizes) - terms, 1)
+    return np.asarray(np.exp(fitted * max(1 - 3 * noise / (fitted @ fitted or 1), 0)))
 
 
 def fitted_strata(fitted: Matrix, regression: Regression) -> Codes:

@@ -16,6 +16,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from gpudep.geometry.embedding import principal_axes
 from gpudep.geometry.strata import is_quantity
 from gpudep.primitives.shuffle import fixed_order
 from gpudep.runtime.arrays import Array, beside, joined, namespace, sum_by_bin, to_numpy
@@ -35,6 +36,8 @@ SAMPLES_PER_TERM = 3  # the basis stops growing at one term for so many degrees 
 COLLINEAR = 1e-9  # what is left of a candidate, as a share of its sum of squares
 TIED = 1e-6  # between candidates this close the first is taken, so that rounding does not decide
 FEWEST_CHOOSING = 10_000
+INDEX_DEGREE = 6
+HUBER = 2.5  # residuals pull a mean no harder than this many times their 90th percentile
 
 
 def quantiles(rows: Array, shares: tuple[float, ...]) -> Matrix:
@@ -218,3 +221,42 @@ class Basis:
         leverages = joined([xp.vecdot(rows, rows) for rows in orthonormal])
         beyond_means = beside(1 - 1 / np.bincount(self.strata)[self.strata], leverages)
         return xp.clip(beyond_means - leverages, min=1e-6)
+
+
+def grow_and_fit(
+    variables: list[Array], basis: Basis, penalty: float, indices: int, robust: bool = False
+) -> list[Array]:
+    """Grow the basis for (k, n) variables, and return their fitted values.
+
+    Curves in the leading `indices` of the fitted values become candidates: first those of the terms
+    at hand, and then those of the better fit.
+    """
+    xp = namespace(variables[0])
+    sizes = [values.shape[0] for values in variables]
+    parts = [
+        slice(stop - size, stop)
+        for size, stop in zip(sizes, np.cumsum(sizes).tolist(), strict=True)
+    ]
+    observed = xp.concat(variables)
+    values = observed
+    fitted = basis.fitted(values)
+    for _ in range(2):
+        curves = []
+        for part in parts:
+            leading = principal_axes(fitted[part, :].T, indices, 1.0).T @ fitted[part, :]
+            for k in range(leading.shape[0]):
+                curves += legendre(leading[k, :], INDEX_DEGREE)
+        basis.offer([[curve] for curve in curves])
+        if robust:
+            values = _winsorised(observed, fitted, basis.strata)
+        basis.choose(values, sizes, penalty)
+        fitted = basis.fitted(values)
+    return [fitted[part, :] for part in parts]
+
+
+def _winsorised(values: Array, fitted: Array, strata: Codes) -> Array:
+    """One step of Huber's regression, so that an outlier does not move every residual."""
+    xp = namespace(values)
+    residuals = values - fitted
+    limits = beside(HUBER * quantiles(xp.abs(residuals), (0.9,)).T, values)
+    return centred_within(fitted + xp.clip(residuals, -limits, limits), strata)

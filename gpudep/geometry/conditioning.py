@@ -15,9 +15,16 @@ import numpy as np
 
 from gpudep.geometry.adjustment import refuse_determined
 from gpudep.geometry.bandwidth import median_distance
-from gpudep.geometry.basis import Basis, Codes, Matrix, centred_within, legendre, quantiles
+from gpudep.geometry.basis import (
+    Basis,
+    Codes,
+    Matrix,
+    centred_within,
+    grow_and_fit,
+    quantiles,
+)
 from gpudep.geometry.dissimilarity import Dissimilarity
-from gpudep.geometry.embedding import embed, principal_axes
+from gpudep.geometry.embedding import embed
 from gpudep.geometry.measure import Measure
 from gpudep.geometry.strata import METRICS_OF_DIFFERENCES, is_quantity
 from gpudep.primitives.distances import NORMS
@@ -28,13 +35,11 @@ MOST_COORDINATES = 32
 KEPT_SHARE = 0.998
 LANDMARKS_PER_COLUMN = 32
 BANDWIDTH_SAMPLES = 256
-INDEX_DEGREE = 6
 # A fitted mean is subtracted, noise and all, so it takes only clear terms. The last regression
 # takes doubtful ones too. Below 4 it takes so many by chance that small samples lose the level.
 MEAN_PENALTY = 8.0
 EMBEDDING_PENALTY = 4.0
 NARROWER = 0.7  # a mean is subtracted only if it leaves this share of the interquartile range
-HUBER = 2.5  # residuals pull a mean no harder than this many times their 90th percentile
 
 
 @dataclass(frozen=True)
@@ -56,7 +61,7 @@ def conditioned(
     basis = Basis(contiguous(z.T), strata)
     variables = _less_means(variables, measures, basis)
     embeddings = [_centred(coordinates(variable), strata) for variable in variables]
-    fitted = _fit(embeddings, basis, EMBEDDING_PENALTY, indices=2)
+    fitted = grow_and_fit(embeddings, basis, EMBEDDING_PENALTY, indices=2)
     x, y = (values - means for values, means in zip(embeddings, fitted, strict=True))
     for name, left, values in zip("xy", (x, y), embeddings, strict=True):
         refuse_determined(to_numpy(left).T, to_numpy(values).T, name)
@@ -98,7 +103,7 @@ def _less_means(
         return variables
     xp = namespace(variables[0].points)
     columns = [_centred(variables[k].points, basis.strata) for k in numeric]
-    means = _fit(columns, basis, MEAN_PENALTY, indices=1, robust=True)
+    means = grow_and_fit(columns, basis, MEAN_PENALTY, indices=1, robust=True)
     spread = xp.sqrt(basis.kept_variance())
     variables = list(variables)
     for k, values, fitted in zip(numeric, columns, means, strict=True):
@@ -122,45 +127,6 @@ def _typical_size(rows: Array) -> Matrix:
     """(k,) the interquartile ranges."""
     lower, upper = quantiles(rows, (0.25, 0.75))
     return np.asarray(upper - lower)
-
-
-def _fit(
-    variables: list[Array], basis: Basis, penalty: float, indices: int, robust: bool = False
-) -> list[Array]:
-    """Grow the basis for (k, n) variables, and return their fitted values.
-
-    Curves in the leading `indices` of the fitted values become candidates: first those of the terms
-    at hand, and then those of the better fit.
-    """
-    xp = namespace(variables[0])
-    sizes = [values.shape[0] for values in variables]
-    parts = [
-        slice(stop - size, stop)
-        for size, stop in zip(sizes, np.cumsum(sizes).tolist(), strict=True)
-    ]
-    observed = xp.concat(variables)
-    values = observed
-    fitted = basis.fitted(values)
-    for _ in range(2):
-        curves = []
-        for part in parts:
-            leading = principal_axes(fitted[part, :].T, indices, 1.0).T @ fitted[part, :]
-            for k in range(leading.shape[0]):
-                curves += legendre(leading[k, :], INDEX_DEGREE)
-        basis.offer([[curve] for curve in curves])
-        if robust:
-            values = _winsorised(observed, fitted, basis.strata)
-        basis.choose(values, sizes, penalty)
-        fitted = basis.fitted(values)
-    return [fitted[part, :] for part in parts]
-
-
-def _winsorised(values: Array, fitted: Array, strata: Codes) -> Array:
-    """One step of Huber's regression, so that an outlier does not move every residual."""
-    xp = namespace(values)
-    residuals = values - fitted
-    limits = beside(HUBER * quantiles(xp.abs(residuals), (0.9,)).T, values)
-    return centred_within(fitted + xp.clip(residuals, -limits, limits), strata)
 
 
 def shared_misfit(residuals: Residuals, z: Array, strata: Codes) -> float:

@@ -96,8 +96,8 @@ def level_correlations(
 ) -> Array:
     """(F, B): Dcor when sample i takes the y of sample `index[b, i]`, or NaN if digits are lost.
 
-    y has one feature, or one for each of x's. Each of x's uses the samples that it has. y has labels,
-    or is compared as all of x is: by distances or by kernels.
+    y has one feature, or one for each of x's. Each of x's uses the samples that it has. y has
+    labels, or is compared as all of x is: by distances or by kernels.
     """
     xp, n = namespace(index), index.shape[1]
     found = xp.zeros((x.bandwidths.shape[0], index.shape[0]), dtype=xp.float64)

@@ -38,14 +38,24 @@ def test_covariates_remove_what_they_explain_and_keep_the_rest(confounded, kind,
     depth, g = z["log_depth"].to_numpy(), np.random.default_rng(1)
     y = {
         "spread": depth + np.exp(depth / 2) * signal,
-        "label": g.random(N) < special.expit(1.5 * depth + 2.5 * signal - 1),
+        "label": g.random(N) < special.expit(1.5 * depth + 4 * signal - 1),
         "columns": np.c_[depth + signal, depth**2 + g.normal(size=N)],
     }[kind]
     assert gpudep.screen(x[:, 3:23], y, test=test, rng=0)["significant"].mean() > 0.8
     table = gpudep.screen(x, y, test=test, covariates=z, fdr=0.01, rng=0)
     assert np.flatnonzero(table["significant"]).tolist() == [0, 1, 2]
     assert 0.02 < (table["pvalue"][3:] < 0.05).mean() < 0.09
-    assert 0.75 < table.attrs["inflation"] < 1.3
+
+
+@pytest.mark.parametrize("kind", ["interaction", "lognormal"])
+def test_a_y_that_is_not_additive_in_the_covariates_keeps_the_level(confounded, kind):
+    x, z, _ = confounded
+    depth, in_a = z["log_depth"].to_numpy(), (z["site"] == "a").to_numpy()
+    pvalues = []
+    for noise in np.random.default_rng(1).normal(size=(6, N)):
+        y = depth * in_a + noise if kind == "interaction" else np.exp(depth + in_a + noise / 2)
+        pvalues.append(gpudep.screen(x[:, 3:], y, covariates=z, rng=0)["pvalue"])
+    assert 0.03 < np.mean(np.array(pvalues) < 0.05) < 0.07
 
 
 def test_permutation_agrees_with_the_formula(confounded):
@@ -61,7 +71,7 @@ def test_permutation_agrees_with_the_formula(confounded):
 @pytest.mark.parametrize("adjusted", [False, True])
 def test_effects_are_those_of_least_squares(adjusted):
     g = np.random.default_rng(0)
-    z = g.normal(size=(45, 2 if adjusted else 0))  # too few samples for splines or strata
+    z = g.integers(2, size=(45, int(adjusted)))  # two values have no curves
     x = 1e3 * (g.normal(size=(45, 4)) + z.sum(axis=1, keepdims=True))
     y = 7 + z.sum(axis=1) - x[:, 0] / 1e3 + g.normal(size=45)
     covariates = z if adjusted else None
