@@ -18,7 +18,7 @@ def confounded():
     signal = g.normal(size=N)
     rates = np.exp(0.7 * z["log_depth"].to_numpy() + 0.5 * (z["site"] == "a").to_numpy())
     x = g.poisson(np.outer(rates, g.uniform(0.3, 3, 300))).astype(float)
-    x[:, :3] += g.poisson(2 * np.exp(signal / 2)[:, None], (N, 3))
+    x[:, :3] += g.poisson(4 * np.exp(signal / 2)[:, None], (N, 3))
     return x, z, signal
 
 
