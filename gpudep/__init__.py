@@ -26,6 +26,7 @@ _HOMES = {
     "markers": "screening.markers",
     "pairwise": "screening.pairs",
     "screen": "screening.screen",
+    "screen_many": "screening.many",
     "shuffled_control": "screening.screen",
     "partial_dcor": "inference.partial",
     "power": "simulations.power",
@@ -52,6 +53,7 @@ if TYPE_CHECKING:
     from gpudep.inference.results import MGCResult as MGCResult
     from gpudep.primitives.dispatch import array_api_only as array_api_only
     from gpudep.screening.energy import energy_distances as energy_distances
+    from gpudep.screening.many import screen_many as screen_many
     from gpudep.screening.markers import markers as markers
     from gpudep.screening.pairs import pairwise as pairwise
     from gpudep.screening.scores import feature_scores as feature_scores

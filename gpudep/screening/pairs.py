@@ -2,26 +2,29 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import product
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpudep.features.adapters import as_features
-from gpudep.features.matrix import Features
+from gpudep.features.filters import Filters
 from gpudep.geometry.dissimilarity import Dissimilarity
 from gpudep.geometry.measure import Measure
 from gpudep.inference.registry import named_test
 from gpudep.inputs.conversion import as_sample
-from gpudep.inputs.options import check_count
-from gpudep.inputs.samples import aligned
+from gpudep.inputs.options import check_count, check_share
+from gpudep.nulls.resampling import RandomSource, draw_seed
 from gpudep.runtime import threads
 from gpudep.runtime.devices import Execution, Place
 from gpudep.runtime.extras import require
 from gpudep.runtime.memory import reserve
 from gpudep.runtime.progress import progress_bar
+from gpudep.screening.all_pairs import Search
+from gpudep.screening.sides import sides_of
 from gpudep.screening.singly import dense
-from gpudep.screening.study import measures_for
+from gpudep.screening.study import Request
+from gpudep.screening.variables import Variables
 from gpudep.statistics import many_pairs
 from gpudep.statistics.dcor.statistic import DistanceCovariance
 from gpudep.statistics.mgc.exact import graph_correlation
@@ -29,6 +32,7 @@ from gpudep.statistics.mgc.exact import graph_correlation
 if TYPE_CHECKING:
     import pandas as pd
 
+MOST_LISTED = 10_000  # pairs, of which an edge list has those that are not significant too
 TILE_WIDTH = 2048
 TILE_VALUES = 1 << 23
 Matrix = NDArray[np.float64]
@@ -39,22 +43,37 @@ def pairwise(
     others: Any = None,
     *,
     test: str = "dcor",
+    fdr: float | None = None,
     top_k: int | None = None,
+    covariates: Any = None,
+    strata: Any = None,
+    units: Any = None,
+    filters: Filters | None = None,
     layer: str | None = None,
     use_raw: bool = False,
+    rng: RandomSource = None,
     device: str | None = None,
     workers: int | None = None,
     progress: bool | None = None,
+    client: Any = None,
 ) -> "pd.DataFrame":
     """The statistic between every two features, or between each feature and each of `others`.
 
     Parameters
     ----------
     features, others : array, sparse matrix, DataFrame or AnnData, (samples, features)
-        Each pair uses the samples that have both values, and is NaN if there are too few.
+        Each pair uses the samples that have both values, and is NaN if there are too few. A frame
+        may mix labels and numbers.
     test : {"dcor", "mgc", "hsic"}
+    fdr : float, optional
+        Test every pair, and list those that are significant at this false discovery rate. Up to
+        10,000 pairs are all listed. The statistic is then the embedded one, and not for "mgc".
     top_k : int, optional
         List only this many pairs, the strongest first. The matrix is then never held.
+    covariates, strata, units, rng, client
+        For `fdr`, as in `screen_many`.
+    filters : Filters, optional
+        Which of `features` to use.
     layer, use_raw
         Which matrix of an AnnData to use.
     device, workers, progress
@@ -63,7 +82,8 @@ def pairwise(
     Returns
     -------
     pandas.DataFrame
-        The matrix or, with `top_k`, the columns `feature`, `other` and `statistic`.
+        The matrix or, with `top_k`, the columns `feature`, `other` and `statistic`. With `fdr`,
+        also `pvalue`, `qvalue`, `significant` and the others of docs/many-phenotypes.md.
 
     Examples
     --------
@@ -74,18 +94,34 @@ def pairwise(
     [[1, 3]]
     """
     pd = require("pandas", "screen")
-    measure, execution = measures_for(test, "euclidean")[0], Execution(device, workers, progress)
+    execution = Execution(device, workers, progress)
     top_k = None if top_k is None else check_count("top_k", top_k)
-    left = right = as_features(features, layer=layer, use_raw=use_raw)
-    if others is not None:
-        if not hasattr(others, "obsm"):
-            layer, use_raw = None, False
-        right = _on_the_same_samples(as_features(others, layer=layer, use_raw=use_raw), left, pd)
+    for name, value in {
+        "covariates": covariates,
+        "strata": strata,
+        "units": units,
+        "client": client,
+    }.items():
+        if fdr is None and value is not None:
+            raise ValueError(f"{name} is for the tests of the pairs, so pass fdr too, such as 0.05")
+    request = Request(
+        test,
+        covariates=covariates,
+        strata=strata,
+        units=units,
+        filters=filters,
+        layer=layer,
+        use_raw=use_raw,
+    )
+    sides = sides_of(features, others, "others", request)
+    if fdr is not None:
+        search = Search(sides, check_share("fdr", fdr), draw_seed(rng))
+        search.run((features, others), execution, client, keep_all=search.most_tests <= MOST_LISTED)
+        return _edges(search, top_k)
+
+    left, right = sides.x.features, sides.y.features
+    measure = sides.study.measures[0]
     shape, n = (left.n_features, right.n_features), left.n_samples
-    if n < named_test(test).fewest_samples:
-        raise ValueError(
-            f"this test needs at least {named_test(test).fewest_samples} samples, not {n}"
-        )
     if top_k is None:
         what = "a matrix of {:,} by {:,} features".format(*shape)
         reserve(8.0 * shape[0] * shape[1], np.empty(0), what, "Pass top_k for the strongest pairs.")
@@ -106,9 +142,9 @@ def pairwise(
         progress_bar(sum(sizes), "pairs") as advance,
     ):
         for (rows, columns), size in zip(tiles, sizes, strict=True):
-            x = _Columns(left, rows, measure, place)
+            x = _Columns(sides.x, rows, measure, place)
             same = others is None and rows == columns
-            y = x if same else _Columns(right, columns, measure, place)
+            y = x if same else _Columns(sides.y, columns, measure, place)
             tile = _tile(x, y, test, lambda share: advance(share * size))  # noqa: B023
             if top_k is not None:
                 tile[np.tri(*tile.shape, dtype=np.bool_) & same] = np.nan
@@ -124,16 +160,15 @@ def pairwise(
     return pd.DataFrame(edges)  # type: ignore[no-any-return]
 
 
-def _on_the_same_samples(right: Features, left: Features, pd: Any) -> Features:
-    if right.n_samples != left.n_samples:
-        raise ValueError(
-            "features and others must have the same number of samples (rows), but have shapes "
-            f"{(left.n_samples, left.n_features)} and {(right.n_samples, right.n_features)}"
-        )
-    if left.sample_ids is None or right.sample_ids is None:
-        return right
-    rows = pd.Series(np.arange(right.n_samples), right.sample_ids)
-    return right.select_samples(aligned(rows, "others", pd.Index(left.sample_ids), "features"))
+def _edges(search: Search, top_k: int | None) -> "pd.DataFrame":
+    x, y = search.job.x, search.job.y
+    table, pairs = search.table(slice(None) if search.most_tests <= MOST_LISTED else [])
+    first, second = pairs["feature"], pairs["phenotype"]
+    if x is y:  # labels were taken after numbers, and have no effect that a swap would change
+        first, second = np.minimum(first, second), np.maximum(first, second)
+    table.insert(0, "feature", x.features.names[first])
+    table.insert(1, "other", y.features.names[second])
+    return table if top_k is None else table.head(top_k)
 
 
 def _strongest(
@@ -152,15 +187,17 @@ def _strongest(
 class _Columns:
     """A tile's features, and the dissimilarities of the complete ones."""
 
-    def __init__(self, features: Features, span: slice, measure: Measure, place: Place) -> None:
-        self.values = np.ascontiguousarray(dense(features.block(span.start, span.stop)).T)
+    def __init__(self, side: Variables, span: slice, measure: Measure, place: Place) -> None:
+        self.values = np.ascontiguousarray(dense(side.features.block(span.start, span.stop)).T)
         self.present = np.isfinite(self.values)
-        self.discrete, self.measure, self.place = features.discrete, measure, place
+        self.labels, self.measure, self.place = side.labels[span], measure, place
         complete = np.flatnonzero(self.present.all(axis=1)).tolist()
         self.whole = dict(zip(complete, threads.spread(self._measured, complete), strict=True))
+        kinds = ([c for c in complete if self.labels[c] == kind] for kind in (False, True))
+        self.kinds = [columns for columns in kinds if columns]  # numbers, and labels
 
     def _measured(self, column: int, rows: Any = slice(None)) -> Dissimilarity:
-        sample = as_sample(self.values[column, rows], "features", discrete=self.discrete)
+        sample = as_sample(self.values[column, rows], "features", discrete=self.labels[column])
         return self.measure.of(replace(sample, values=self.place.put(sample.values)))
 
     def on(self, column: int, rows: NDArray[np.bool_]) -> Dissimilarity:
@@ -170,14 +207,14 @@ class _Columns:
 def _tile(x: _Columns, y: _Columns, test: str, advance: Callable[[float], None]) -> Matrix:
     tile = np.full((len(x.values), len(y.values)), np.nan)
     left = np.ones(tile.shape, dtype=bool)
-    first, second = list(x.whole.values()), list(y.whole.values())
-    if test != "mgc" and first and second and many_pairs.worthwhile(first, second):
-        cells = np.ix_(list(x.whole), list(y.whole))
-        share = len(first) * len(second) / tile.size
-        tile[cells] = many_pairs.correlations(
-            first, first if x is y else second, lambda part: advance(part * share)
-        )
-        left[cells] = False
+    for ours, theirs in product(x.kinds, y.kinds) if test != "mgc" else ():
+        first = [x.whole[column] for column in ours]
+        second = first if ours is theirs else [y.whole[column] for column in theirs]
+        if many_pairs.worthwhile(first, second):
+            cells = np.ix_(ours, theirs)
+            share = len(ours) * len(theirs) / tile.size
+            tile[cells] = many_pairs.correlations(first, second, lambda part: advance(part * share))  # noqa: B023
+            left[cells] = False
     rows, columns = np.nonzero(np.triu(left) if x is y else left)
 
     def one(pair: int) -> None:

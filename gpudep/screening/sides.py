@@ -1,0 +1,167 @@
+"""From the arguments of a test of many pairs to two sets of variables on the same samples."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpudep.features.adapters import as_features
+from gpudep.features.filters import apply_filters
+from gpudep.features.matrix import Features
+from gpudep.features.regions import chromosomes
+from gpudep.geometry.adjustment import Regression, adjusted
+from gpudep.geometry.thinning import MOST_LEFT_OUT, scattered_ranks
+from gpudep.inference.registry import named_test
+from gpudep.inputs.containers import familiar, has_index
+from gpudep.inputs.conversion import Sample, is_pandas
+from gpudep.inputs.samples import aligned
+from gpudep.nulls.resampling import Codes
+from gpudep.runtime.extras import require
+from gpudep.runtime.memory import reserve
+from gpudep.screening.parts import items_of
+from gpudep.screening.sex import sexes
+from gpudep.screening.singly import dense
+from gpudep.screening.study import Request, Study, study_of
+from gpudep.screening.variables import Design, Variables
+
+PROBES = 64  # phenotypes that choose the splines and strata for all
+
+
+@dataclass(frozen=True)
+class Sides:
+    x: Variables
+    y: Variables  # x itself, for the pairs within one set
+    study: Study  # the design. Its y is a placeholder
+    filtered: dict[str, int]
+    notes: tuple[str, ...]
+
+
+def _variables(data: Any, request: Request) -> Variables:
+    """`as_features`, but a frame may mix labels with numbers."""
+    table = data if isinstance(data, Features) else familiar(data, "features")
+    labels = np.zeros(0, dtype=bool)
+    if is_pandas(table) and table.ndim == 2 and {d.kind for d in table.dtypes} - set("iuf"):
+        table = table.copy(deep=False)
+        labels = np.zeros(table.shape[1], dtype=bool)
+        for position in np.flatnonzero([dtype.kind not in "iuf" for dtype in table.dtypes]):
+            column = as_features(table.iloc[:, [position]])
+            table.isetitem(position, dense(column.block(0, 1))[:, 0])
+            labels[position] = column.discrete
+    features = as_features(
+        table if len(labels) else data, layer=request.layer, use_raw=request.use_raw
+    )
+    if len(labels) and not has_index(data):
+        features.sample_ids = None
+    return Variables(
+        features, labels if len(labels) else np.full(features.n_features, features.discrete)
+    )
+
+
+def _on_the_same_samples(right: Features, left: Features, name: str) -> Features:
+    pd = require("pandas", "screen")
+    if right.n_samples != left.n_samples:
+        raise ValueError(
+            f"features and {name} must have the same number of samples (rows), but have shapes "
+            f"{(left.n_samples, left.n_features)} and {(right.n_samples, right.n_features)}"
+        )
+    if left.sample_ids is None or right.sample_ids is None:
+        return right
+    rows = pd.Series(np.arange(right.n_samples), right.sample_ids)
+    return right.select_samples(aligned(rows, name, pd.Index(left.sample_ids), "features"))
+
+
+def _with_equal_units(study: Study) -> Study:
+    """Small units are noisy in every variable at once, which would look like dependence."""
+    if study.units is None:
+        return study
+    sizes = np.sort(np.bincount(study.units))
+    choices = sizes[: 1 + int(MOST_LEFT_OUT * len(sizes))]
+    size = choices[np.argmax(np.sqrt(choices) * (len(sizes) - np.searchsorted(sizes, choices)))]
+    large = np.bincount(study.units)[study.units] >= size
+    return study.on_samples(np.flatnonzero(large & (scattered_ranks(study.units) < size)))
+
+
+def sides_of(features: Any, others: Any, name: str, request: Request) -> Sides:
+    """`others`, whose argument is called `name`, may be None."""
+    plain = replace(request, layer=None, use_raw=False)
+    annotated = hasattr(others, "obsm")
+    x = y = _variables(features, plain if annotated and not hasattr(features, "obsm") else request)
+    if others is not None:
+        y = _variables(others, request if annotated else plain)
+        y = replace(y, features=_on_the_same_samples(y.features, x.features, name))
+    fewest = named_test(request.test).fewest_samples
+    if x.features.n_samples < fewest:
+        raise ValueError(f"this test needs at least {fewest} samples, not {x.features.n_samples}")
+
+    # Names of columns are looked up in an AnnData, and depth is that of the phenotypes.
+    holder, design = y.features, replace(plain, filters=None)
+    if annotated:
+        ids = y.features.sample_ids
+        holder = others if np.array_equal(ids, others.obs_names) else others[ids]
+        design = replace(request, filters=None)
+    elif hasattr(features, "obsm"):
+        holder, design = features, replace(request, filters=None)
+    elif holder.sample_ids is None:
+        holder = x.features if x.features.sample_ids is not None else holder
+    complete = study_of(holder, np.zeros(x.features.n_samples), design)
+    study = _with_equal_units(complete)
+    thinned = complete.features.n_samples - study.features.n_samples
+    notes = (f"{thinned:,} samples were left out, so that all units have one size.",)
+
+    assert study.rows is not None
+    used = x.features.select_samples(study.rows)
+    kept, filtered = apply_filters(used, request.filters)
+    x = Variables(kept, x.labels if kept is used else x.labels[kept.columns])  # type: ignore[attr-defined]
+    y = x if others is None else replace(y, features=y.features.select_samples(study.rows))
+    return Sides(x, y, study, filtered, notes if thinned else ())
+
+
+def _within_sexes(study: Study, features: Features) -> tuple[Study, list[str]]:
+    """Sex as strata, if any genotype is on X or Y: a male's one allele is stored as two."""
+    if not (features.genotypes and "chromosome" in features.annotations):
+        return study, []
+    codes, names = chromosomes(features)
+    on_x, on_y = (np.flatnonzero((np.array(names) == name)[codes]) for name in "XY")
+    if not len(on_x) + len(on_y):
+        return study, []
+    sex = sexes(features, on_x, on_y)[0]
+    strata = np.unique(sex if study.strata is None else 3 * study.strata + sex, return_inverse=True)
+    return replace(study, strata=strata[1]), ["Some SNPs are on X or Y, so sex is a stratum."]
+
+
+def _probes(y: Features, units: Codes | None) -> NDArray[np.float64]:
+    """(m, PROBES or fewer): evenly spaced phenotypes, standardised, with no gaps."""
+    values = np.ma.masked_invalid(
+        dense(y.take(np.arange(y.n_features)[:: -(-y.n_features // PROBES)]))
+    )
+    scores = np.ma.filled((values - values.mean(axis=0)) / values.std(axis=0), 0.0)
+    if units is None:
+        return np.asarray(scores)
+    return np.transpose([np.bincount(units, column) for column in scores.T])
+
+
+def design_of(sides: Sides) -> tuple[Design, list[str]]:
+    """The screen's regression, chosen once for all phenotypes, and notes on what was done."""
+    if not named_test(sides.study.test).is_dcor:
+        raise ValueError(
+            f'test="{sides.study.test}" has no p-values for many pairs. Use "dcor" or "hsic", and '
+            "look at the hits with gpudep.mgc"
+        )
+    study, notes = _within_sexes(sides.study, sides.x.features)
+    items, strata = items_of(study)
+    m = len(items.values)
+    if m < 4:
+        raise ValueError(f"this test needs at least 4 units, not {m}")
+    codes = np.zeros(m, dtype=np.intp) if strata is None else strata
+    regression = Regression(codes, np.empty((m, 0)))
+    reserve(24.0 * m * codes.max(), codes, "an indicator of each stratum", "Use fewer strata.")
+    if study.covariates is not None:
+        z = study.covariates if study.units is None else study.covariates.means(study.units)
+        probes = Sample("every phenotype", _probes(sides.y.features, study.units))
+        fitted = adjusted(probes, study.measures[1], strata, z)
+        regression = fitted.regression
+        notes += fitted.notes
+    kernel = study.measures[0].kernel is not None
+    design = Design(regression, None if strata is None else study.strata, study.units, kernel)
+    return design, [*sides.notes, *notes]
