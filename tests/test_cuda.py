@@ -54,6 +54,7 @@ CALLS = [
     *(("screen", (GENES[:, :3], Y[:, 1]), {"test": test, "rng": 0}) for test in TESTS),
     ("shuffled_control", (GENES, Y[:, 0]), {"rng": 0}),
     *(("pairwise", (GENES,), {"test": test}) for test in TESTS),
+    ("screen_many", (GENES, Y), {"covariates": X, "rng": 0}),
     ("power", (), {"name": "quadratic", "n": 30, "n_replicates": 5, **DRAWS}),
     ("spectral_clustering", (X + 9 * BATCHES[:, None],), {"n_clusters": 3, "rng": 0}),
     ("induced_kernel", (DISTANCES,), {"fixed_point": 2}),

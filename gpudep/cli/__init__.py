@@ -11,7 +11,7 @@ from importlib import import_module
 from gpudep.cli.arguments import parse
 
 FAILED, INTERRUPTED = 1, 128 + signal.SIGINT
-READ_FILES = ("screen", "markers", "distances", "test", "pairwise")
+READ_FILES = ("screen", "screen-many", "markers", "distances", "test", "pairwise")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -24,7 +24,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
             if options.command in READ_FILES:
                 import_module("gpudep.io")  # first, since it names the extra if that is missing
-            import_module(f"gpudep.cli.{options.command}").run(options)
+            import_module(f"gpudep.cli.{options.command.replace('-', '_')}").run(options)
         sys.stdout.flush()
     except BrokenPipeError:  # as under `| head`; Python would complain again when it exits
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

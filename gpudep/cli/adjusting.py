@@ -30,12 +30,15 @@ def possible_columns(options: Namespace) -> list[str]:
 
 
 def with_adjustments(
-    study: Study, options: Namespace, *, resuming_unadjusted: bool
+    study: Study, options: Namespace, *, resuming_unadjusted: bool, counts: Study | None = None
 ) -> tuple[Study, list[str]]:
-    """The study with the files that the options name, and the names of the covariates."""
+    """The study with the files that the options name, and the names of the covariates.
+
+    Depth is that of the study itself, or of other `counts` that have all its samples.
+    """
     if options.kinship not in (None, "auto", NONE):
         study = study.with_kinship(options.kinship)
-    with_depth = _needs_depth(study, options)
+    with_depth = _needs_depth(counts or study, options)
     if with_depth and resuming_unadjusted:
         with_depth = False
         note = "The checkpoint's screen is not adjusted for depth. --restart begins one that is."
@@ -61,7 +64,8 @@ def with_adjustments(
                 word = f"{Path(word).name}:*"
             names += _matching(study, word, others)
     if with_depth:
-        depth = Metadata(pd.DataFrame({"log depth": log_depth(study.features)}), "the counts")
+        counts = study if counts is None else study.beside(counts)[1]
+        depth = Metadata(pd.DataFrame({"log depth": log_depth(counts.features)}), "the counts")
         study = replace(study, tables=[depth, *study.tables])
         names.append("log depth")
     return study, names

@@ -36,6 +36,10 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
             top.error("--null chi2 does not hold for --test mgc. Use --null subsample")
         if options.plot:
             top.error("--plot draws the resamples, and --null chi2 has none. Leave out one of them")
+    if options.command == "pairwise" and options.fdr is None:
+        for name in ("covariates", "strata", "units", "scheduler"):
+            if getattr(options, name):
+                top.error(f"--{name} is for the tests of the pairs. Add --fdr, such as --fdr 0.05")
     return options
 
 
@@ -49,6 +53,7 @@ def _parser() -> argparse.ArgumentParser:
     commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, add_options, summary in (
         ("screen", _screen, "test every feature of a matrix against a phenotype, with FDR"),
+        ("screen-many", _screen_many, "test every feature against each of many phenotypes"),
         ("markers", _markers, "find the features that mark each group of samples"),
         ("distances", _distances, "measure the energy distances between groups of samples"),
         ("test", _test, "test columns of one table against each other"),
@@ -91,6 +96,30 @@ def _screen(command: argparse.ArgumentParser) -> None:
         "--restart", action="store_true", help="discard the checkpoint of an unfinished run"
     )
     _scheduler(_running(command))
+
+
+def _screen_many(command: argparse.ArgumentParser) -> None:
+    group = _data(command)
+    group.add_argument(
+        "--phenotypes", type=Path, required=True, metavar="FILE", help="in any format of DATA"
+    )
+    group.add_argument("--phenotypes-in", choices=("rows", "columns"), help="for a plain table")
+    _filters(command)
+    group = _pair_tests(command)
+    group.add_argument(
+        "--window", type=float, metavar="BP", help="test only features this near, such as 1e6"
+    )
+    _fdr(group)
+    _output(command)
+
+
+def _pair_tests(command: argparse.ArgumentParser) -> Any:
+    group = command.add_argument_group("test")
+    _covariates(group)
+    _design(group)
+    _scheduler(_running(command))
+    command.set_defaults(y=[], kinship=None)  # a screen's other options
+    return group
 
 
 def _markers(command: argparse.ArgumentParser) -> None:
@@ -146,11 +175,14 @@ def _pairwise(command: argparse.ArgumentParser) -> None:
     _data(command)
     group = _filters(command)
     _columns(group, "--against", "pair them with these, not with each other", metavar="NAME")
-    command.add_argument("--test", choices=TESTS, default="dcor", help="(default: dcor)")
-    _output(command).add_argument(
+    _pair_tests(command).add_argument(
+        "--fdr", type=_level, help="test the pairs, and list them with this false discovery rate"
+    )
+    group = _output(command)
+    group.add_argument(
         "--top-k", type=_at_least(1), metavar="K", help="list the strongest pairs, not the matrix"
     )
-    _running(command)
+    group.add_argument("--plot", type=Path, metavar="FILE", help="a heat map: .png, .pdf or .svg")
 
 
 def _demo(command: argparse.ArgumentParser) -> None:

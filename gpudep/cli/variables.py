@@ -78,7 +78,7 @@ def read_variables(
         codes = crossed(frames["strata"].astype("category"))
         frames["strata"] = codes.astype("category").to_frame(name)
 
-    complete = np.ones(len(frames["y"]), dtype=bool)
+    complete = np.ones(len(next(iter(frames.values()))), dtype=bool)
     for frame in frames.values():
         infinite = np.isinf(frame.select_dtypes("number")).any()
         if infinite.any():

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gpudep.features.matrix import Features
+from gpudep.features.matrix import Features, Selection
 from gpudep.features.names import Renamed
 from gpudep.inputs.wording import listing, not_found
 from gpudep.io import table_source
@@ -89,6 +89,14 @@ class Study:
         study, rows = self._shared_with(table, parts_of(Path(path)))
         table = table.lined_up(rows, as_ids(study.features.sample_ids))
         return replace(study, tables=[table, *study.tables])
+
+    def beside(self, other: Study) -> tuple[Study, Study]:
+        """The two studies on the samples that both have, in this one's order and with its IDs."""
+        listed = pd.DataFrame({"IID": as_ids(other.features.sample_ids)})
+        study, rows = self._shared_with(Metadata(listed, other.files[0].name), list(other.files))
+        other = other.take(rows)
+        labels = other.features.names, as_ids(study.features.sample_ids)
+        return study, replace(other, features=Selection(other.features, labels=labels))
 
     def _shared_with(self, table: Metadata, files: list[Path]) -> tuple[Study, NDArray[np.intp]]:
         """The study of the samples that a table has too, and their rows in it."""

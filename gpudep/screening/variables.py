@@ -93,11 +93,12 @@ def _less_fitted_means(values: Array, basis: Array) -> Array:
     continuous = 2 * xp.count_nonzero(xp.diff(ordered, axis=1) > 0, axis=1, keepdims=True) > counts
     # One outlier must not pull the fit, and with it every other sample's residual.
     highest = xp.take_along_axis(ordered, xp.maximum(counts - 2, 0), axis=1)
-    inliers = xp.minimum(xp.maximum(values, ordered[:, 1:2]), highest) - highest
-    inliers = xp.where(present & continuous, inliers, 0.0)[:, None, :]
-    residuals = _residuals(inliers, xp.astype(present, xp.float64), basis)
-    determined = xp.vecdot(residuals, residuals) <= NOTHING_LEFT * xp.vecdot(inliers, inliers)
-    return xp.where(continuous & determined, 0 * values, values - (inliers - residuals)[:, 0])
+    inliers = xp.minimum(xp.maximum(values, ordered[:, 1:2]), highest)
+    both = xp.stack([values, inliers], axis=1) - highest[:, None, :]
+    both = xp.where((present & continuous)[:, None, :], both, 0.0)
+    residuals = _residuals(both, xp.astype(present, xp.float64), basis)
+    left = xp.vecdot(residuals, residuals) > NOTHING_LEFT * xp.vecdot(both, both)
+    return (values - (both - residuals)[:, 1]) * (left[:, :1] | ~continuous)
 
 
 def _trend(squares: Array, present: Array, strata_basis: Array, covariates: Array) -> Array:

@@ -72,10 +72,15 @@ def test_blocks_threads_and_the_share_kept_do_not_change_the_hits(monkeypatch, n
     assert hits["significant"].all() and pairs_in(hits, "other") == pairs_in(everything, "other")
 
 
-def test_a_cluster_gives_the_same_table(planted):
+def test_a_cluster_gives_the_same_table(planted, tmp_path):
     distributed = pytest.importorskip("distributed")
-    options = {"processes": False, "n_workers": 1, "dashboard_address": None}
-    with distributed.Client(**options, host="127.0.0.1") as client:
+    local = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": None}
+    with (
+        distributed.LocalCluster(
+            n_workers=1, processes=False, local_directory=tmp_path, **local
+        ) as cluster,
+        distributed.Client(cluster) as client,
+    ):
         remote = gpudep.screen_many(*planted, rng=0, client=client)
     pd.testing.assert_frame_equal(remote, gpudep.screen_many(*planted, rng=0))
 
@@ -150,7 +155,9 @@ def test_snps_on_x_are_compared_within_sex():
     )
     snps = InMemory(values)
     snps.genotypes, snps.annotations = True, {"chromosome": np.full(30, "X", dtype=object)}
-    assert not pairs_in(gpudep.screen_many(snps, g.normal(size=(400, 3)) + 3 * male[:, None]))
+    traits = g.normal(size=(400, 3)) + 3 * male[:, None]
+    assert gpudep.screen_many(snps, traits)["pvalue"].min() > 1e-4
+    assert gpudep.screen_many(values, traits)["pvalue"].min() < 1e-8
 
 
 def test_a_windows_pvalue_counts_copies_of_a_snp_once(no_tails):
