@@ -4,6 +4,7 @@ import math
 from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -32,7 +33,7 @@ def run(options: Namespace) -> None:
         prepare_plots(options.plot)
     with running(options) as place:
         study = read_data(options, [*named_columns(options, []), *possible_columns(options)])
-        keywords = {"test": options.test}
+        keywords: dict[str, Any] = {"test": options.test}
         facts = [("note", note) for note in study.notes]
         if options.fdr:
             study, keywords, facts = read_design(study, options)
@@ -53,7 +54,9 @@ def run(options: Namespace) -> None:
         count = options.top_k and options.top_k + sum(other.n_features for other in others)
         if options.fdr and others:
             features = features.select_features(~np.isin(features.names, others[0].names))
-        table = gpudep.pairwise(features, *others, top_k=count, **keywords, **place)
+        table = gpudep.pairwise(
+            features, next(iter(others), None), top_k=count, **keywords, **place
+        )
     if options.top_k and others:
         table = table[table["feature"] != table["other"]][: options.top_k].reset_index(drop=True)
     write_table(table, options.out)

@@ -236,7 +236,7 @@ class Search:
         pairs, job = self.pairs, self.job
         log_p = pairs["log_p"]
         tests = max(int(self.tests.sum()), 1)
-        hits = np.count_nonzero(log_qvalues(log_p, tests) <= math.log(self.fdr))
+        hits = int(np.sum(log_qvalues(log_p, tests) <= math.log(self.fdr)))
         promising = keep_all | (log_p < math.log(PROMISING * self.fdr * max(hits, 1) / tests))
         promising &= (log_p > FAR_P) & (log_p < LARGE_P)
         regression = job.design.regression

@@ -183,7 +183,7 @@ def exact_log_pvalues(
             sizes - 1, 1
         )
         factor = np.sum(x.points**2, axis=1) @ y_variances[strata] / pairs.mean[:, 0]
-    return log_tails(
+    log_p: NDArray[np.float64] = log_tails(
         entries,
         y.points[0].T,
         y.squares[0] - y_means,
@@ -192,3 +192,4 @@ def exact_log_pvalues(
         guess=guess,
         seeds=seeds,
     )
+    return log_p

@@ -39,7 +39,7 @@ class Sides:
 
 def _variables(data: Any, request: Request) -> Variables:
     """`as_features`, but a frame may mix labels with numbers."""
-    table = data if isinstance(data, Features) else familiar(data, "features")
+    table: Any = data if isinstance(data, Features) else familiar(data, "features")
     labels = np.zeros(0, dtype=bool)
     if is_pandas(table) and table.ndim == 2 and {d.kind for d in table.dtypes} - set("iuf"):
         table = table.copy(deep=False)
@@ -97,7 +97,7 @@ def sides_of(features: Any, others: Any, name: str, request: Request) -> Sides:
     # Names of columns are looked up in an AnnData, and depth is that of the phenotypes.
     holder, design = y.features, replace(plain, filters=None)
     if annotated:
-        ids = y.features.sample_ids
+        ids = np.asarray(y.features.sample_ids)
         holder = others if np.array_equal(ids, others.obs_names) else others[ids]
         design = replace(request, filters=None)
     elif hasattr(features, "obsm"):

@@ -56,7 +56,8 @@ class Coordinates(NamedTuple):
 
     def in_float32(self) -> "Coordinates":
         xp = namespace(self.points)
-        return Coordinates(*(xp.astype(array, xp.float32) for array in self[:-1]), self.length)
+        narrow = Coordinates(*(xp.astype(array, xp.float32) for array in self))
+        return narrow._replace(length=self.length)
 
 
 def _residuals(values: Array, present: Array, basis: Array) -> Array:
