@@ -205,7 +205,7 @@ def contingency_tables(g):
 
 
 def walk_above(g):
-    from gpudep.nulls.tails.rows import SparseRows
+    from gpudep.nulls.tails.rows import SparseRows, TiedRows
     from gpudep.nulls.tails.splitting import sides_of
     from gpudep.primitives.walks import WALKERS, Stage, Walkers
 
@@ -213,7 +213,9 @@ def walk_above(g):
         rows = np.r_[g.permutation(n)[:5], g.permutation(n)]
         coordinates = g.normal(size=(len(rows), r))
         x = SparseRows(np.array([0, 5, n + 5]), rows, coordinates, g.random(n + 5), rows == 7)
-        sides = sides_of(x, g.normal(size=(n, q)), g.normal(size=n), np.arange(n) // 15)[0]
+        sides = sides_of(
+            x, TiedRows.of(g.normal(size=(n, q)), g.normal(size=n), np.arange(n) // 15)
+        )[0]
         sides.x_scores[1:][x.absent] = np.nan
         held = np.repeat(np.append(0, rows).astype(np.uint32)[:, None], WALKERS, axis=1)
         walkers = Walkers(held, g.normal(size=(2, WALKERS, r, q)), np.ones((2, 3, WALKERS)))

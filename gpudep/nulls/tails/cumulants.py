@@ -22,6 +22,7 @@ MOST_LIGHTER = -0.45
 COARSEST = 0.12
 FAR_P = np.log(2e-9)  # below this it is enough that a p-value errs on the large side
 COARSEST_FAR = 0.5
+MOST_LIGHTER_FAR = -3
 
 
 def y_power_sums(y: Array, strata: Array) -> Array:
@@ -104,6 +105,6 @@ def checked(log_p: Array, cumulants: Cumulants, excess: Array) -> tuple[Array, A
     near = (coarseness < COARSEST) & (error > MOST_LIGHTER)
     near &= error < np.where(log_p > SMALL_P, *MOST_HEAVIER)
     near &= kurtosis * (1 + excess) ** 2 / 24 > 2 * MOST_LIGHTER  # skewness can hide this term
-    heavier = np.maximum(error, 0)
-    far = (log_p + heavier < FAR_P) & (coarseness < COARSEST_FAR)
-    return np.minimum(log_p + np.where(near, error, heavier), 0), ~(near | far)
+    cautious = np.maximum(error, MOST_LIGHTER_FAR)
+    far = (log_p + cautious < FAR_P) & (coarseness < COARSEST_FAR)
+    return np.minimum(log_p + cautious, 0), ~(near | far)

@@ -2,16 +2,8 @@
 
 import numpy as np
 
-from gpudep.nulls.tails.rows import SparseRows
+from gpudep.nulls.tails.rows import BITS, SparseRows, TiedRows, fingerprints
 from gpudep.runtime.arrays import Array
-
-BITS = 26  # rows that agree to this many are tied
-
-
-def _rounded(points: Array) -> Array:
-    """(rows,) a number for each row, the same for rows that are."""
-    direction = np.cos(1.0 + np.arange(points.shape[1]))  # no two columns cancel
-    return np.einsum("ik,k->i", points, direction)
 
 
 def _earlier(keys: Array) -> tuple[Array, Array]:
@@ -21,18 +13,15 @@ def _earlier(keys: Array) -> tuple[Array, Array]:
     return keys, places - np.maximum.accumulate(places * (keys != np.roll(keys, 1)))
 
 
-def log_table_probability(x: SparseRows, y: Array, strata: Array) -> Array:
+def log_table_probability(x: SparseRows, y: TiedRows) -> Array:
     """(F,) log chance that a permutation pairs every value of x with the y that it has now.
 
     In each stratum it is Π n_x! Π n_y! / (n! Π n_xy!), over the samples that are not absent.
     F times n must be below 2³⁵.
     """
-    n = len(y)
+    n = len(y.points)
     count = len(x.sizes)
-    y_value = _rounded(y)
-    y_value = np.rint(y_value / (np.abs(y_value).max() or 1) * 2**BITS)
-    y_code = np.unique(y_value * n + strata, return_inverse=True)[1]
-    x_value = _rounded(x.coordinates)
+    x_value = fingerprints(x.coordinates)
     scale = np.maximum.reduceat(np.abs(x_value), x.starts[:-1])
     x_value = np.rint(x_value / x.spread(np.where(scale > 0, scale, 1)) * 2**BITS).astype(np.int64)
     moving = (x_value != 0) & ~x.absent
@@ -51,4 +40,4 @@ def log_table_probability(x: SparseRows, y: Array, strata: Array) -> Array:
         keys, equal = _earlier(((groups << BITS + 2) + x_value + 2**BITS)[moving])
         return ways - np.bincount((keys >> BITS + 2) // n, np.log1p(equal), count)
 
-    return log_ways(y_code) - log_ways(strata)
+    return log_ways(y.codes) - log_ways(y.strata)

@@ -1,10 +1,37 @@
-"""Embedded features, stored by the samples that are not at a baseline."""
+"""The two sides of the statistic: sparse embedded features, and the rows of y."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from gpudep.runtime.arrays import Array
+
+BITS = 26  # rows that agree to this many are tied
+TIE = 1e-9  # so are statistics, as a share of their terms
+
+
+def fingerprints(points: Array) -> Array:
+    """(rows,) a number for each row, the same for rows that are."""
+    direction = np.cos(1.0 + np.arange(points.shape[1]))  # no two columns cancel
+    return np.einsum("ik,k->i", points, direction)
+
+
+class TiedRows(NamedTuple):
+    """y's side, sorted by stratum."""
+
+    points: Array  # (n, q)
+    diagonal: Array  # (n,)
+    strata: Array  # (n,) codes from 0, without gaps
+    codes: Array  # (n,) likewise, of the distinct rows of one stratum after another
+
+    @classmethod
+    def of(cls, points: Array, diagonal: Array, strata: Array) -> "TiedRows":
+        values = fingerprints(points)
+        values = np.rint(values / (np.abs(values).max() or 1) * 2**BITS).astype(np.int64)
+        codes = np.unique((strata << BITS + 2) + values, return_inverse=True)[1]
+        return cls(points.astype(np.float64), diagonal.astype(np.float64), strata, codes)
 
 
 @dataclass(frozen=True)
@@ -35,3 +62,25 @@ class SparseRows:
         entries = np.arange(starts[-1]) + np.repeat(self.starts[features] - starts[:-1], sizes)
         columns = (self.rows, self.coordinates, self.diagonal, self.absent)
         return SparseRows(starts, *(np.take(column, entries, axis=0) for column in columns))
+
+
+class Observed(NamedTuple):
+    """Of F features."""
+
+    sums: Array  # (F, r, q): S = xᵀy
+    value: Array  # (F,): T
+    typical: Array  # (F,) the size of ‖S‖² under the null
+    tie: Array  # (F,) what rounding may do to T
+
+    @classmethod
+    def of(cls, x: SparseRows, y: TiedRows) -> "Observed":
+        shape = (len(x.sizes), len(y.points))
+        columns = (sparse.csr_array((c, x.rows, x.starts), shape) for c in x.coordinates.T)
+        sums = np.stack([column @ y.points for column in columns], axis=1)
+        norm = np.sum(sums**2, axis=(1, 2))
+        diagonal = x.totals(x.diagonal * y.diagonal[x.rows])
+        typical = x.totals(np.einsum("er,er->e", x.coordinates, x.coordinates))
+        typical *= np.sum(y.points**2) / len(y.points)
+        return cls(
+            sums, norm - diagonal, typical, TIE * (norm + np.abs(diagonal) + typical) + 1e-300
+        )

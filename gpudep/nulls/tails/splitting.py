@@ -9,15 +9,13 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
-from gpudep.nulls.tails.rows import SparseRows
+from gpudep.nulls.tails.rows import Observed, SparseRows, TiedRows
 from gpudep.primitives.shuffle import WORD, mix
 from gpudep.primitives.walks import WALKERS, Sides, Stage, Walkers, walk_above
 from gpudep.runtime.arrays import Array
 
 DEEPEST = math.log(1e-10)  # below this the tail is extrapolated
-TIE = 1e-9  # as a share of the statistic's terms
 RISE = 3.5  # from the walkers' median to the next level, in mean deviations: one in 20 passes
 CREEPING = 0.1  # walkers whose lead over their level shrinks to this share are near a peak
 FRESH = 64  # independent visits above each level, at an effort of 1
@@ -46,8 +44,9 @@ def _turns(shares: Array) -> Array:
     return np.cumsum(np.ceil(shares * 2**28).astype(np.int64))
 
 
-def sides_of(x: SparseRows, y: Array, y_diagonal: Array, strata: Array) -> tuple[Sides, Pace]:
+def sides_of(x: SparseRows, rows: TiedRows) -> tuple[Sides, Pace]:
     """What the walks need. Swaps start from influential samples, on the side that has fewer."""
+    y, y_diagonal, strata, _ = rows
     sizes = np.bincount(strata)
     y_squares = np.sum(y**2, axis=1)
     y_influence = _influence(np.sum(y @ (y.T @ y) * y, axis=1), y_squares)
@@ -85,16 +84,14 @@ def sides_of(x: SparseRows, y: Array, y_diagonal: Array, strata: Array) -> tuple
     return sides, Pace(sweep, len(y) / np.maximum(x_count, y_count))
 
 
-def _observed(x: SparseRows, y: Array, sides: Sides) -> Walkers:
+def _starting(x: SparseRows, sides: Sides, observed: Observed) -> Walkers:
     """Walkers that are all at the observed pairing."""
-    shape = (len(x.sizes), len(y))
-    columns = x.coordinates.T[: sides.ranks.max()]
-    sums = np.stack([sparse.csr_array((c, x.rows, x.starts), shape) @ y for c in columns], axis=1)
-    scores = x.totals(sides.x_scores[1:] * sides.y_scores[x.rows])
-    scores = np.column_stack([scores, np.sum(sums**2, axis=(1, 2)) - scores[:, 0]])
+    scores = np.column_stack(
+        [x.totals(sides.x_scores[1:] * sides.y_scores[x.rows]), observed.value]
+    )
     return Walkers(
         held=np.repeat(np.append(0, x.rows).astype(np.uint32)[:, None], WALKERS, axis=1),
-        sums=np.repeat(sums[:, None], WALKERS, axis=1),
+        sums=np.repeat(observed.sums[:, None, : sides.ranks.max()], WALKERS, axis=1),
         scores=np.repeat(scores[:, :, None], WALKERS, axis=2),
     )
 
@@ -148,24 +145,13 @@ class Ascent(NamedTuple):
 
 
 def split(
-    x: SparseRows,
-    y: Array,
-    y_diagonal: Array,
-    strata: Array,
-    ceiling: Array,
-    effort: Array,
-    seeds: Array,
+    x: SparseRows, y: TiedRows, start: Observed, observed: Array, effort: Array, seeds: Array
 ) -> Array:
-    """(F,) log p as in `log_tails`, for y sorted by stratum. Its variance goes as 1 / `effort`."""
-    sides, pace = sides_of(x, y, y_diagonal, strata)
-    walkers = _observed(x, y, sides)
+    """(F,) an estimate of log P(T >= observed), whose variance goes as 1 / `effort`."""
+    sides, pace = sides_of(x, y)
+    walkers = _starting(x, sides, start)
     sides.x_scores[1:][x.absent] = np.nan
-    diagonal = walkers.scores[:, 0, 0].copy()
-    norm = walkers.scores[:, 2, 0] + diagonal
-    typical = x.totals(np.einsum("er,er->e", x.coordinates, x.coordinates)) * np.sum(y**2) / len(y)
-    tie = TIE * (norm + np.abs(diagonal) + typical) + 1e-300
-    observed = np.minimum(norm - diagonal, ceiling) - tie
-
+    tie = start.tie
     count = len(seeds)
     patience = _steps(effort * (2 * pace.sweep + 250))
     stage = Stage(
@@ -179,7 +165,7 @@ def split(
         warm_up=_steps(2.5 * pace.sweep + 8),
         fewest=np.ones(count, dtype=np.int64),
         patience=patience,
-        most=2 * patience + 4 * len(y),
+        most=2 * patience + 4 * len(y.points),
     )
     walk_above(sides, walkers, stage)
 
@@ -207,4 +193,4 @@ def split(
         going = ascent.record(f, aim, above, visits, walkers.scores[f, 2])
         going &= aim < observed[f]
         stage = Stage(*(column[going] for column in stage))
-    return ascent.log_p_at(observed, typical)
+    return ascent.log_p_at(observed, start.typical)

@@ -8,6 +8,7 @@ from scipy.stats import hypergeom
 import gpudep
 from gpudep.nulls.tails import SparseRows, log_tails
 from gpudep.nulls.tails.floor import log_table_probability
+from gpudep.nulls.tails.rows import TiedRows
 
 
 def centred(values, strata):
@@ -46,10 +47,17 @@ def statistics(x, y, index):
     return np.sum(sums**2, axis=(1, 2)) - y[1][held] @ one.diagonal
 
 
+@pytest.fixture(params=["enumeration", "splitting"])
+def method(request, monkeypatch):
+    most = 11 if request.param == "enumeration" else 0
+    monkeypatch.setattr("gpudep.nulls.tails.most_entries", lambda y: most)
+    return request.param
+
+
 @pytest.mark.parametrize(
     ("cases", "carriers", "both"), [(20, 5, 2), (20, 5, 3), (100, 50, 12), (2, 2, 2), (2, 100, 2)]
 )
-def test_carriers_among_cases_follow_the_hypergeometric_tail(cases, carriers, both):
+def test_carriers_among_cases_follow_the_hypergeometric_tail(cases, carriers, both, method):
     sample = np.arange(2000)[:, None]
     phi = 1.0 * ((sample >= cases - both) & (sample < cases - both + carriers))
     error = tails(sparse_rows(phi, copies=8), sides(sample < cases))
@@ -59,20 +67,20 @@ def test_carriers_among_cases_follow_the_hypergeometric_tail(cases, carriers, bo
 
 
 @pytest.mark.parametrize("missing", [[], [2, 7]])
-def test_strata_and_absent_samples_agree_with_every_permutation(missing):
+def test_strata_and_absent_samples_agree_with_every_permutation(missing, method):
     g = np.random.default_rng(1)
     strata = np.array([0, 1] * 5 + [0])
     phi = g.lognormal(size=(11, 2))
     absent = np.isin(np.arange(11), missing)
-    x = sparse_rows(phi, absent, copies=20)
-    y = sides(phi @ g.normal(size=(2, 3)) + g.normal(size=(11, 3)), strata)
+    x = sparse_rows(phi, absent, copies=20 if method == "splitting" else 2)
+    y = sides(g.normal(size=(3, 3))[np.digitize(phi[:, 0], [0.8, 1.3])], strata)
     free = [np.flatnonzero((strata == s) & ~absent) for s in (0, 1)]
     orders = np.array([a + b for a, b in itertools.product(*map(itertools.permutations, free))])
     index = np.tile(np.arange(11), (len(orders), 1))
     index[:, np.concatenate(free)] = orders
     values = statistics(x, y, index)
     exact = math.log(np.mean(values >= values[0] - 1e-9))
-    assert abs(tails(x, y).mean() - exact) < 0.2
+    assert abs(tails(x, y).mean() - exact) < (0.2 if method == "splitting" else 1e-9)
 
 
 def test_matched_pairs_that_all_agree_are_two_sign_patterns():
@@ -87,7 +95,7 @@ def test_no_p_value_is_below_the_chance_of_the_observed_table():
     psi[:6] = 5 + 0.3 * psi[:6]
     x = sparse_rows(1.0 * (np.arange(2000)[:, None] < 6), copies=3)
     floor = -math.log(math.comb(2000, 6))
-    np.testing.assert_allclose(log_table_probability(x, psi, np.zeros(2000, dtype=int)), floor)
+    np.testing.assert_allclose(log_table_probability(x, TiedRows.of(*sides(psi))), floor)
     log_p = tails(x, sides(psi), guess=-3000.0)
     assert np.all((floor - 1e-9 <= log_p) & (log_p < math.log(1e-10)))
 
@@ -98,10 +106,12 @@ def test_the_chance_of_a_table_counts_ties_strata_and_absent_samples():
     x = sparse_rows(phi, np.arange(9) == 5)
     # 5 samples with margins (2, 2, 1) and (2, 3), and 3 with margins (1, 2) and (2, 1).
     exact = (2 * 2 * 2 * 6 / 120 / 2) * (2 * 2 / 6)
-    assert log_table_probability(x, psi, np.arange(9) // 6) == pytest.approx(math.log(exact))
+    assert log_table_probability(x, TiedRows.of(*sides(psi, np.arange(9) // 6))) == pytest.approx(
+        math.log(exact)
+    )
 
 
-def test_a_statistic_that_no_permutation_changes_has_p_value_one():
+def test_a_statistic_that_no_permutation_changes_has_p_value_one(method):
     phi = 1.0 * (np.arange(12)[:, None] < 6)
     y = sides(np.random.default_rng(0).normal(size=(12, 1)), np.arange(12) // 6)
     assert tails(sparse_rows(phi), y) == 0
