@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import log_ndtr, ndtri_exp
 
 from gpudep.nulls.resampling import Codes
 from gpudep.nulls.tails import log_tails
@@ -36,6 +37,16 @@ def ratio(numerator: Array, denominator: Array) -> Array:
     """0 where the denominator is not positive."""
     xp = namespace(denominator)
     return numerator / xp.where(denominator > 0, denominator, xp.inf)
+
+
+def _more_skewed(log_p: Vector, normal: Vector, factor: float) -> Vector:
+    """Exact tails, had the third cumulant been `factor` times as large.
+
+    In Bernstein's form of a tail, 1 / z² is linear in that cumulant. The `normal` tail has none.
+    """
+    z = ndtri_exp(log_p).clip(max=0)  # a skewed score has one tail, and a normal one has two
+    from_skew = np.maximum(1 - (z / ndtri_exp(normal - np.log(2))) ** 2, 0)
+    return np.asarray(np.maximum(log_p, log_ndtr(z / np.sqrt(1 + (factor - 1) * from_skew))))
 
 
 @dataclass(frozen=True)
@@ -151,6 +162,7 @@ class Association:
         cumulants = Cumulants.of(to_numpy(x_sums), to_numpy(y.power_sums), to_numpy(y.sizes))
         largest = xp.max(self.weights, axis=1)
         excess = ratio(self.value - self.mean, largest)[features]
+        normal = log_p.copy()
         log_p[small], doubtful = checked(log_p[small], cumulants, to_numpy(excess))
         doubtful |= np.abs(to_numpy(self._kept_variance[features]) - 1) > MOST_VARIANCE_CHANGE
         # The feature varies where y does not, so the formula rests on the regression's errors.
@@ -162,6 +174,8 @@ class Association:
         for span in spans(len(chosen), max(TAIL_VALUES // per_feature, 1)):
             some = chosen[span]
             log_p[some] = self._exact_tails(some, axes[span], log_p[some], seeds[some])
+        if y.skew_factor > 1:
+            log_p[chosen] = _more_skewed(log_p[chosen], normal[chosen], y.skew_factor)
         return log_p, exact
 
     def _exact_tails(self, chosen: Codes, axes: Vector, guess: Vector, seeds: Codes) -> Vector:

@@ -235,6 +235,8 @@ def _whitened(part: Part, study: Study, matrix: Floats) -> tuple[Part, float]:
     spectrum = Spectrum.of(times, regression, wanted)
     heritability, kept_effect = spectrum.leading_fit(y.columns[:, y.linear], features)
     phenotype = phenotype_of(part.y, Adjusted(points, regression), spectrum.whitened)
+    skew_factor = spectrum.skew_factor(phenotype.columns[:, phenotype.embedding])
+    phenotype = replace(phenotype, skew_factor=skew_factor)
     return replace(
         part, phenotype=phenotype, is_adjusted=True, kept_effect=kept_effect
     ), heritability

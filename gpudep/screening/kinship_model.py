@@ -97,6 +97,17 @@ class Spectrum:
         white = self.vectors @ _unit_columns(self.vectors.T @ axes / np.sqrt(variances))
         return np.asarray(white @ (axes.T @ columns))
 
+    def skew_factor(self, white: Matrix) -> float:
+        """A rare variant's third cumulant, over what it is under permutation of `white`.
+
+        Relatives share rare alleles, and whitening leaves some correlation of ψ² with their ψ.
+        """
+        axis = _orthonormal(white, 0)[:, :1].ravel()
+        shared = (self.values - 1) * (axis @ self.vectors) @ (axis**2 @ self.vectors)
+        cubes = np.sum(axis**3)
+        least = len(white) ** -0.5  # a skewness of 1. Below it, the ratio is mostly noise
+        return float(1 + 3 * max(shared * np.sign(cubes), 0) / max(abs(cubes), least))
+
     def leading_fit(self, columns: Matrix, features: Matrix) -> tuple[float, float]:
         """The leading axis's heritability, and the share of an effect that whitening leaves.
 

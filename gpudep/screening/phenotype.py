@@ -44,6 +44,7 @@ class Phenotype:
     linear_unit: float  # a value of those, times this, is on the user's scale
     degrees: int  # of freedom, in the residuals
     inflation: float  # what the covariances lost to the regression, as a factor
+    skew_factor: float = 1.0  # what relatives do to a rare feature's third cumulant
 
     def placed(self, put: Callable[[Array], Array]) -> "Phenotype":
         values = {field.name: getattr(self, field.name) for field in fields(self)}

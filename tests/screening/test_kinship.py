@@ -194,3 +194,43 @@ def test_a_bad_matrix_is_refused_with_its_cause(related, matrix, message):
 def test_auto_refuses_what_are_not_genotypes(related):
     with pytest.raises(ValueError, match="genotypes from 0 to 2"):
         gpudep.screen(related[0] * 3, related[2], kinship="auto")
+
+
+def test_one_linked_locus_is_not_taken_for_relatedness(tmp_path):
+    g = np.random.default_rng(0)
+    causal = g.binomial(2, 0.4, N)
+    x = np.where(g.random((N, 300)) < 0.7, causal[:, None], g.binomial(2, 0.4, (N, 300)))
+    file, y = read_features(write_bed(tmp_path / "g", x, 1)), causal + 3 * g.normal(size=N)
+    table = gpudep.screen(file, y, null=None)
+    pd.testing.assert_frame_equal(table, gpudep.screen(file, y, kinship=None, null=None))
+    assert said(table, "not checked")
+
+
+def test_the_skew_factor_is_the_ratio_of_a_rare_variants_third_moments():
+    g = np.random.default_rng(0)
+    regression = Regression.on(np.zeros(N, dtype=int), np.empty((N, 0)))[0]
+    cases = polygenic(g, families(g, N, np.full(500, 0.5), SIBLINGS), 0.6) > 1
+    y = regression.residuals(cases[:, None] * 1.0)
+    spectrum = Spectrum.of(K.__matmul__, regression, y)
+    white = spectrum.whitened(y)[:, 0]
+    expected = 1 + 3 * white**2 @ (K - np.eye(N)) @ white / np.sum(white**3)
+    assert expected > 1.2
+    assert spectrum.skew_factor(white[:, None]) == pytest.approx(expected, abs=0.1)
+
+
+def test_sets_and_sex_chromosomes_are_adjusted_too(related, tmp_path):
+    x, _, y = related
+    names = np.repeat(["1", "2", "3", "X", "Y"], [1000, 1000, 1000, 500, 500])
+    sex = np.arange(N) % 2 + 1
+    x = np.where((names == "Y") & (sex == 1)[:, None], 2 * (x > 0), x)
+    file = read_features(write_bed(tmp_path / "g", x, names, sex))
+    table = gpudep.screen(file, y, filters=gpudep.Filters(regions=["X", "Y"]), rng=0)
+    for _, rows in table.dropna(subset="pvalue").groupby("chromosome"):
+        assert mean_chi_square(rows["pvalue"]) == pytest.approx(1, abs=0.25)
+    sets = gpudep.screen(file, y, groups={j: [f"rs{j}", f"rs{j + 1}"] for j in range(0, 200, 2)})
+    assert mean_chi_square(sets["pvalue"]) < 1.45
+
+
+def test_a_constant_y_has_no_hits(related):
+    table = gpudep.screen(related[0][:, :5], np.ones(N), kinship=K)
+    assert (table["pvalue"] == 1).all()
