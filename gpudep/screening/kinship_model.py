@@ -102,7 +102,7 @@ class Spectrum:
 
         Relatives share rare alleles, and whitening leaves some correlation of ψ² with their ψ.
         """
-        axis = _orthonormal(white, 0)[:, :1].ravel()
+        axis = np.linalg.svd(white, full_matrices=False)[0][:, 0]
         shared = (self.values - 1) * (axis @ self.vectors) @ (axis**2 @ self.vectors)
         cubes = np.sum(axis**3)
         least = len(white) ** -0.5  # a skewness of 1. Below it, the ratio is mostly noise
