@@ -25,6 +25,7 @@ from gpudep.runtime.threads import spans
 
 # Values that are sorted at once. The sizes are fixed, so that every split of the work rounds alike.
 SORTED_VALUES, PACKED_VALUES, CUDA_FACTOR = 1 << 19, 1 << 22, 128
+LEVEL_COUNTS = (1, 5)  # the most in each kind of piece, apart from the last
 LABEL_BANDWIDTH = 0.01  # at which the Gaussian kernel of whole numbers is that of labels
 
 
@@ -189,6 +190,29 @@ def features_at(x: Compared, chosen: Codes) -> Compared:
         missing_starts,
     )
     return Compared(x.values[level], levels, x.bandwidths[features])
+
+
+def regrouped(pieces: list[Sorted]) -> list[Sorted]:
+    """The same features in a few pieces, each with about one number of levels.
+
+    A piece costs a pass over y, and its features cost as much as the one with the most levels.
+    """
+    xp = namespace(pieces[0].levels.values)
+    fields = {}
+    for name in Levels._fields:
+        parts = [getattr(piece.levels, name) for piece in pieces]
+        if name.endswith("starts"):
+            fields[name] = run_starts(xp.concat([xp.diff(part) for part in parts]))
+        else:
+            fields[name] = xp.concat(parts)
+    levels = Levels(**fields)
+    whole = Compared(levels.values, levels, levels.starts[1:])
+    positions = np.concatenate([piece.positions for piece in pieces])
+    n = np.concatenate([piece.n for piece in pieces])
+    nonzero = np.concatenate([piece.nonzero for piece in pieces])
+    kinds = np.searchsorted(LEVEL_COUNTS, np.diff(to_numpy(levels.starts)))
+    alike = [np.flatnonzero(kinds == kind) for kind in np.unique(kinds)]
+    return [Sorted(positions[f], features_at(whole, f).levels, n[f], nonzero[f]) for f in alike]
 
 
 def inlying_values(x: Levels) -> Array:

@@ -18,6 +18,7 @@ from gpudep.runtime.extras import require
 from gpudep.screening.cautions import cautions
 from gpudep.screening.comparisons import Groups
 from gpudep.screening.engine import Engine, Engines
+from gpudep.screening.levels import regrouped
 from gpudep.screening.parts import Part
 from gpudep.screening.records import Records, new_records
 from gpudep.screening.rounds import State, Step
@@ -186,7 +187,7 @@ class _Comparisons(Engines):
         columns = np.arange(len(tests))
         shared = None
         if self.study.units is None and self.rows is None:
-            shared = list(engines[0].sorted(InMemory(block), columns))
+            shared = regrouped(list(engines[0].sorted(InMemory(block), columns)))
         elif self.study.features.sparse:
             block = block.tocsr()  # so that picking rows costs only those rows
         for group, engine in enumerate(engines):
@@ -194,7 +195,7 @@ class _Comparisons(Engines):
             if self.study.units is None and self.rows is not None:
                 some = block[self.rows[group]]
                 some = some.tocsc() if self.study.features.sparse else some
-                pieces = list(engine.sorted(InMemory(some), columns))
+                pieces = regrouped(list(engine.sorted(InMemory(some), columns)))
             engine.run(step, tests, records[:, group], pieces)
 
 
