@@ -1,5 +1,6 @@
 import shutil
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 from gpudep.primitives import dispatch
 from gpudep.primitives.cuda import launcher
 from gpudep.runtime.devices import cuda_problem
+from tests.emulation import strict_cupy
 from tests.emulation.driver import EmulatedDriver
 
 CUDA = pytest.param("cuda", marks=pytest.mark.cuda)
@@ -33,6 +35,16 @@ def emulator(pytestconfig):
     return EmulatedDriver(pytestconfig.cache.mkdir("emulated-kernels"))
 
 
+@pytest.fixture
+def stand_in(emulator, monkeypatch):
+    """`cupy`, while `device="cuda"` runs on its strict stand-in and the emulated kernels."""
+    if find_spec("cupy"):
+        pytest.skip("array_api_compat can serve only one CuPy, and the real one is installed")
+    monkeypatch.setattr(launcher, "driver", emulator)
+    with strict_cupy.installed() as cupy:
+        yield cupy
+
+
 @contextmanager
 def forcing(body):
     token = dispatch.forced.set(body)
@@ -43,7 +55,7 @@ def forcing(body):
 
 
 @pytest.fixture(params=["numba", "numpy", "strict", "emulated", CUDA])
-def backend(request, monkeypatch):
+def backend(request):
     """A function that puts an array where one of the five ways to run will pick it up.
 
     Its `name` says which: numba loops, the definitions in NumPy or in array-api-strict, or the
@@ -53,13 +65,13 @@ def backend(request, monkeypatch):
     if name in ("strict", "cuda"):
         library = pytest.importorskip("array_api_strict" if name == "strict" else "cupy")
     if name == "emulated":
-        monkeypatch.setattr(launcher, "driver", request.getfixturevalue("emulator"))
+        library = request.getfixturevalue("stand_in")
 
     def put(values):
         return library.asarray(np.asarray(values))
 
     put.name = name
-    with forcing({"numpy": "definition", "emulated": "cuda"}.get(name)):
+    with forcing("definition" if name == "numpy" else None):
         yield put
 
 

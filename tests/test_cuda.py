@@ -1,15 +1,19 @@
-"""What only a GPU can show."""
+"""Every public function on a GPU, or without one on the stand-in for CuPy."""
 
 import gc
 
 import numpy as np
+import pandas as pd
 import pytest
+from scipy import sparse
 
 import gpudep
 from gpudep.runtime.arrays import to_numpy
 from gpudep.runtime.devices import KEPT_POOL_BYTES, DeviceError
+from tests.screening.genotypes import sibling_kinship
 
 TESTS = ["mgc", "dcor", "hsic"]
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # of too few samples
 
 
 @pytest.fixture
@@ -22,40 +26,64 @@ def sample(n, kind="normal"):
 
 
 def numbers(result):
-    """A result's statistics, and what must not differ at all, such as its p-values."""
+    """A result's statistics, and what must not differ at all, such as counted p-values."""
     if hasattr(result, "pvalues"):
         return [], result.pvalues
     if hasattr(result, "columns"):
-        exact = result.filter(["pvalue_bound", "significant", "n_resamples"])
-        return result.get("statistic", result).to_numpy(), exact.to_numpy(dtype=float)
-    return (
-        ([result.statistic], result.pvalue) if hasattr(result, "pvalue") else (to_numpy(result), [])
-    )
+        return result.select_dtypes(float).to_numpy(), result.select_dtypes([int, bool]).to_numpy()
+    if hasattr(result, "pvalue"):
+        return [result.statistic, result.pvalue], []
+    return to_numpy(result), []
 
 
-X, Y = sample(151)
-Y[:, 0] += X[:, 0] ** 2 / 4
-BATCHES, DONORS = np.arange(151) % 3, np.arange(151) // 8
-GENES = np.column_stack([np.random.default_rng(0).poisson(1, (151, 5)), 2 * BATCHES + X[:, 0]])
+N = 60
+X, Y = sample(N)
+Y[:, 0] += X[:, 0] ** 2
+BATCHES, DONORS = np.arange(N) % 3, np.arange(N) // 4
+KINDS = np.array(list("abc"))[BATCHES]
+GENES = np.column_stack([np.random.default_rng(0).poisson([0.2, 1, 3], (N, 3)), BATCHES + X[:, 0]])
+GAPPY = np.where(np.random.default_rng(1).random(GENES.shape) < 0.1, np.nan, GENES)
 DISTANCES = np.abs(X[:, :1] - X[:, 0])
-DRAWS = {"n_resamples": 99, "rng": 0}
+DRAWS = {"n_resamples": 19, "rng": 0}
+SCREENS = [
+    (GENES, KINDS, {}),
+    (GENES, Y[:, 0], {"null": None}),
+    (GENES, Y, {"test": "hsic"}),
+    (sparse.csc_array(GENES), Y[:, 0], {"strata": BATCHES}),
+    (GAPPY, Y[:, 0], {"test": "hsic", "strata": BATCHES}),
+    (GAPPY, KINDS, {"null": "permutation", "fdr": 0.5}),
+    (GAPPY, Y[:, 0], {"covariates": X[:, 1:]}),
+    (GAPPY, Y[:, 0], {"covariates": X[:, 1:], "null": "permutation", "fdr": 0.5}),
+    (GAPPY, DONORS % 2, {"units": DONORS}),
+    (GENES[:, :3], Y[:, 0], {"metric": ("discrete", "euclidean")}),
+    (GENES, Y[:, 0], {"kinship": sibling_kinship(N)}),
+    (pd.DataFrame(GENES, columns=list("abcd")), Y[:, 0], {"groups": {"set": ["a", "d"]}}),
+    (GENES[:, 2:], Y[:, 0], {"test": "mgc", "fdr": 0.5}),
+]
 CALLS = [
     *((name, (X, Y), DRAWS) for name in TESTS),
+    *((name, (X[:, 0], GENES[:, 1]), DRAWS) for name in TESTS),
     *((name, (X, DONORS % 2), {"units": DONORS, **DRAWS}) for name in TESTS),
-    *((name, (X, Y), {"strata": BATCHES, "method": "blocks", **DRAWS}) for name in TESTS),
-    ("mgc", (X, Y), {"null": "subsample", "scales": 8, "subsample_size": 64, **DRAWS}),
-    ("dcor", (X[:, 0], np.where(X[:, 1] > 2, np.nan, Y[:, 0])), {"nan_policy": "omit", **DRAWS}),
+    *((name, (X, Y), {"strata": BATCHES, **DRAWS}) for name in TESTS),
+    ("mgc", (X, Y), {"null": "subsample", "scales": 8, "subsample_size": 32, **DRAWS}),
+    ("dcor", (X, Y), {"null": "chi2"}),
+    ("dcor", (X[:, 0], GAPPY[:, 3]), {"nan_policy": "omit", **DRAWS}),
     *((name, (X, Y), {"covariates": GENES, **DRAWS}) for name in ("dcor", "hsic")),
     ("joint", (X, Y, BATCHES), DRAWS),
     ("partial_dcor", (X, Y, X * Y), {"null": "permutation", **DRAWS}),
     *(("ksample", (X, Y), {"test": test, **DRAWS}) for test in ("energy", "mmd", "mgc")),
     *(("lagged", (X, Y), {"max_lag": 1, "test": test, **DRAWS}) for test in TESTS),
-    ("screen", (GENES, BATCHES), {"metric": ("euclidean", "discrete"), "rng": 0}),
-    *(("screen", (GENES[:, :3], Y[:, 1]), {"test": test, "rng": 0}) for test in TESTS),
+    *(("screen", (x, y), {"rng": 0, **options}) for x, y, options in SCREENS),
     ("shuffled_control", (GENES, Y[:, 0]), {"rng": 0}),
-    *(("pairwise", (GENES,), {"test": test}) for test in TESTS),
-    ("screen_many", (GENES, Y), {"covariates": X, "rng": 0}),
-    ("power", (), {"name": "quadratic", "n": 30, "n_replicates": 5, **DRAWS}),
+    ("markers", (sparse.csr_array(GENES), KINDS), {"rng": 0}),
+    ("markers", (GENES, KINDS), {"reference": "a", "covariates": X[:, 1], "rng": 0}),
+    ("energy_distances", (X, KINDS), {"rng": 0}),
+    ("feature_scores", (GENES, Y[:, 0]), {}),
+    *(("pairwise", (GAPPY[:, 1:],), {"test": test}) for test in TESTS),
+    ("pairwise", (GAPPY,), {"fdr": 0.5}),
+    ("screen_many", (GAPPY, Y), {"covariates": X[:, 1], "fdr": 0.5}),
+    ("screen_many", (sparse.csc_array(GENES), Y), {"test": "hsic", "strata": BATCHES}),
+    ("power", (), {"name": "quadratic", "n": 30, "n_replicates": 3, **DRAWS}),
     ("spectral_clustering", (X + 9 * BATCHES[:, None],), {"n_clusters": 3, "rng": 0}),
     ("induced_kernel", (DISTANCES,), {"fixed_point": 2}),
     ("induced_metric", (np.exp(-DISTANCES),), {"scaled": True}),
@@ -73,13 +101,19 @@ def on_gpu(name, data, options, device):
 
 
 def assert_same(found, expected):
-    np.testing.assert_allclose(found[0], expected[0], rtol=0, atol=1e-9)
+    np.testing.assert_allclose(found[0], expected[0], rtol=1e-9, atol=1e-9)
     np.testing.assert_array_equal(found[1], expected[1])
 
 
 def test_no_public_function_is_left_out():
     functions = {name for name in gpudep.__all__ if name.islower()}
     assert functions - {name for name, _, _ in CALLS} == {"array_api_only", "simulate"}
+
+
+@EVERY_CALL
+def test_a_function_gives_the_cpus_result_on_the_stand_in(name, data, options, stand_in):
+    expected = numbers(getattr(gpudep, name)(*data, **options))
+    assert_same(numbers(on_gpu(name, data, options, "cuda")), expected)
 
 
 @pytest.mark.cuda

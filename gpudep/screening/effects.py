@@ -12,6 +12,7 @@ from gpudep.screening.embedded import INLIER, VALUE
 
 Vector = NDArray[np.float64]
 COLLINEAR = 1e-9  # what the covariates leave of a feature, as a share of its sum of squares
+TIE = 1e-9
 
 
 class LinearFit(NamedTuple):
@@ -50,7 +51,9 @@ def linear_fit(association: Association, labels: bool) -> LinearFit:
         robust = _unless_zero(inlying[:, y.inliers, None], products[:, :1])
         return LinearFit(slope, np.sign(robust[:, 0]).astype(np.intp), pvalue)
     means = _unless_zero(inlying[:, y.linear], products) @ inverse
-    highest = np.argmax(means, axis=1) if len(gram) > 1 else (means[:, 0] > 0).astype(np.intp)
+    # Of labels that tie the first is taken, so that rounding does not choose.
+    tied = means >= means.max(axis=1, keepdims=True) - TIE * np.ptp(means, axis=1, keepdims=True)
+    highest = np.argmax(tied, axis=1) if len(gram) > 1 else (means[:, 0] > 0).astype(np.intp)
     column = np.minimum(highest, len(gram) - 1)
     against_rest = ratio(products[np.arange(len(column)), column], np.diag(gram)[column])
     return LinearFit(against_rest * units / kept, highest, pvalue)

@@ -1,4 +1,4 @@
-"""A stand-in for CuPy's launcher that runs the real kernel source on NumPy arrays."""
+"""A stand-in for CuPy's launcher that runs the real kernel source on the host."""
 
 import ctypes
 import hashlib
@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from gpudep.primitives.cuda import launcher
+from tests.emulation import strict_cupy
 
 HEADER = Path(__file__).with_name("cuda_on_host.h")
 C_TYPES = {
@@ -62,6 +63,7 @@ class EmulatedDriver:
     def run(self, file, name, grid, block, args, shared):
         assert block % 32 == 0 and block <= 1024 and shared <= self.card.shared_bytes
         assert grid[0] < 2**31 and all(size <= 65535 for size in grid[1:])
+        strict_cupy.traffic.update(operations=1)
         with self.lock:
             if file not in self.libraries:
                 self.libraries[file] = self.build(file)
@@ -76,10 +78,11 @@ class EmulatedDriver:
 def c_value(value, parameter):
     """A kernel argument, checked against the parameter's type, which a GPU would not do."""
     kind, is_pointer = parameter
-    if is_pointer and not isinstance(value, np.ndarray):
+    if is_pointer and not isinstance(value, strict_cupy.ndarray):
+        assert not isinstance(value, np.ndarray), f"a host array was passed for a {kind}*"
         assert value == 0, f"a scalar was passed for a {kind}*"
         return ctypes.c_void_p(None)
     assert value.dtype == C_TYPES.get(kind, value.dtype), f"{value.dtype} was passed for {kind}"
     if is_pointer:
-        return ctypes.c_void_p(value.ctypes.data)
+        return ctypes.c_void_p(value._values.ctypes.data)
     return {"i64": ctypes.c_longlong, "double": ctypes.c_double}[kind](value)
