@@ -25,7 +25,7 @@ CREATING = "arange eye full linspace ones zeros"
 UFUNCS = """abs add arccos arccosh arcsin arcsinh arctan arctan2 arctanh ceil conj copysign cos
     divide exp exp2 expm1 floor fmax fmin frexp invert isfinite isinf isnan ldexp left_shift log
     log1p log2 logical_and logical_not logical_or maximum minimum multiply power right_shift rint
-    sign sin sqrt square subtract trunc"""
+    sign sin sqrt square subtract tanh trunc"""
 FUNCTIONS = """all any argmax argmin argpartition argsort ascontiguousarray asfortranarray
     broadcast_arrays broadcast_to concatenate count_nonzero cumprod cumsum diagonal diff expand_dims
     flip full_like hstack isin matmul max mean median min moveaxis nan_to_num ones_like outer prod
@@ -236,7 +236,7 @@ cupy = _module(
     fft=fft,
 )
 cupy.repeat = _on_device(repeat, takes_array=True)
-cupy.add.at = _on_device(np.add.at, convert=_operand)
+cupy.add.at = _on_device(np.add.at)
 
 
 @contextmanager
