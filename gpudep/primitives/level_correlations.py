@@ -21,6 +21,7 @@ from gpudep.runtime.arrays import Array, namespace, without_diagonal
 DISTANCE, LABELS = 0.0, -1.0  # in place of a bandwidth
 # A centred matrix that keeps less than this share of its squared norm has lost too many digits.
 CANCELLED = 1e-4
+UNEXPLAINED = 1e-14  # what a Gaussian kernel's factor may leave of its diagonal
 
 
 class Compared(NamedTuple):

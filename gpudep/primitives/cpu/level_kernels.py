@@ -6,14 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from gpudep.primitives.cpu.compiler import inline, loop, summing_loop
-from gpudep.primitives.level_correlations import CANCELLED, DISTANCE, LABELS
+from gpudep.primitives.level_correlations import CANCELLED, DISTANCE, LABELS, UNEXPLAINED
 from gpudep.primitives.levels import Levels
 from gpudep.runtime.arrays import Array
 
 # True, or None for false: numba then compiles none of the code that the flag guards.
 Flag = bool | None
-
-UNEXPLAINED = 1e-14  # of a Gaussian kernel's diagonal
 
 
 class Kernel(NamedTuple):

@@ -15,6 +15,20 @@ typedef unsigned char u8;
 
 __device__ inline i64 global_thread() { return (i64)blockIdx.x * blockDim.x + threadIdx.x; }
 
+// The first number from `low` up to `high` that is not `before`, or else `high`.
+template <class Test> __device__ inline i64 partition_point(i64 low, i64 high, Test before) {
+    while (low < high) {
+        i64 middle = low + (high - low) / 2;
+        if (before(middle)) low = middle + 1; else high = middle;
+    }
+    return low;
+}
+
+// Of the runs `first` to `last`, which begin at `starts`, the one that holds `item`.
+__device__ inline i64 run_of(const i64* starts, i64 first, i64 last, i64 item) {
+    return partition_point(first, last, [&](i64 run) { return starts[run + 1] <= item; });
+}
+
 // Every lane gets the sum.
 template <class T> __device__ inline T warp_sum(T value) {
     for (int step = 16; step; step >>= 1) value += __shfl_xor_sync(ALL_LANES, value, step);

@@ -11,11 +11,8 @@ KERNEL merge_level(const int* ranks, const int* items, const double* sums, const
     i64 row = slot / n * n;
     int place = slot - row, rank = ranks[slot], item = items ? items[slot] : place;
     bool later = place & run;
-    int own = place & -run, other = own ^ run, length = max(min(run, n - other), (i64)0), below = 0;
-    for (int above = length; below < above;) {
-        int middle = (below + above) / 2;
-        if (ranks[row + other + middle] < rank + later) below = middle + 1; else above = middle;
-    }
+    int own = place & -run, other = own ^ run, length = max(min(run, n - other), (i64)0);
+    int below = partition_point(0, length, [&](i64 i) { return ranks[row + other + i] < rank + later; });
     double smaller = below ? sums[row + other + below - 1] : 0;
     if (later && rank >= 0) totals[row + item] += smaller + heights[rank] * (length - below);
     i64 target = row + min(own, other) + place - own + below;
