@@ -33,7 +33,6 @@ from gpudep.screening.windows import DRAWS, Windows
 if TYPE_CHECKING:
     import pandas as pd
 
-WIDEST_BLOCK, BLOCK_VALUES, CUDA_FACTOR = 512, 1 << 20, 8
 SECONDS_PER_VALUE = 5e-10  # for a pair and a sample on one core, for device="auto"
 KEPT_NULL_PAIRS = 1 << 18  # how many the pass keeps by chance
 PROMISING = 30  # times the largest significant p-value. The formula errs on the safe side by less
@@ -55,15 +54,6 @@ class Job:
     windows: Windows | None = None
     wide: bool = False  # whether blocks are sized for a GPU
     _embedded: dict[Any, Coordinates] = field(default_factory=dict, init=False)
-
-    def blocks(self, side: Variables, columns: Codes | None = None) -> list[Codes]:
-        """The columns, by default all, in blocks that hold only numbers or only labels."""
-        columns = np.arange(len(side.labels)) if columns is None else columns
-        width = min(WIDEST_BLOCK, max(BLOCK_VALUES // side.features.n_samples, 16))
-        width *= CUDA_FACTOR if self.wide else 1
-        numbers, labels = columns[~side.labels[columns]], columns[side.labels[columns]]
-        blocks = [numbers[span] for span in threads.spans(len(numbers), width)]
-        return blocks + [labels[span] for span in threads.spans(len(labels), width // 8)]
 
     def held(self, side: Variables, columns: Codes, place: Place) -> Coordinates:
         key = side is self.y, columns[0], str(place.device)
@@ -93,7 +83,7 @@ def _embed(job: Job, execution: Execution, columns: Codes) -> None:
 
 def _first_pass(job: Job, execution: Execution, features: Codes, level: float) -> list[Found]:
     with replace(execution, progress=False).running((), math.inf) as place, threads.serial_blas():
-        blocks = job.blocks(job.y)
+        blocks = job.y.blocks(job.wide)
         if job.x is job.y:
             start = [block[0] for block in blocks].index(features[0])
             x = job.held(job.y, features, place)
@@ -105,7 +95,7 @@ def _first_pass(job: Job, execution: Execution, features: Codes, level: float) -
         x = coordinates(job.x, features, job.design, place).in_float32()
         scores = None
         if job.windows is not None:
-            noise = [job.held(job.noise, block, place) for block in job.blocks(job.noise)]
+            noise = [job.held(job.noise, block, place) for block in job.noise.blocks(job.wide)]
             scores = place.xp.concat([Products(x, y).score for y in noise], axis=1)
         return [_tile(job, x, features, block, level, place, scores) for block in blocks]
 
@@ -201,9 +191,9 @@ class Search:
         level = 1.0 if keep_all else min(fdr, KEPT_NULL_PAIRS / max(self.most_tests, 1))
         with spreader(job, execution, client) as spread:
             if client is None:
-                spread(_embed, job.blocks(job.y), lambda b: (b,), lambda *_: None, None)
+                spread(_embed, job.y.blocks(job.wide), lambda b: (b,), lambda *_: None, None)
             while True:
-                self._pass(spread, job.blocks(job.x, self.order), level)
+                self._pass(spread, job.x.blocks(job.wide, self.order), level)
                 reach = fdr * np.count_nonzero(self.pairs["log_p"] <= math.log(level))
                 reach /= max(self.tests.sum(), 1)
                 if level >= fdr or reach < level:
@@ -255,7 +245,7 @@ class Search:
         batches = []
         for own in np.split(chosen, np.flatnonzero(np.diff(pairs["phenotype"][chosen])) + 1):
             part = replace(job.x, labels=job.x.labels[pairs["feature"][own]])
-            batches += [own[block] for block in job.blocks(part)]
+            batches += [own[block] for block in part.blocks()]
 
         def keep(batch: Codes, exact: NDArray[np.float64]) -> None:
             pairs["log_p"][batch] = exact

@@ -98,63 +98,40 @@ class Products:
         excess = xp.minimum(self.norm * factor - self.mean, self.norm - self.diagonal)
         return 1 + ratio(excess, self.largest_weight)
 
-    @cached_property
-    def _sizes(self) -> Array:
-        """The Frobenius norms of the two kernels, multiplied."""
-        xp = namespace(self.norm)
-        of_x, of_y = (xp.linalg.vector_norm(side.eigenvalues, axis=1) for side in (self.x, self.y))
-        return of_x[:, None] * of_y
-
     @property
     def standardised(self) -> Array:
         """The score less 1, over its spread under the null. It ranks pairs almost as p does."""
-        return ratio(self.score - 1, self._sizes)
+        norm = namespace(self.norm).linalg.vector_norm
+        spread = norm(self.x.eigenvalues, axis=1)[:, None] * norm(self.y.eigenvalues, axis=1)
+        return ratio(self.score - 1, spread)
 
     def pairs(self, rows: Array, columns: Array) -> Pairs:
         """What is known of some pairs, apart from their positions."""
         xp, x, y = namespace(rows), self.x, self.y
         at = rows, columns
-        pairs = np.zeros(rows.shape[0], PAIR)
+        n = self.n[at]
         score = xp.astype(self.score[at], xp.float64)
-        for span in blocks(
-            len(pairs), rows, item_bytes=32 * x.points.shape[1] * y.points.shape[1], in_cache=True
-        ):
+        pairs = np.zeros(rows.shape[0], PAIR)
+        pairs["n"] = to_numpy(n)
+        each = 32 * x.points.shape[1] * y.points.shape[1]
+        for span in blocks(len(pairs), rows, item_bytes=each, in_cache=True):
             weights = x.eigenvalues[rows[span], :, None] * y.eigenvalues[columns[span], None, :]
             weights = xp.astype(xp.reshape(weights, (weights.shape[0], -1)), xp.float64)
             pairs["log_p"][span] = log_mixture_tails(score[span] - 1, weights)
-        # The kurtosis of a term of ΦᵀΨ, over n, is about one over the number of samples that
-        # matter. The formula's error in log p grows as that times the squared score.
-        x_share, y_share = (
-            ratio(xp.vecdot(s, s), xp.sum(s, axis=1) ** 2) for s in (x.squares, y.squares)
-        )
-        kurtosis = self.n[at] * x_share[rows] * y_share[columns]
+        kurtosis = n * x.concentration[rows] * y.concentration[columns]  # of ΦᵀΨ
         pairs["error"] = to_numpy(kurtosis * score**2 / 8)
-        pairs["n"] = to_numpy(self.n[at])
+        covariance = (self.norm[at] - self.diagonal[at]) / n**2
+        statistic = ratio(covariance, x.kernel_size[rows] * y.kernel_size[columns])
+        pairs["statistic"] = to_numpy(statistic).clip(-1, 1)
 
         x_squares = y_squares = xp.ones_like(score)  # of the values, on the items that have both
         if not self._complete:
             x_squares = (x.values**2 @ y.present.T)[at]
             y_squares = (x.present @ (y.values**2).T)[at]
-        products = (x.values @ y.values.T)[at]
-        scale = ratio(y.length[columns], x.length[rows])
-        pairs["effect"] = to_numpy(ratio(products, x_squares) * scale + 0 * x.length[rows])
+        numbers = xp.isfinite(x.length[rows] + y.length[columns])
+        products = xp.where(numbers, (x.values @ y.values.T)[at], xp.nan)
+        pairs["effect"] = to_numpy(ratio(products * y.length[columns], x_squares * x.length[rows]))
         pairs["correlation"] = to_numpy(ratio(products, xp.sqrt(x_squares * y_squares)))
-        pairs["correlation"][np.isnan(pairs["effect"])] = np.nan
-
-        # Less its diagonal, each kernel has a smaller norm, and missing values take their share.
-        x_norm, y_norm = (
-            xp.sqrt(
-                xp.maximum(
-                    xp.vecdot(side.eigenvalues, side.eigenvalues)
-                    - xp.vecdot(side.squares, side.squares),
-                    0.0,
-                )
-            )
-            / xp.maximum(xp.sum(side.present, axis=1), 1.0)
-            for side in (x, y)
-        )
-        covariance = (self.norm[at] - self.diagonal[at]) / self.n[at] ** 2
-        pairs["statistic"] = to_numpy(ratio(covariance, x_norm[rows] * y_norm[columns])).clip(-1, 1)
         return pairs
 
 

@@ -1,5 +1,6 @@
 """From the arguments of a test of many pairs to two sets of variables on the same samples."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,21 +12,26 @@ from gpudep.features.filters import apply_filters
 from gpudep.features.matrix import Features
 from gpudep.features.regions import chromosomes
 from gpudep.geometry.adjustment import Regression, adjusted
+from gpudep.geometry.basis import Basis
 from gpudep.geometry.thinning import MOST_LEFT_OUT, scattered_ranks
 from gpudep.inference.registry import named_test
 from gpudep.inputs.containers import familiar, has_index
 from gpudep.inputs.conversion import Sample, is_pandas
+from gpudep.inputs.covariates import Covariates
 from gpudep.inputs.samples import aligned
 from gpudep.nulls.resampling import Codes
+from gpudep.runtime.devices import Place
 from gpudep.runtime.extras import require
 from gpudep.runtime.memory import reserve
 from gpudep.screening.parts import items_of
 from gpudep.screening.sex import sexes
 from gpudep.screening.singly import dense
 from gpudep.screening.study import Request, Study, study_of
-from gpudep.screening.variables import Design, Variables
+from gpudep.screening.variables import Design, Variables, coordinates
 
-PROBES = 64  # phenotypes that choose the splines and strata for all
+PROBES = 64  # phenotypes that choose the curves and strata for all
+MOST_CONCENTRATION = 5  # times that of a variable whose samples all matter alike
+SAMPLES_PER_RARER_TERM = 10
 
 
 @dataclass(frozen=True)
@@ -156,12 +162,32 @@ def design_of(sides: Sides) -> tuple[Design, list[str]]:
     codes = np.zeros(m, dtype=np.intp) if strata is None else strata
     regression = Regression(codes, np.empty((m, 0)))
     reserve(24.0 * m * codes.max(), codes, "an indicator of each stratum", "Use fewer strata.")
+    kernel = study.measures[0].kernel is not None
+    design = Design(regression, None if strata is None else study.strata, study.units, kernel)
     if study.covariates is not None:
         z = study.covariates if study.units is None else study.covariates.means(study.units)
         probes = Sample("every phenotype", _probes(sides.y.features, study.units))
         fitted = adjusted(probes, study.measures[1], strata, z)
-        regression = fitted.regression
+        design = _with_rarer_terms(replace(design, regression=fitted.regression), sides.y, z)
         notes += fitted.notes
-    kernel = study.measures[0].kernel is not None
-    design = Design(regression, None if strata is None else study.strata, study.units, kernel)
     return design, [*sides.notes, *notes]
+
+
+def _with_rarer_terms(design: Design, y: Variables, z: Covariates) -> Design:
+    """Add each function of the covariates that any one phenotype clearly follows.
+
+    Two variables that follow a curve which the regression lacks would look dependent.
+    """
+    regression = design.regression
+    m = len(regression.strata)
+    basis = Basis(np.ascontiguousarray(z.columns.T), regression.strata)
+    linear = len(basis.terms)
+    penalty = 1.5 * math.log(len(y.labels) * len(basis.candidates))  # about the most by chance
+    for block in y.blocks():
+        embedded = coordinates(y, block, design, Place())
+        spread_out = embedded.concentration < MOST_CONCENTRATION / m  # chance would rule the others
+        points = embedded.points[spread_out]
+        if len(points):
+            basis.choose(points.reshape(-1, m), [points.shape[1]] * len(points), penalty)
+    added = basis.terms[linear:][: regression.degrees // SAMPLES_PER_RARER_TERM]
+    return replace(design, regression=regression.with_columns(added.T)[0])

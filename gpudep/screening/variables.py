@@ -12,12 +12,14 @@ from gpudep.nulls.resampling import Codes
 from gpudep.primitives.level_correlations import indicators
 from gpudep.runtime.arrays import Array, contiguous, namespace
 from gpudep.runtime.devices import Place
+from gpudep.runtime.threads import spans
 from gpudep.screening.association import ratio
 from gpudep.screening.embedded import KNOTS, LABEL_KNOTS, Knots
 from gpudep.screening.levels import compared, levels_of
 from gpudep.screening.singly import dense
 
 RANK, LABEL_RANK = 4, 16  # coordinates. Four hold 99.8% of a uniform variable's squared kernel
+WIDEST_BLOCK, BLOCK_VALUES, CUDA_FACTOR = 512, 1 << 20, 8
 NOTHING_LEFT = 1e-12  # by the regression, as a share of a sum of squares
 MOST_PROJECTIONS = 200
 CLEAR_TREND = 4  # a squared coefficient over its variance
@@ -28,6 +30,16 @@ LEAST_TREND = 0.2  # a fitted square, as a share of its stratum's mean
 class Variables:
     features: Features
     labels: NDArray[np.bool_]  # which of them hold codes of labels
+
+    def blocks(self, wide: bool = False, columns: Codes | None = None) -> list[Codes]:
+        """The columns, by default all, in blocks of only numbers or only labels."""
+        columns = np.arange(len(self.labels)) if columns is None else columns
+        width = min(WIDEST_BLOCK, max(BLOCK_VALUES // self.features.n_samples, 16))
+        width *= CUDA_FACTOR if wide else 1
+        numbers = columns[~self.labels[columns]]
+        labels = columns[self.labels[columns]]
+        blocks = [numbers[span] for span in spans(len(numbers), width)]
+        return blocks + [labels[span] for span in spans(len(labels), width // 8)]
 
 
 @dataclass(frozen=True)
@@ -51,13 +63,27 @@ class Coordinates(NamedTuple):
     values: Array  # (F, m) the variable itself, with length 1
     length: Array  # (F,) what that length was, or NaN for labels
 
+    @property
+    def concentration(self) -> Array:
+        """(F,): about one over the number of items that matter."""
+        xp = namespace(self.squares)
+        return ratio(xp.vecdot(self.squares, self.squares), xp.sum(self.squares, axis=1) ** 2)
+
+    @property
+    def kernel_size(self) -> Array:
+        """(F,): the root mean square of ΦΦᵀ off its diagonal, on the items that are present."""
+        xp = namespace(self.squares)
+        total = xp.vecdot(self.eigenvalues, self.eigenvalues)
+        off_diagonal = xp.maximum(total - xp.vecdot(self.squares, self.squares), 0.0)
+        return ratio(xp.sqrt(off_diagonal), xp.sum(self.present, axis=1))
+
     def at(self, rows: Any) -> "Coordinates":
         return Coordinates(*(array[rows] for array in self))
 
     def in_float32(self) -> "Coordinates":
         xp = namespace(self.points)
-        narrow = Coordinates(*(xp.astype(array, xp.float32) for array in self))
-        return narrow._replace(length=self.length)
+        narrow = [xp.astype(array, xp.float32) for array in self[:-1]]
+        return Coordinates._make([*narrow, self.length])
 
 
 def _residuals(values: Array, present: Array, basis: Array) -> Array:

@@ -65,7 +65,7 @@ def test_blocks_threads_and_the_share_kept_do_not_change_the_hits(monkeypatch, n
     np.testing.assert_allclose(
         everything["qvalue"], stats.false_discovery_control(everything["pvalue"])
     )
-    monkeypatch.setattr(all_pairs, "WIDEST_BLOCK", 16)
+    monkeypatch.setattr("gpudep.screening.variables.WIDEST_BLOCK", 16)
     monkeypatch.setattr(all_pairs, "KEPT_NULL_PAIRS", 0.5)
     monkeypatch.setattr("gpudep.screening.pairs.MOST_LISTED", 0)
     hits = gpudep.pairwise(x, fdr=0.05, workers=2)
@@ -113,6 +113,13 @@ def test_a_shared_cause_is_allowed_for(design, no_tails):
     options = {design: groups} if design in ("strata", "units") else {"covariates": z}
     assert 0.6 < rate(x, y, **options) < 1.2
     assert design == "units" or rate(x, y) > 3
+
+
+def test_a_curve_that_only_two_variables_follow_is_adjusted_for():
+    g = np.random.default_rng(8)
+    z, x = g.normal(size=(400, 4)), g.normal(size=(400, 200))
+    x[:, 1:3] += z[:, :1] ** 2
+    assert gpudep.pairwise(x, fdr=0.01, covariates=z).empty
 
 
 def test_a_frame_may_mix_labels_and_numbers():
