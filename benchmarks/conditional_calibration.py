@@ -24,13 +24,15 @@ DESIGNS = {
         "spread": lambda z, s, e: np.exp(0.7 * s) * e,
         "product": lambda z, s, e: z[:, 0] * z[:, -1] + e,
         "tanh of sum": lambda z, s, e: 2 * np.tanh(s) + e,
+        "step": lambda z, s, e: (z[:, 0] > 0.5) + np.maximum(z[:, 1], z[:, -1]) + e,
     },
     "further": {
         "counts": lambda z, s, e: poisson.ppf(ndtr(e), np.exp(0.8 * s - 0.5)),
         "rare label": lambda z, s, e: ndtr(e) < expit(1.2 * s - 2.8),
         "heavy tails": lambda z, s, e: np.abs(z[:, 0]) + z[:, 1] + t.ppf(ndtr(e), 2),
-        "step": lambda z, s, e: (z[:, 0] > 0.5) + np.maximum(z[:, 1], z[:, -1]) + e,
         "lognormal": lambda z, s, e: np.exp(np.cos(z[:, 0]) + 0.5 * z[:, 1] + 0.7 * e),
+        "three columns": lambda z, s, e: np.c_[s + e, z[:, 0] * e, np.cos(z[:, 1]) + e**2 / 2],
+        "skewed covariates": lambda z, s, e: np.hypot(z[:, 0], z[:, 1]) + s + e,
     },
 }
 SIZES = [(200, 3), (1000, 5), (1000, 10)]  # samples and covariates
@@ -42,7 +44,9 @@ def pvalue(test, x, y, z, rng):
     from causallearn.utils.cit import CIT
 
     data = np.column_stack([x, y, z])
-    return CIT(data, test)(0, 1, range(2, data.shape[1]))
+    np.random.seed(rng)  # noqa: NPY002, for RCIT's random features
+    of_x, of_y, of_z = np.split(np.arange(data.shape[1]), np.array([1, 2]) * (x.size // len(x)))
+    return CIT(data, test)(of_x, of_y, of_z)
 
 
 def rejections(name, design, n, d, test, effect, replicates):
@@ -53,7 +57,8 @@ def rejections(name, design, n, d, test, effect, replicates):
         s = z.sum(axis=1) / np.sqrt(d)
         first, second = rng.normal(size=(2, n))
         second = effect * first + np.sqrt(1 - effect**2) * second
-        rejected += pvalue(test, design(z, s, first), design(z, s, second), z, replicate) <= 0.05
+        seen = np.exp(z) if name == "skewed covariates" else z
+        rejected += pvalue(test, design(z, s, first), design(z, s, second), seen, replicate) <= 0.05
     return rejected / replicates
 
 

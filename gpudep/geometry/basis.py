@@ -152,6 +152,7 @@ class Basis:
         p, n = z.shape
         reserve(8.0 * n * (3 * p + 400), z, "the functions of the covariates", "Use fewer samples.")
         self.strata = strata
+        self.linear = p  # the first terms are the covariates themselves
         # A part of a large sample is enough to choose the terms. The fit uses all of it.
         choosing = np.sort(fixed_order(n)[: max(FEWEST_CHOOSING, n // 6)])
         self.choosing = beside(choosing, z)

@@ -16,15 +16,18 @@ import numpy as np
 from gpudep.geometry.adjustment import refuse_determined
 from gpudep.geometry.bandwidth import median_distance
 from gpudep.geometry.basis import (
+    COLLINEAR,
+    INDEX_DEGREE,
     Basis,
     Codes,
     Matrix,
     centred_within,
     grow_and_fit,
+    legendre,
     quantiles,
 )
 from gpudep.geometry.dissimilarity import Dissimilarity
-from gpudep.geometry.embedding import embed
+from gpudep.geometry.embedding import embed, principal_axes
 from gpudep.geometry.measure import Measure
 from gpudep.geometry.strata import METRICS_OF_DIFFERENCES, is_quantity
 from gpudep.primitives.distances import NORMS
@@ -61,6 +64,7 @@ def conditioned(
     basis = Basis(contiguous(z.T), strata)
     variables = _less_means(variables, measures, basis)
     embeddings = [_centred(coordinates(variable), strata) for variable in variables]
+    _offer_jumps_and_bends(embeddings, basis)
     fitted = grow_and_fit(embeddings, basis, EMBEDDING_PENALTY, indices=2)
     x, y = (values - means for values, means in zip(embeddings, fitted, strict=True))
     for name, left, values in zip("xy", (x, y), embeddings, strict=True):
@@ -103,6 +107,7 @@ def _less_means(
         return variables
     xp = namespace(variables[0].points)
     columns = [_centred(variables[k].points, basis.strata) for k in numeric]
+    _offer_jumps_and_bends(columns, basis)
     means = grow_and_fit(columns, basis, MEAN_PENALTY, indices=1, robust=True)
     spread = xp.sqrt(basis.kept_variance())
     variables = list(variables)
@@ -127,6 +132,42 @@ def _typical_size(rows: Array) -> Matrix:
     """(k,) the interquartile ranges."""
     lower, upper = quantiles(rows, (0.25, 0.75))
     return np.asarray(upper - lower)
+
+
+def _offer_jumps_and_bends(variables: list[Array], basis: Basis) -> None:
+    """Polynomials fit these badly, so each variable's residuals suggest one of each."""
+    z = basis.terms[: basis.linear, :]
+    xp = namespace(z)
+    sampled = to_numpy(xp.take(z, basis.choosing, axis=1))
+    offered = []
+    for values in variables:
+        residuals = to_numpy(xp.take(values - basis.fitted(values), basis.choosing, axis=1))
+        leading = principal_axes(residuals.T, 1, 1.0)[:, 0] @ residuals
+        column, threshold = _best_split(sampled, leading)
+        offered.append(xp.astype(z[column, :] > threshold, xp.float64))
+        offered += legendre(beside(_most_curved(sampled, leading), z) @ z, INDEX_DEGREE)
+    basis.offer([[candidate] for candidate in offered])
+
+
+def _best_split(z: Matrix, residuals: Matrix) -> tuple[int, float]:
+    """The row of (p, n) covariates, and its threshold, as in a regression tree."""
+    n = len(residuals)
+    orders = np.argsort(z, axis=1)
+    ordered = np.take_along_axis(z, orders, axis=1)
+    below = np.arange(1, n)
+    sums = np.cumsum(residuals[orders] - residuals.mean(), axis=1)[:, :-1]
+    allowed = (np.diff(ordered) > 0) & (np.minimum(below, n - below) > n / 50)
+    gains = allowed * sums**2 / (below * (n - below))
+    row, cut = np.unravel_index(np.argmax(gains), gains.shape)
+    return int(row), float(ordered[row, cut : cut + 2].mean())
+
+
+def _most_curved(z: Matrix, residuals: Matrix) -> Matrix:
+    """(p,) the first principal Hessian direction (Li, 1992), of centred covariates."""
+    sizes, axes = np.linalg.eigh(z @ z.T)
+    whitening = axes / np.sqrt(np.where(sizes > COLLINEAR * sizes[-1], sizes, np.inf))
+    bends, directions = np.linalg.eigh(whitening.T @ ((z * residuals) @ z.T) @ whitening)
+    return np.asarray(whitening @ directions[:, np.argmax(np.abs(bends))])
 
 
 def shared_misfit(residuals: Residuals, z: Array, strata: Codes) -> float:
