@@ -12,7 +12,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gpudep.nulls.mixture import Mixture, Vector, mixture_tail
+from gpudep.nulls.mixture import Mixture, Vector
 from gpudep.nulls.permutation import Null
 
 # Limits on `statistics.dcor.spectrum.dominance`, which is about each Z's excess kurtosis.
@@ -52,11 +52,12 @@ def matched_chi_square(
         leading = spectrum[np.argsort(-np.abs(spectrum))[:LEADING]]
         weights = np.outer(weights, leading).ravel()
         cubes *= float(np.sum(spectrum**3))
+    weights = weights[weights > 0]  # a negative one has a light upper tail, and joins the rest
     rest = max(1 - float(np.sum(weights**2)), 1e-12)
-    largest = float(np.abs(weights).max())
-    scale = max(min((cubes - float(np.sum(weights**3))) / rest, largest), 1e-6)
+    largest = float(weights.max(initial=0))
+    scale = max(min((cubes - float(np.sum(weights**3))) / rest, largest), 1e-4)
     degrees = np.append(np.ones_like(weights), rest / scale**2)
     law = Mixture(np.append(weights, scale), degrees, mean, unit)
-    tail = mixture_tail(scaled, law.weights, degrees)
+    tail = float(law.tails(np.array([scaled]))[0])
     # Further digits mean nothing, and would differ between devices.
     return Null("chi2-matched", float(f"{min(max(tail, sys.float_info.min), 1.0):.4g}"), law=law)

@@ -23,8 +23,10 @@ def _log_saddlepoint_tail(standard: Vector, rate: Vector, skewness: Vector) -> V
     return np.asarray(log_ndtr(-root - np.where(central, skewness / 6, shift)))
 
 
-def log_mixture_tails(excess: Array, weights: Array) -> Vector:
+def log_mixture_tails(excess: Array, weights: Array, degrees: Array | None = None) -> Vector:
     """(F,) log P(Σ weights × (χ²₁ - 1) >= excess), for (F, m) weights that are not negative.
+
+    `degrees` (m,) says how many terms have each weight, if not one.
 
     By a saddlepoint formula, less the error that it makes on a gamma distribution (after Wood,
     Booth and Butler, 1993). That is exact for equal weights, and within a few percent for others.
@@ -33,7 +35,11 @@ def log_mixture_tails(excess: Array, weights: Array) -> Vector:
     largest = xp.max(weights, axis=1)
     scale = xp.where(largest > 0, largest, xp.inf)
     weights = weights / scale[:, None]
-    value = excess / scale + xp.sum(weights, axis=1)
+
+    def repeated(terms: Array) -> Array:
+        return terms if degrees is None else terms * degrees
+
+    value = excess / scale + xp.sum(repeated(weights), axis=1)
     possible = value > 1e-9
     value = xp.where(possible, value, 1.0)
     weights[:, -1] += largest == 0
@@ -42,15 +48,15 @@ def log_mixture_tails(excess: Array, weights: Array) -> Vector:
     point = (1 - 1 / value) / 2
     for _ in range(MOST_NEWTON_STEPS):
         tilted = weights / (1 - 2 * point[:, None] * weights)
-        slope = xp.sum(tilted, axis=1)
-        curvature = 2 * xp.vecdot(tilted, tilted)
+        slope = xp.sum(repeated(tilted), axis=1)
+        curvature = 2 * xp.vecdot(repeated(tilted), tilted)
         if float(xp.max(slope / value)) < 1 + 1e-11:
             break
         point = point - slope * (slope / value - 1) / curvature
-    cumulant = -0.5 * xp.sum(xp.log1p(-2 * point[:, None] * weights), axis=1)
+    cumulant = -0.5 * xp.sum(repeated(xp.log1p(-2 * point[:, None] * weights)), axis=1)
     squares = tilted * tilted
-    skewness = to_numpy(8 * xp.vecdot(tilted, squares) / curvature**1.5)
-    kurtosis = to_numpy(48 * xp.vecdot(squares, squares) / curvature**2)
+    skewness = to_numpy(8 * xp.vecdot(repeated(tilted), squares) / curvature**1.5)
+    kurtosis = to_numpy(48 * xp.vecdot(repeated(squares), squares) / curvature**2)
     standard = to_numpy(point * xp.sqrt(curvature))
     log_p = _log_saddlepoint_tail(standard, to_numpy(point * value - cumulant), skewness)
 
