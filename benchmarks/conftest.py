@@ -29,7 +29,17 @@ from gpudep.runtime.atomic import replacing
 from gpudep.runtime.devices import cuda_problem
 
 ROWS = []
-PACKAGES = ("numpy", "scipy", "numba", "dcor", "hyppo", "pted", "cupy-cuda12x", "cupy-cuda13x")
+PACKAGES = (
+    "numpy",
+    "scipy",
+    "numba",
+    "dcor",
+    "hyppo",
+    "pted",
+    "causal-learn",
+    "cupy-cuda12x",
+    "cupy-cuda13x",
+)
 
 
 def best_seconds(call, budget=1.0):

@@ -71,7 +71,10 @@ def conditioned(
         refuse_determined(to_numpy(left).T, to_numpy(values).T, name)
     scales = [float(xp.linalg.vector_norm(left)) or 1 for left in (x, y)]
     both = xp.concat([means / scale for means, scale in zip(fitted, scales, strict=True)])
-    return Residuals(x.T, y.T, both.T, basis.kept_variance(), len(basis.chosen))
+    # A term that was chosen for its fit costs a second degree of freedom (Friedman, 1991).
+    kept = basis.kept_variance()
+    kept *= 1 - (len(basis.chosen) - basis.linear) / float(xp.sum(kept))
+    return Residuals(x.T, y.T, both.T, kept, len(basis.chosen))
 
 
 def coordinates(variable: Dissimilarity) -> Array:
