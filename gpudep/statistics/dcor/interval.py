@@ -86,7 +86,8 @@ def _row_products(kept: Kept) -> list[Vector]:
 
 
 def _centred(points: Vector, strata: Indices | None) -> Vector:
-    return centred_within(points.T, np.zeros(len(points), int) if strata is None else strata).T
+    strata = np.zeros(len(points), dtype=np.intp) if strata is None else strata
+    return np.asarray(centred_within(points.T, strata).T)
 
 
 def influences(kept: Kept) -> Vector:
