@@ -171,7 +171,7 @@ def designs():
         z = g.normal(size=(n, 3))
         trend = z[:, 0] * adjusted
         options = {"covariates": z} if adjusted else {}
-        suffix = ", 3 covariates" if adjusted else ""
+        suffix = "; 3 covariates" if adjusted else "; no covariates"
         x = features(n, trend)[x_name]
         ys = phenotypes(g, n, trend)
         for y_name in y_names:
@@ -282,7 +282,7 @@ def bladder():
 
 
 def compared_hits(permutations):
-    """A name, the screen's p-values, the arrangements that reach each, and of how many, if drawn."""
+    """A name, p-values, how many arrangements reach each, of how many, and whether that is all."""
     g = np.random.default_rng(0)
     x, codes, batch = bladder()
     x = x[:, g.choice(x.shape[1], 1500, replace=False)]
@@ -381,13 +381,13 @@ def nulls(options):
     z = (depth - depth.mean()) / depth.std()
     x = x[:, np.diff(x.indptr) > 0]
     draws = {
-        "a common label": lambda: g.random(len(z)) < expit(1.5 * z),
-        "a rare label": lambda: g.random(len(z)) < expit(1.2 * z - 3.8),
+        "a common label that": lambda: g.random(len(z)) < expit(1.5 * z),
+        "a rare label that": lambda: g.random(len(z)) < expit(1.2 * z - 3.8),
         "a number whose spread": lambda: z + np.exp(z / 2) * g.normal(size=len(z)),
     }
     for name, draw in draws.items():
         tables = (screen(x, draw(), covariates=depth) for _ in range(options.runs))
-        report(f"pbmc4k_10x, {name} that follows depth", tables)
+        report(f"pbmc4k_10x, {name} follows depth", tables)
 
     cells = anndata.read_h5ad(DATA / "papalexi_crispr" / "cells.h5ad")
     cells = cells[cells.obs["target"] == "non-targeting"].copy()
