@@ -42,6 +42,7 @@ BANDWIDTH_SAMPLES = 256
 # takes doubtful ones too. Below 4 it takes so many by chance that small samples lose the level.
 MEAN_PENALTY = 8.0
 EMBEDDING_PENALTY = 4.0
+CHOICE_DEGREES = 0.5  # of freedom, that a term costs for being chosen. It sets the level at n = 200
 NARROWER = 0.7  # a mean is subtracted only if it leaves this share of the interquartile range
 
 
@@ -71,9 +72,8 @@ def conditioned(
         refuse_determined(to_numpy(left).T, to_numpy(values).T, name)
     scales = [float(xp.linalg.vector_norm(left)) or 1 for left in (x, y)]
     both = xp.concat([means / scale for means, scale in zip(fitted, scales, strict=True)])
-    # A term that was chosen for its fit costs a second degree of freedom (Friedman, 1991).
     kept = basis.kept_variance()
-    kept *= 1 - (len(basis.chosen) - basis.linear) / float(xp.sum(kept))
+    kept *= 1 - CHOICE_DEGREES * (len(basis.chosen) - basis.linear) / float(xp.sum(kept))
     return Residuals(x.T, y.T, both.T, kept, len(basis.chosen))
 
 

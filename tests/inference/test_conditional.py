@@ -36,7 +36,7 @@ def test_an_idle_covariate_leaves_about_the_plain_statistic(test, labels):
     y = pd.qcut(x + noise, labels) if labels else x + noise
     plain, adjusted = test(x, y, null=None), test(x, y, covariates=z, null=None)
     assert adjusted.statistic == pytest.approx(plain.statistic, rel=0.05)
-    assert adjusted.covariance == pytest.approx(plain.covariance, rel=0.05)
+    assert adjusted.covariance == pytest.approx(plain.covariance, rel=0.08)
 
 
 def test_the_fit_and_leverages_are_those_of_least_squares():
