@@ -259,6 +259,10 @@ class InMemory(Features):
         return self.matrix[:, columns]
 
 
+def dense(block: Block) -> NDArray[np.float64]:
+    return np.asarray(block.toarray() if hasattr(block, "toarray") else block, dtype=np.float64)
+
+
 def join_blocks(parts: list[Block], axis: int) -> Block:
     """The blocks concatenated. Dense ones keep each feature contiguous."""
     if len(parts) == 1:

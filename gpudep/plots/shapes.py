@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpudep.features.matrix import dense
 from gpudep.features.names import NameIndex
 from gpudep.geometry.adjustment import adjusted
 from gpudep.inputs.wording import not_found
 from gpudep.plots.screening import DARK, HIT, LIGHT, _axes, _short
 from gpudep.screening.parts import items_of
-from gpudep.screening.singly import dense
 from gpudep.screening.study import Request, study_of
 
 if TYPE_CHECKING:

@@ -64,21 +64,16 @@ class Checkpoint:
     def from_format_1(self) -> bool:
         return self._header.get(FORMAT) == 1 or bool(self._header.get(FROM_FORMAT_1))
 
-    def outdated(self, study: Study, settings: dict[str, Any]) -> bool:
-        """Whether the file holds this screen under a statistic that has changed since.
-
-        If so, the screen starts again.
-        """
-        if self._header.get(FORMAT) != 1 or (study.strata is None and study.units is None):
-            return False
+    def start_again(self, study: Study, settings: dict[str, Any]) -> None:
+        """Set aside a file of format 1 with strata or units, if it is this screen's."""
         self._check(study, settings)
         warnings.warn(
             f"{self.path} was begun by gpudep 0.1, whose statistic with strata or units was "
             "another. The screen starts again.",
             stacklevel=3,
         )
-        self._header, self._records = {}, None
-        return True
+        self._header = {}
+        self._records = None
 
     def _check(self, study: Study, settings: dict[str, Any]) -> dict[str, Any]:
         """All that identifies the screen, once it is known to match the file."""

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpudep.features.matrix import dense
 from gpudep.geometry.adjustment import KEPT_SHARE, MOST_COORDINATES
 from gpudep.geometry.dissimilarity import Dissimilarity
 from gpudep.geometry.embedding import embed
@@ -28,7 +29,6 @@ from gpudep.runtime.memory import reserve
 from gpudep.screening.association import Association
 from gpudep.screening.comparisons import Groups
 from gpudep.screening.embedded import PHI, Dense
-from gpudep.screening.singly import dense
 from gpudep.screening.study import Request
 from gpudep.screening.table import category_names, control_fdr
 

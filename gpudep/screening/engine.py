@@ -1,4 +1,12 @@
-"""One step of a screen, on one block of tests."""
+"""One step of a screen, on one block of tests.
+
+Features of one column are sorted into levels and taken together. Sets of features, and features
+under other metrics, are taken singly. Either way:
+
+1. Count each test's samples, to see whether it can be tested.
+2. Embed it, for its effect and its p-value and, with covariates or kinship, its statistic.
+3. Otherwise work out the exact statistic, which is also the one that permutations use.
+"""
 
 import math
 from collections.abc import Iterator
@@ -7,7 +15,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from gpudep.features.matrix import Features
+from gpudep.features.matrix import Features, dense
 from gpudep.features.tallies import tally
 from gpudep.inference.registry import named_test
 from gpudep.nulls.resampling import Codes, Shuffles
@@ -26,9 +34,9 @@ from gpudep.screening.levels import Sorted, compared, features_at, sorted_featur
 from gpudep.screening.parts import Part
 from gpudep.screening.permuting import Regressed, count_exceedances
 from gpudep.screening.phenotype import Phenotype
-from gpudep.screening.records import Records, Status, were_tested
+from gpudep.screening.records import Counts, Records, Status, set_status, were_tested
 from gpudep.screening.rounds import Step
-from gpudep.screening.singly import Side, Single, dense
+from gpudep.screening.singly import Side, Single
 from gpudep.screening.study import Study
 
 MOST_VALUES = 1 << 23  # in the dense arrays of one piece: features times strata, units or samples
@@ -68,76 +76,71 @@ class Engine:
         self, step: Step, tests: Codes, records: Records, pieces: list[Sorted] | None = None
     ) -> None:
         """Update the records of `tests`. `pieces` are their features, if already sorted."""
-        study = self.part.study
-        singly = np.ones(len(tests), dtype=bool)
-        if is_sortable(study):
-            together = np.flatnonzero(~self._lacks_samples_of_units(tests))
-            for piece in pieces or self.sorted(study.features, tests[together]):
-                threads.stop_if_failed()
-                positions = together[piece.positions]
-                singly[positions] = self._run_sorted(
-                    step, piece._replace(positions=positions), tests, records
-                )
-        for position, single in self._singles(tests, np.flatnonzero(singly)):
-            self._run_single(step, single, records[position : position + 1])
+        together = self._sortable(tests)
+        lack_statistic = np.zeros(len(tests), dtype=bool)
+        for piece in pieces or self.sorted(self.part.study.features, tests[together]):
+            threads.stop_if_failed()
+            positions = np.flatnonzero(together)[piece.positions]
+            updated = records[positions]
+            lack_statistic[positions] = self._run_sorted(step, piece, tests[positions], updated)
+            records[positions] = updated
+        for position, single in self._singles(tests, np.flatnonzero(~together | lack_statistic)):
+            record = records[position : position + 1]
+            if not together[position]:
+                self._embed_single(step, single, record)
+            if self._needs_exact(step) and were_tested(record)[0]:
+                self._run_exactly(step, single, record)
 
-    def _lacks_samples_of_units(self, tests: Codes) -> NDArray[np.bool_]:
-        """Missing values change the units' sizes."""
+    def _sortable(self, tests: Codes) -> NDArray[np.bool_]:
+        """Missing values change the units' sizes, so with units only complete features are."""
         given = self.part.given
-        if given.units is None:
-            return np.zeros(len(tests), dtype=bool)
-        return tally(given.features, tests).present[tests] < given.features.n_samples
+        if given.units is None or not is_sortable(given):
+            return np.full(len(tests), is_sortable(given))
+        return tally(given.features, tests).present[tests] == given.features.n_samples
+
+    def _needs_embedding(self, step: Step) -> bool:
+        effects = step.kind == "describe" and self.part.study.numeric
+        return self.part.is_adjusted or step.pvalues or effects
+
+    def _needs_exact(self, step: Step) -> bool:
+        return not self.part.is_adjusted and step.kind != "estimate"
 
     def _run_sorted(
         self, step: Step, piece: Sorted, tests: Codes, records: Records
     ) -> NDArray[np.bool_]:
-        """Returns which features have to be taken singly instead."""
-        study, test = self.part.study, named_test(self.part.study.test)
-        n = study.features.n_samples
-        kernel = study.measures[0].kernel is not None
+        """Returns which features' exact statistics have to be worked out singly."""
+        study = self.part.study
+        test = named_test(study.test)
         x = compared(
-            piece.levels, n, kernel=kernel, labels=study.discrete, clip=study.units is None
+            piece.levels,
+            study.features.n_samples,
+            kernel=study.measures[0].kernel is not None,
+            labels=study.discrete,
+            clip=study.units is None,
         )
-        own = records[piece.positions]
         if step.kind == "describe":
             varied = np.diff(to_numpy(x.levels.row_starts[x.levels.starts]))
-            self._set_status(own, piece.n, piece.n, piece.nonzero, varied)
-        singly = np.zeros(len(own), dtype=bool)
-        usable = np.flatnonzero(were_tested(own))
-        per_feature = self._y.sizes.shape[0] * self._y.columns.shape[1]
-        if study.units is not None or (step.kind == "permute" and self.part.is_adjusted):
-            per_feature = self._y.strata.shape[0] * KNOTS
-        for span in threads.spans(len(usable), MOST_VALUES // per_feature):
-            chosen = usable[span]
-            some, updated = features_at(x, chosen), own[chosen]
-            exact = np.zeros(len(chosen))
-            if step.kind != "estimate" and not self.part.is_adjusted:
-                exact = self._observed(some) if test.is_dcor else np.full(len(chosen), np.nan)
-            if step.kind == "permute" and not self.part.is_adjusted:
-                self._permute_exactly(some, np.isfinite(exact), updated, step.stop)
-            else:
-                self._associate(step, self._embedded(some), tests[piece.positions[chosen]], updated)
-            if step.kind == "describe" and not self.part.is_adjusted:
-                updated["statistic"] = exact
-            singly[chosen] = np.isnan(exact)
-            own[chosen] = updated
-        records[piece.positions] = own
-        return singly
+            set_status(
+                records, Counts(piece.n, piece.n, piece.nonzero, varied), test.fewest_samples
+            )
+        left = were_tested(records) & self._needs_exact(step)
+        tested = np.flatnonzero(were_tested(records))
+        for span in threads.spans(len(tested), MOST_VALUES // self._values_per_feature(step)):
+            chosen = tested[span]
+            some = features_at(x, chosen)
+            updated = records[chosen]
+            if self._needs_embedding(step):
+                self._associate(step, self._embedded(some), tests[chosen], updated)
+            if self._needs_exact(step) and test.is_dcor:
+                left[chosen] = self._run_together(step, some, updated)
+            records[chosen] = updated
+        return left
 
-    def _observed(self, x: Compared) -> NDArray[np.float64]:
-        identity = self.place.put(np.arange(self._y.strata.shape[0], dtype=np.int32)[None, :])
-        return self._exact.correlations(x, identity)[:, 0]
-
-    def _permute_exactly(
-        self, x: Compared, usable: NDArray[np.bool_], records: Records, stop: int
-    ) -> None:
-        features, updated = np.flatnonzero(usable), records[usable]
-
-        def statistics(tests: Codes, index: Array) -> NDArray[np.float64]:
-            return self._exact.correlations(features_at(x, features[tests]), index)
-
-        count_exceedances(updated, statistics, self._side.shuffles, stop)
-        records[usable] = updated
+    def _values_per_feature(self, step: Step) -> int:
+        n_items, n_columns = self._y.columns.shape
+        if self.part.study.units is not None or (step.kind == "permute" and self.part.is_adjusted):
+            return int(n_items * KNOTS)
+        return int(self._y.sizes.shape[0] * max(n_columns, KNOTS))
 
     def _embedded(self, x: Compared) -> Embedded:
         study = self.part.study
@@ -150,44 +153,45 @@ class Engine:
 
     def _associate(self, step: Step, x: Embedded, tests: Codes, records: Records) -> None:
         """All that the embeddings give."""
-        part, study = self.part, self.part.study
+        part = self.part
+        seed = part.study.seed
         if step.kind == "permute":
-            shuffles = Shuffles.of(
-                x.y.strata.shape[0], study.seed, x.y.strata, part.phenotype.strata
-            )
+            shuffles = Shuffles.of(len(part.y.values), seed, x.y.strata, part.phenotype.strata)
             each = 8 * x.y.embedding.stop * (shuffles.n + KNOTS * len(tests))
-            count_exceedances(
-                records, Regressed.of(x, np.arange(len(tests))), shuffles, step.stop, each
-            )
+            statistics = Regressed.of(x, np.arange(len(tests)))
+            count_exceedances(records, statistics, shuffles, step.stop, each)
             return
         association = Association(x)
-        if step.kind == "describe":
-            records["statistic"] = association.statistic() if part.is_adjusted else np.nan
-            if study.numeric:
-                fit = linear_fit(association, study.y.labels)
-                records["effect"] = fit.effect * (
-                    part.copies if study.y.labels else 1 / part.copies
-                )
-                records["effect"] /= part.kept_effect
-                records["direction"] = fit.direction
-                records["linear_pvalue"] = fit.pvalue
+        if step.kind == "describe" and part.is_adjusted:
+            records["statistic"] = association.statistic()
+        if step.kind == "describe" and part.study.numeric:
+            fit = linear_fit(association, part.y.labels)
+            per_copy = part.copies if part.y.labels else 1 / part.copies
+            records["effect"] = fit.effect * per_copy / part.kept_effect
+            records["direction"] = fit.direction
+            records["linear_pvalue"] = fit.pvalue
         if step.pvalues:
-            seeds = mix(mix(tests ^ study.seed[0]) ^ study.seed[1])
-            log_p, by_tail = association.log_pvalues(seeds)
+            log_p, by_tail = association.log_pvalues(mix(mix(tests ^ seed[0]) ^ seed[1]))
             log_p[records["varied"] == 1] = 0  # U-centring leaves nothing of one sample
             records["log_estimate"] = np.maximum(log_p, part.least_log_p)
             records["by_tail"] = by_tail
 
-    def _set_status(
-        self, records: Records, items: Codes, n: Codes, nonzero: Codes, varied: Codes
-    ) -> None:
-        records["n"] = n
-        records["nonzero"] = nonzero
-        records["varied"] = varied
-        too_few = items < named_test(self.part.study.test).fewest_samples
-        reasons = [Status.TOO_FEW_VALUES, Status.CONSTANT]
-        records["status"] = np.select([too_few, varied == 0], reasons, Status.TESTED)
-        records["open"] |= (records["status"] == Status.TESTED) & (records["resamples"] == 0)
+    def _run_together(self, step: Step, x: Compared, records: Records) -> NDArray[np.bool_]:
+        """The exact statistics of sorted features. Returns which ones they could not give."""
+        identity = self.place.put(np.arange(len(self.part.y.values), dtype=np.int32)[None, :])
+        observed = self._exact.correlations(x, identity)[:, 0]
+        if step.kind == "describe":
+            records["statistic"] = observed
+            return np.isnan(observed)
+        known = np.flatnonzero(np.isfinite(observed))
+
+        def statistics(chosen: Codes, index: Array) -> NDArray[np.float64]:
+            return self._exact.correlations(features_at(x, known[chosen]), index)
+
+        updated = records[known]
+        count_exceedances(updated, statistics, self._side.shuffles, step.stop)
+        records[known] = updated
+        return np.isnan(observed)
 
     def _singles(self, tests: Codes, positions: Codes) -> Iterator[tuple[int, Single]]:
         study = self.part.given
@@ -201,29 +205,16 @@ class Engine:
                 own = values if members is not None else values[:, column, None]
                 yield position, Single(self.part, int(tests[position]), own, self._side)
 
-    def _run_single(self, step: Step, single: Single, record: Records) -> None:
-        part = self.part
-        embedded_already = is_sortable(part.study) and (
-            part.study.units is None or single.side is self._side
-        )
-        if step.kind == "describe" and not embedded_already:
-            values = single.values[single.rows]
-            varied = (values != np.sort(values, axis=0)[(len(values) - 1) // 2 :][:1]).any(axis=1)
-            counts = single.n_items, len(values), values.any(axis=1).sum(), varied.sum()
-            record["open"] &= record["resamples"] > 0
-            self._set_status(record, *np.array(counts)[:, None])
-            if not values.shape[1]:
-                record["status"], record["n"] = Status.NO_FEATURES, 0
-        if not were_tested(record)[0]:
-            return
-        wanted = (
-            step.pvalues or part.is_adjusted or (step.kind == "describe" and part.study.numeric)
-        )
-        if wanted and not embedded_already:
+    def _embed_single(self, step: Step, single: Single, record: Records) -> None:
+        if not single.values.shape[1]:
+            record["status"] = Status.NO_FEATURES
+        elif step.kind == "describe":
+            set_status(record, single.counts(), named_test(self.part.study.test).fewest_samples)
+        if self._needs_embedding(step) and were_tested(record)[0]:
             self._associate(step, single.embedded(self._y), np.array([single.test]), record)
-        if part.is_adjusted or step.kind == "estimate":
-            return
-        if part.study.test == "mgc":
+
+    def _run_exactly(self, step: Step, single: Single, record: Records) -> None:
+        if self.part.study.test == "mgc":
             mgc.run(step, single, record)
             return
         statistic = single.statistic(min(step.stop, 999))
@@ -231,12 +222,11 @@ class Engine:
             record["statistic"] = statistic.observed
             return
 
-        def statistics(tests: Codes, index: Array) -> NDArray[np.float64]:
+        def statistics(chosen: Codes, index: Array) -> NDArray[np.float64]:
             return to_numpy(statistic.permuted(index))[None, :]
 
-        count_exceedances(
-            record, statistics, single.side.shuffles, step.stop, statistic.resample_bytes
-        )
+        shuffles = single.side.shuffles
+        count_exceedances(record, statistics, shuffles, step.stop, statistic.resample_bytes)
 
 
 @dataclass(frozen=True)

@@ -19,13 +19,14 @@ from gpudep.screening.cautions import cautions
 from gpudep.screening.comparisons import Groups
 from gpudep.screening.engine import Engine, Engines
 from gpudep.screening.levels import regrouped
+from gpudep.screening.naming import DEPTH
 from gpudep.screening.parts import Part
 from gpudep.screening.records import Records, new_records
 from gpudep.screening.rounds import State, Step
 from gpudep.screening.scanpy_result import check_storable, store
 from gpudep.screening.screen import SECONDS_PER_BYTE, settled
 from gpudep.screening.shards import runner
-from gpudep.screening.study import DEPTH, Request, Study
+from gpudep.screening.study import Request, Study
 from gpudep.screening.table import category_names, control_fdr, table_of
 
 if TYPE_CHECKING:

@@ -1,7 +1,7 @@
 """What is known so far about each test of a screen."""
 
 from enum import IntEnum
-from typing import TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,6 +36,25 @@ class Status(IntEnum):
     CONSTANT = 3
     TOO_FEW_VALUES = 4
     NO_FEATURES = 5
+
+
+class Counts(NamedTuple):
+    """Of one test, or arrays for several."""
+
+    items: Any  # samples, or units if there are any
+    n: Any
+    nonzero: Any
+    varied: Any
+
+
+def set_status(records: Records, counts: Counts, fewest_items: int) -> None:
+    records["n"] = counts.n
+    records["nonzero"] = counts.nonzero
+    records["varied"] = counts.varied
+    causes = [counts.items < fewest_items, counts.varied == 0]
+    records["status"] = np.select(causes, [Status.TOO_FEW_VALUES, Status.CONSTANT], Status.TESTED)
+    # A test with resamples comes from a checkpoint of format 1, which says whether it is open.
+    records["open"] |= were_tested(records) & (records["resamples"] == 0)
 
 
 def new_records(count: int) -> Records:

@@ -71,7 +71,8 @@ def screen(
         The false discovery rate at which features are `significant`.
     covariates : DataFrame, array, dict or names, optional
         Numbers and labels to adjust for. Names, and patterns such as `"PC*"`, are of an AnnData's
-        `obs` columns or `obsm` keys. `"depth"` is the logarithm of each sample's total count.
+        `obs` columns or `obsm` keys. `"depth"` is the logarithm of each sample's total count, and
+        a feature's name conditions on that feature.
     kinship : (samples, samples) array or DataFrame, "auto" or None
         Relatedness, which a mixed model allows for. A DataFrame is matched by ID. "auto" does so
         from the genotypes if a spread of them shows inflation, leaving out the tested chromosome.
@@ -125,34 +126,31 @@ def screen(
             f'test="{test}" cannot allow for covariates. Use test="dcor" or "hsic", or pass '
             "groups of like samples as strata"
         )
+    request = Request(test, metric, covariates, strata, units, groups, filters, layer, use_raw)
+    rate = fdr if null else None
+    settings: dict[str, Any] = {"test": test, "fdr or null": rate, "shuffle_y": bool(shuffle_y)}
     file = checkpoint if isinstance(checkpoint, Checkpoint | None) else Checkpoint(checkpoint)
     from_format_1 = file is not None and file.from_format_1
-    asked = "permutation" if from_format_1 and null else null
-    facts = Facts(named_test(test).is_dcor, test == "mgc")
-    chosen = choose(NULLS, facts, asked).name
-    request = Request(
-        test, metric, covariates, strata, units, groups, filters, layer, use_raw, not from_format_1
-    )
+    if file is not None and from_format_1:
+        as_begun = replace(request, standardise=False)
+        if strata is None and units is None:
+            request = as_begun
+            null = null and "permutation"
+            kinship = None if isinstance(kinship, str) else kinship
+        else:
+            file.start_again(study_of(features, y, as_begun), settings)
+            from_format_1 = False
+
+    chosen = choose(NULLS, Facts(named_test(test).is_dcor, test == "mgc"), null).name
     with replace(execution, device="cpu").running((), 0.0):
         study = replace(study_of(features, y, request), seed=draw_seed(rng))
     if client is None:
         size = study.features.bytes_per_feature * study.features.n_features
         execution = settled(execution, (features, y), size * SECONDS_PER_BYTE)
-
     related = kinship_of(kinship, study)
-    rate = fdr if null else None
     state = State(new_records(len(study.names)))
     if file is not None:
-        settings = {"test": test, "fdr or null": rate, "null": chosen, "shuffle_y": bool(shuffle_y)}
-        if file.outdated(study, settings):
-            from_format_1 = False
-            chosen = settings["null"] = choose(NULLS, facts, null).name
-            study = replace(
-                study_of(features, y, replace(request, standardise=True)), seed=study.seed
-            )
-        if from_format_1 and isinstance(related, str):
-            related = None
-        settings["kinship"] = identity(related)
+        settings |= {"null": chosen, "kinship": identity(related)}
         state, seed = file.resume(study, settings, any_seed=rng is None)
         study = replace(study, seed=seed)
     if shuffle_y:

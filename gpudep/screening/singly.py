@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from gpudep.features.matrix import dense as dense
 from gpudep.geometry.adjustment import KEPT_SHARE, MOST_COORDINATES, without_extremes
 from gpudep.geometry.dissimilarity import Dissimilarity
 from gpudep.geometry.embedding import embed
@@ -20,15 +21,12 @@ from gpudep.runtime.devices import Place
 from gpudep.screening.embedded import Dense
 from gpudep.screening.parts import Part, items_of, thinned
 from gpudep.screening.phenotype import Phenotype
+from gpudep.screening.records import Counts
 from gpudep.screening.study import Study
 from gpudep.statistics.mgc.many_features import AgainstY
 
 KEPT_SHUFFLES = 4096
 KEPT_BYTES = 64 << 20
-
-
-def dense(block: object) -> NDArray[np.float64]:
-    return np.asarray(block.toarray() if hasattr(block, "toarray") else block, dtype=np.float64)
 
 
 @dataclass(frozen=True)
@@ -107,6 +105,12 @@ class Single:
         if study.units is None:
             return self.x
         return between_units(self.x, study.units, for_ranks=named_test(study.test).uses_ranks)
+
+    def counts(self) -> Counts:
+        values = self.values[self.rows]
+        median = np.sort(values, axis=0)[(len(values) - 1) // 2 :][:1]
+        varied = np.count_nonzero((values != median).any(axis=1))
+        return Counts(self.n_items, len(values), np.count_nonzero(values.any(axis=1)), varied)
 
     def statistic(self, resamples: int) -> Permutable:
         """About `resamples` permutations will follow."""

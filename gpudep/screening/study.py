@@ -1,6 +1,5 @@
 """From the arguments of a screen to features and a phenotype on the same complete samples."""
 
-import fnmatch
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -12,23 +11,18 @@ from numpy.typing import NDArray
 from gpudep.features.adapters import as_features
 from gpudep.features.filters import Filters, apply_filters
 from gpudep.features.matrix import Features
-from gpudep.features.names import NameIndex
-from gpudep.features.tallies import log_depth
 from gpudep.geometry.measure import Measure
 from gpudep.inference.registry import named_test
 from gpudep.inputs.containers import familiar, has_index
-from gpudep.inputs.conversion import Sample, as_sample, distinct_rows, is_pandas
+from gpudep.inputs.conversion import Sample, as_sample, is_pandas
 from gpudep.inputs.covariates import Covariates, covariate_samples, design_matrix
-from gpudep.inputs.samples import aligned, samples_at
+from gpudep.inputs.samples import aligned, present_rows, samples_at
 from gpudep.inputs.strata import crossed
-from gpudep.inputs.wording import listing, not_found
 from gpudep.nulls.resampling import Codes, check_design, label_codes
 from gpudep.primitives.shuffle import Seed
-from gpudep.runtime.arrays import on_cuda, to_numpy
+from gpudep.runtime.arrays import to_numpy
 from gpudep.runtime.extras import require
-
-DEPTH = "depth"  # as a covariate: the logarithm of each sample's total count
-CASES = ("true", "case", "cases", "affected", "yes")  # of two labels, the one an effect is for
+from gpudep.screening.naming import group_members, label_names, looked_up, positive_label
 
 
 @dataclass(frozen=True)
@@ -125,98 +119,6 @@ def measures_for(test: str, metric: Any) -> tuple[Measure, ...]:
     return both
 
 
-def _names_in(value: Any, n: int) -> list[str] | None:
-    """The column names that `value` gives, or None if it holds data."""
-    if isinstance(value, str):
-        return [value]
-    short = isinstance(value, list | tuple) and 0 < len(value) != n
-    return list(value) if short and all(isinstance(name, str) for name in value) else None
-
-
-def _named(data: Any, features: Features, value: Any, keyword: str) -> Any:
-    """`value`, or what it names: an AnnData's columns, by patterns too, its embedding, or depth."""
-    names = _names_in(value, features.n_samples)
-    if names is None:
-        return value
-    pd = require("pandas", "screen")
-    annotated = hasattr(data, "obsm")
-    ids = features.sample_ids
-    obs = (
-        data.obs
-        if annotated
-        else pd.DataFrame(index=range(features.n_samples) if ids is None else ids)
-    )
-    embeddings = data.obsm if annotated and keyword in ("y", "covariates") else {}
-    columns: dict[Any, Any] = {}
-    for name in names:
-        matches = [name] if name in obs else [c for c in obs if fnmatch.fnmatchcase(str(c), name)]
-        if matches:
-            columns |= {match: obs[match] for match in matches}
-        elif name in embeddings and keyword == "y" and len(names) == 1:
-            return np.asarray(embeddings[name]) if is_pandas(embeddings[name]) else embeddings[name]
-        elif name in embeddings:
-            columns |= {f"{name} {i}": c for i, c in enumerate(np.asarray(embeddings[name]).T, 1)}
-        elif name == DEPTH and keyword == "covariates":
-            columns[name] = log_depth(features)
-        elif annotated:
-            place = "the AnnData's obs or obsm" if len(embeddings) else "the AnnData's obs"
-            raise ValueError(not_found("column", name, [*obs, *embeddings], place))
-        elif isinstance(value, str) or keyword == "covariates":
-            raise TypeError(f"{keyword} can be a column's name only when features is an AnnData")
-        else:
-            return value
-    return pd.DataFrame(columns, index=obs.index) if annotated else columns
-
-
-def _members(groups: Any, features: Features) -> dict[Any, Codes]:
-    """Each set's positions. Names that the features lack are left out, as pathway lists need."""
-    lists = {name: [m] if isinstance(m, str) else list(m) for name, m in groups.items()}
-    index = NameIndex(features, (member for members in lists.values() for member in members))
-    found = {name: index.positions(members) for name, members in lists.items()}
-    if not any(map(len, found.values())):
-        raise ValueError(f"groups names none of the features, which are {listing(features.names)}")
-    return found
-
-
-def _labelled_members(groups: Any, features: Features, kept: Features) -> dict[Any, Codes]:
-    """The same from a label for each of `features`, as positions among the `kept` ones."""
-    pd = require("pandas", "screen")
-    if isinstance(groups, str) or np.shape(groups) != (features.n_features,):
-        raise ValueError(
-            "groups must map each set's name to the names of its features, or hold one "
-            f"label for each of the {features.n_features:,} features"
-        )
-    labels = np.asarray(aligned(groups, "groups", pd.Index(features.names), "the features"))
-    codes, names = pd.factorize(labels)
-    if kept is not features:
-        codes = codes[kept.columns]  # type: ignore[attr-defined]
-    return {name: np.flatnonzero(codes == code) for code, name in enumerate(names)}
-
-
-def _label_names(y: Any, codes: NDArray[Any], rows: Codes) -> NDArray[Any] | None:
-    """The labels as the caller wrote them, in order of first appearance in `rows`."""
-    given = np.asarray(to_numpy(y) if on_cuda(y) else y, dtype=object)
-    if given.size != len(codes):
-        return None
-    return np.asarray(given.reshape(-1)[rows[distinct_rows(codes[rows])[0]]])
-
-
-def _positive_label(y: Any, names: NDArray[Any] | None) -> int:
-    """Of two labels: True or "case", or else the later category, or the later in sorted order."""
-    if names is None or len(names) != 2:
-        return 1
-    column = y.squeeze(axis=1) if is_pandas(y) and y.ndim == 2 else y
-    categories = list(getattr(getattr(column, "dtype", None), "categories", ()))
-    numbers = all(isinstance(name, int | float) for name in names)
-
-    def rank(code: int) -> tuple[bool, Any]:
-        name = names[code]
-        order = categories.index(name) if categories else name if numbers else str(name)
-        return str(name).casefold() in CASES, order
-
-    return max((0, 1), key=rank)
-
-
 def _as_y(value: Any, measure: Measure) -> Sample:
     """`as_sample`, with advice that does not turn the features into labels too."""
     try:
@@ -233,57 +135,60 @@ def _standardised(y: Sample) -> Sample:
     return replace(y, values=scaled / np.maximum(scaled.std(axis=0), np.finfo(float).tiny))
 
 
-def study_of(data: Any, y: Any, request: Request) -> Study:
-    """Samples that lack y, a stratum, a unit or a covariate are dropped."""
+def _given(data: Any, features: Features, y: Any, request: Request) -> tuple[dict[str, Any], Any]:
+    """The variables by keyword, in the features' order, and the samples' IDs if there are any."""
     pd = require("pandas", "screen")
-    both = measures_for(request.test, request.metric)
-    features = as_features(data, layer=request.layer, use_raw=request.use_raw)
     if y is None:
         raise TypeError("y must be an array of samples, not None")
-    given = {
-        "y": y,
-        "strata": request.strata,
-        "units": request.units,
-        "covariates": request.covariates,
-    }
-    given = {k: _named(data, features, v, k) for k, v in given.items() if v is not None}
+    given = {"y": y} | {name: getattr(request, name) for name in ("strata", "units", "covariates")}
+    given = {k: looked_up(data, features, v, k) for k, v in given.items() if v is not None}
     if "strata" in given:
         given["strata"] = crossed(given["strata"])
-    if isinstance(given.get("covariates"), Mapping) and any(
-        map(has_index, given["covariates"].values())
-    ):
-        given["covariates"] = pd.DataFrame(given["covariates"])
+    covariates = given.get("covariates")
+    if isinstance(covariates, Mapping) and any(map(has_index, covariates.values())):
+        given["covariates"] = pd.DataFrame(covariates)
 
-    index, leader = features.sample_ids, "features"
-    if index is None:
-        leader = next((name for name in given if has_index(given[name])), "")
-        index = familiar(given[leader], leader).index if leader else None
-    if index is not None:
-        given = {
-            name: aligned(value, name, pd.Index(index), leader) for name, value in given.items()
-        }
-    samples = {"y": [_as_y(given["y"], both[1])]}
-    for name in ("strata", "units"):
-        if name in given:
-            samples[name] = [as_sample(given[name], name, discrete=True)]
-    if "covariates" in given:
-        samples["covariates"] = covariate_samples(given["covariates"])
+    leader = next((name for name in given if has_index(given[name])), None)
+    if features.sample_ids is not None:
+        leader, ids = "features", pd.Index(features.sample_ids)
+    elif leader is not None:
+        ids = familiar(given[leader], leader).index
+    else:
+        return given, None
+    return {name: aligned(value, name, ids, leader) for name, value in given.items()}, ids
 
-    complete = np.ones(features.n_samples, dtype=bool)
-    for name, columns in samples.items():
-        columns[:] = [replace(column, values=to_numpy(column.values)) for column in columns]
+
+def _converted(
+    given: dict[str, Any], features: Features, measure: Measure
+) -> dict[str, list[Sample]]:
+    """Each keyword's samples, on the host. Only the covariates have more than one."""
+    samples = {}
+    for name, value in given.items():
+        if name == "covariates":
+            columns = covariate_samples(value)
+        elif name == "y":
+            columns = [_as_y(value, measure)]
+        else:
+            columns = [as_sample(value, name, discrete=True)]
         for column in columns:
-            if len(column.values) != features.n_samples:
-                shapes = (
-                    (features.n_samples, features.n_features),
-                    np.shape(given[name]) or column.values.shape,
-                )
+            if column.values.shape[0] != features.n_samples:
                 raise ValueError(
                     f"features and {name} must have the same number of samples (rows), but have "
-                    "shapes {} and {}".format(*shapes)
+                    f"shapes {(features.n_samples, features.n_features)} and "
+                    f"{tuple(np.shape(value) or column.values.shape)}"
                 )
-            complete &= np.isfinite(column.values).all(axis=1)
-    rows = np.flatnonzero(complete)
+        samples[name] = [replace(column, values=to_numpy(column.values)) for column in columns]
+    return samples
+
+
+def study_of(data: Any, y: Any, request: Request) -> Study:
+    """Samples that lack y, a stratum, a unit or a covariate are dropped."""
+    measures = measures_for(request.test, request.metric)
+    source = as_features(data, layer=request.layer, use_raw=request.use_raw)
+    given, ids = _given(data, source, y, request)
+    samples = _converted(given, source, measures[1])
+    present = [present_rows(column, "omit") for columns in samples.values() for column in columns]
+    rows = np.flatnonzero(np.all(present, axis=0))
     fewest = named_test(request.test).fewest_samples
     if len(rows) < fewest:
         raise ValueError(
@@ -291,37 +196,31 @@ def study_of(data: Any, y: Any, request: Request) -> Study:
             f"{' and '.join(samples)}, not {len(rows)}"
         )
 
-    kept = {
-        name: [samples_at(column, rows) for column in columns] for name, columns in samples.items()
-    }
-    (phenotype,) = kept["y"]
-    names = _label_names(given["y"], samples["y"][0].values, rows) if phenotype.labels else None
+    kept = {name: [samples_at(column, rows) for column in samples[name]] for name in samples}
+    phenotype = kept["y"][0]
+    names = label_names(given["y"], samples["y"][0].values, rows) if phenotype.labels else None
     if request.standardise and is_pandas(given["y"]) and phenotype.values.shape[1] > 1:
         phenotype = _standardised(phenotype)
-    strata, units = (label_codes(*kept.get(name, [None])) for name in ("strata", "units"))
+    strata = label_codes(kept["strata"][0]) if "strata" in kept else None
+    units = label_codes(kept["units"][0]) if "units" in kept else None
     check_design(phenotype, strata, units)
 
-    source = features
     features = source.select_samples(rows)
     tested, filtered = apply_filters(features, request.filters)
-    groups = request.groups
-    if isinstance(groups, Mapping):
-        groups = _members(groups, tested)
-    elif groups is not None:
-        groups = _labelled_members(groups, features, tested)
+    groups = None if request.groups is None else group_members(request.groups, features, tested)
     return Study(
         features=tested,
         y=phenotype,
         test=request.test,
-        measures=both,
+        measures=measures,
         strata=strata,
         units=units,
         covariates=design_matrix(kept.get("covariates", [])),
         groups=groups,
         label_names=names,
-        positive_label=_positive_label(given["y"], names),
+        positive_label=positive_label(given["y"], names),
         rows=rows,
         source=source,
-        ids=None if index is None else pd.Index(index),
+        ids=ids,
         filtered=filtered,
     )

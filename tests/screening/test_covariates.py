@@ -151,6 +151,17 @@ def test_the_form_of_the_input_changes_nothing(confounded):
     pd.testing.assert_frame_equal(by_name, by_value)
 
 
+def test_a_features_name_conditions_on_it():
+    g = np.random.default_rng(0)
+    lead = g.binomial(2, 0.4, N)
+    linked = np.where(g.random(N) < 0.8, lead, g.binomial(2, 0.4, N))
+    x, y = pd.DataFrame({"lead": lead, "linked": linked}), lead + g.normal(size=N)
+    assert gpudep.screen(x, y, rng=0)["significant"].all()
+    assert not gpudep.screen(x, y, covariates="lead", rng=0)["significant"].any()
+    with pytest.raises(ValueError, match="Did you mean 'lead'"):
+        gpudep.screen(x, y, covariates="Lead")
+
+
 def test_collinear_covariates_are_left_out_with_a_note(confounded):
     x, z, signal = confounded
     table = gpudep.screen(x[:, :5], signal, covariates=z.assign(twice=2 * z["log_depth"], one=1))
