@@ -44,7 +44,7 @@ def looked_up(data: Any, features: Features, value: Any, keyword: str) -> Any:
 
 
 def _columns_named(name: str, data: Any, features: Features, keyword: str) -> dict[Any, Any]:
-    """Columns of `obs`, by a pattern too. A covariate may also be an embedding, depth or a feature."""
+    """Columns of `obs`, by a pattern too. A covariate may be an embedding, depth or a feature."""
     obs, obsm = (data.obs, data.obsm) if hasattr(data, "obsm") else ({}, {})
     matches = [name] if name in obs else [key for key in obs if fnmatchcase(str(key), name)]
     if matches:

@@ -346,6 +346,7 @@ def test_outliers_among_few_samples_cost_no_digits(test, seed):
     np.testing.assert_allclose(table["statistic"], [r.statistic for r in each], atol=1e-7)
 
 
+@pytest.mark.filterwarnings("ignore:This design")
 def test_an_outlying_unit_of_one_sample_loses_no_ties(monkeypatch):
     g = np.random.default_rng(0)
     units = np.array([0, 1, 2, 3, 3, 4, 4, 5, 5])
