@@ -14,16 +14,19 @@ from gpudep.geometry.measure import Measure
 from gpudep.inference.registry import named_test
 from gpudep.inputs.conversion import as_sample
 from gpudep.inputs.options import check_count, check_share
-from gpudep.nulls.resampling import RandomSource, draw_seed
+from gpudep.nulls.resampling import Codes, RandomSource, draw_seed
 from gpudep.runtime import threads
+from gpudep.runtime.blocks import blocks
 from gpudep.runtime.devices import Execution, Place
 from gpudep.runtime.extras import require
 from gpudep.runtime.memory import reserve
 from gpudep.runtime.progress import progress_bar
 from gpudep.screening.all_pairs import Search
+from gpudep.screening.exact import Exact
+from gpudep.screening.levels import compared, levels_of
 from gpudep.screening.sides import sides_of
-from gpudep.screening.singly import dense
-from gpudep.screening.study import Request
+from gpudep.screening.singly import Side, dense
+from gpudep.screening.study import Request, Study
 from gpudep.screening.variables import Variables
 from gpudep.statistics import many_pairs
 from gpudep.statistics.dcor.statistic import DistanceCovariance
@@ -145,7 +148,7 @@ def pairwise(
             x = _Columns(sides.x, rows, measure, place)
             same = others is None and rows == columns
             y = x if same else _Columns(sides.y, columns, measure, place)
-            tile = _tile(x, y, test, lambda share: advance(share * size))  # noqa: B023
+            tile = _tile(x, y, sides.study, lambda share: advance(share * size))  # noqa: B023
             if top_k is not None:
                 tile[np.tri(*tile.shape, dtype=np.bool_) & same] = np.nan
                 best = _strongest(best, tile, rows.start * shape[1] + columns.start, shape, top_k)
@@ -204,28 +207,52 @@ class _Columns:
         return self.whole[column] if rows.all() else self._measured(column, rows)
 
 
-def _tile(x: _Columns, y: _Columns, test: str, advance: Callable[[float], None]) -> Matrix:
+def _against_one(x: _Columns, column: int, y: _Columns, others: Codes, study: Study) -> Matrix:
+    """As a screen of some columns of numbers would have them. NaN where digits would be lost."""
+    rows = np.flatnonzero(x.present[column])
+    own = as_sample(x.values[column, rows], "features", discrete=x.labels[column])
+    exact = Exact(Side(replace(study.on_samples(rows), y=own), x.place))
+    identity = x.place.put(np.arange(len(rows), dtype=np.int32)[None, :])
+    found = []
+    for block in blocks(len(others), identity, item_bytes=8 * len(rows), in_cache=True):
+        levels = levels_of(x.place.put(y.values[others[block]][:, rows]), len(rows))
+        some = compared(levels, len(rows), kernel=x.measure.kernel is not None, labels=False)
+        found.append(exact.correlations(some, identity)[:, 0])
+    return np.concatenate(found).clip(-1, 1)
+
+
+def _tile(x: _Columns, y: _Columns, study: Study, advance: Callable[[float], None]) -> Matrix:
+    """Complete columns as one product, then the others a row at a time, then pair by pair."""
+    test = named_test(study.test)
     tile = np.full((len(x.values), len(y.values)), np.nan)
-    left = np.ones(tile.shape, dtype=bool)
-    for ours, theirs in product(x.kinds, y.kinds) if test != "mgc" else ():
+    for ours, theirs in product(x.kinds, y.kinds) if test.is_dcor else ():
         first = [x.whole[column] for column in ours]
         second = first if ours is theirs else [y.whole[column] for column in theirs]
         if many_pairs.worthwhile(first, second):
-            cells = np.ix_(ours, theirs)
             share = len(ours) * len(theirs) / tile.size
-            tile[cells] = many_pairs.correlations(first, second, lambda part: advance(part * share))  # noqa: B023
-            left[cells] = False
-    rows, columns = np.nonzero(np.triu(left) if x is y else left)
+            tile[np.ix_(ours, theirs)] = many_pairs.correlations(
+                first,
+                second,
+                lambda part: advance(part * share),  # noqa: B023
+            )
+    left = np.triu(np.isnan(tile)) if x is y else np.isnan(tile)
 
-    def one(pair: int) -> None:
-        i, j = int(rows[pair]), int(columns[pair])
-        both = x.present[i] & y.present[j]
-        if np.count_nonzero(both) >= named_test(test).fewest_samples:
-            statistic = graph_correlation if test == "mgc" else DistanceCovariance
-            tile[i, j] = statistic(x.on(i, both), y.on(j, both)).observed
-        advance((1 + (x is y)) / tile.size)
+    def fill(i: int) -> None:
+        others = np.flatnonzero(left[i])
+        both = y.present[others] & x.present[i]
+        usable = np.count_nonzero(both, axis=1) >= test.fewest_samples
+        numbers = others[usable & ~y.labels[others]]
+        if test.is_dcor and len(numbers) > 1:
+            tile[i, numbers] = _against_one(x, i, y, numbers, study)
+        statistic = DistanceCovariance if test.is_dcor else graph_correlation
 
-    threads.spread(one, range(len(rows)))
+        def one(k: int) -> None:
+            tile[i, others[k]] = statistic(x.on(i, both[k]), y.on(others[k], both[k])).observed
+
+        threads.spread(one, np.flatnonzero(usable & np.isnan(tile[i, others])).tolist())
+        advance(len(others) * (1 + (x is y)) / tile.size)
+
+    threads.spread(fill, np.flatnonzero(left.any(axis=1)).tolist())
     if x is y:
-        tile[columns, rows] = tile[rows, columns]
+        tile.T[left] = tile[left]
     return tile

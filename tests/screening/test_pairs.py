@@ -13,7 +13,7 @@ def x():
     values = np.c_[g.normal(size=(41, 3)), g.poisson(1, (41, 3)), np.ones(41), np.arange(41) == 3]
     values[:, 4] += values[:, 0] ** 2
     values[:, 1] += 1e9
-    values[:5, 2], values[0, 0] = np.nan, 1e12
+    values[:5, 2], values[3:9, 5], values[0, 0] = np.nan, np.nan, 1e12
     return values
 
 
