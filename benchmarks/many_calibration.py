@@ -1,15 +1,18 @@
 """False positives and power of `screen_many` and of `pairwise` with `fdr`.
 
-python -m benchmarks.many_calibration [nulls] [power] [geuvadis]
+python -m benchmarks.many_calibration [nulls] [power] [geuvadis] [beside_tensorqtl]
 
-The rates are those of the formula, before any exact tail, divided by the level.
+The rates are those of the formula, before any exact tail, divided by the level. The last
+part reads the table of `tensorqtl_cis.py` from the path in TENSORQTL_TABLE.
 """
 
+import os
 import sys
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
 import gpudep
 from gpudep.io import read_features
@@ -101,11 +104,39 @@ def power(n=100, draws=100):
         print(name, "pairwise {:.2f}, dcor {:.2f}, linear {:.2f}".format(*found), flush=True)
 
 
-def geuvadis(shuffles=3):
-    """Genes found in cis, with the people's expression and covariates shuffled together."""
+def read_geuvadis():
     snps = read_features(GEUVADIS / "genotypes.bed")
     genes = read_features(GEUVADIS / "expression.bed.gz")
     z = pd.read_csv(GEUVADIS / "covariates.txt.gz", sep=" ", index_col=0).T
+    return snps, genes, z
+
+
+def beside_tensorqtl():
+    """The genes that each finds in cis at 5% FDR, and what marks those that only we find."""
+    snps, genes, z = read_geuvadis()
+    linear = pd.read_csv(os.environ["TENSORQTL_TABLE"], index_col=0)["pval_beta"]
+    theirs = linear.index[stats.false_discovery_control(linear.fillna(1)) <= 0.05]
+    table = gpudep.screen_many(snps, genes, window=1e6, covariates=z, rng=0)
+    ours = table.query("best and phenotype_significant").set_index("phenotype")
+    print(f"tensorQTL {len(theirs)}, gpudep {len(ours)}, both {ours.index.isin(theirs).sum()}")
+    basis = np.linalg.qr(np.c_[np.ones(len(z)), z])[0]
+    rows = {}
+    for gene, snp in ours["feature"].drop(theirs, errors="ignore").items():
+        x = snps.take(np.flatnonzero(snps.names == snp))[:, 0]
+        y = genes.take(np.flatnonzero(genes.names == gene))[:, 0]
+        y = y - basis @ (basis.T @ y)
+        rows[gene] = {
+            "pvalue": ours.loc[gene, "pvalue"],
+            "linear": ours.loc[gene, "linear_pvalue"],
+            "kurtosis": stats.kurtosis(y),
+            "spread": stats.levene(*(y[x == copies] for copies in np.unique(x))).pvalue,
+        }
+    print(pd.DataFrame(rows).T.to_string(float_format="{:.2g}".format))
+
+
+def geuvadis(shuffles=3):
+    """Genes found in cis, with the people's expression and covariates shuffled together."""
+    snps, genes, z = read_geuvadis()
     for seed in range(shuffles):
         shuffled = snps.select_samples(np.random.default_rng(seed).permutation(snps.n_samples))
         shuffled.sample_ids = snps.sample_ids

@@ -38,7 +38,7 @@ KEPT_NULL_PAIRS = 1 << 18  # how many the pass keeps by chance
 PROMISING = 30  # times the largest significant p-value. The formula errs on the safe side by less
 LARGE_P, FAR_P = math.log(0.15), math.log(1e-8)  # outside them the formula is kept
 ERRORS = (0.4, 1.0)  # in log p, from which a pair gets an exact tail: the first that is affordable
-TAIL_WORK = 1_500_000  # exact tails times items: about 10 s on one core
+TAIL_WORK = 2_000_000  # exact tails times items: about 15 s on one core
 FEWEST_TAILS = 500  # that are always affordable
 FEW_DEGREES = 30  # of freedom. With fewer, p-values are too coarse for the formula to be safe
 

@@ -21,10 +21,10 @@ ROUNDING = 1e-14  # of a centred entry, as a share of its effects
 
 
 def worthwhile(first: Sequence[Dissimilarity], second: Sequence[Dissimilarity]) -> bool:
-    """Whether the product is cheaper than the variables taken two at a time."""
+    """Whether the product is cheaper than a screen for each of `first`."""
     n, pairs = first[0].n, len(first) * len(second)
     together = n * n * (1e-11 * pairs + 3e-9 * (len(first) + len(second)))
-    apart = pairs * (4e-4 + (1e-7 * n if first[0].kernel is None else 2e-9 * n * n))
+    apart = 2e-3 * len(first) + pairs * (4e-6 + 9e-8 * n) * (1 if first[0].kernel is None else 10)
     return together < apart * (50 if on_cuda(first[0].points) else 1)
 
 
