@@ -166,8 +166,9 @@ class Engine:
             records["statistic"] = association.statistic()
         if step.kind == "describe" and part.study.numeric:
             fit = linear_fit(association, part.y.labels)
-            per_copy = part.copies if part.y.labels else 1 / part.copies
-            records["effect"] = fit.effect * per_copy / part.kept_effect
+            records["effect"] = fit.effect * part.effect_scale
+            if part.has_two_of_more_labels:  # the effect is then that of the higher one
+                records["effect"] *= 2 * fit.direction - 1
             records["direction"] = fit.direction
             records["linear_pvalue"] = fit.pvalue
         if step.pvalues:

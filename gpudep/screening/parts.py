@@ -5,16 +5,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import gammaln
 
-from gpudep.features.regions import chromosomes
-from gpudep.geometry.adjustment import adjusted
+from gpudep.geometry.adjustment import Matrix, adjusted
 from gpudep.geometry.thinning import kept_rows
 from gpudep.inference.registry import named_test
 from gpudep.inputs.conversion import Sample, distinct_rows
+from gpudep.inputs.covariates import Covariates
 from gpudep.nulls.resampling import Codes, first_members
 from gpudep.runtime.caching import cached_property
 from gpudep.screening.phenotype import Phenotype, phenotype_of
-from gpudep.screening.sex import MALE, sexes
+from gpudep.screening.sex import MALE, MT, OTHER, X, Y, kinds_of_tests, sexes
 from gpudep.screening.study import Study
+
+ROUNDING = 1e-6  # of a logarithm
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,8 +31,13 @@ class Part:
     phenotype: Phenotype
     is_adjusted: bool  # for covariates or kinship, so that the statistic is the embedded one
     notes: tuple[str, ...] = ()
-    copies: float = 1.0  # of an allele, for each that a feature's value counts
-    kept_effect: float = 1.0  # the share of an effect that is left in a whitened y
+    effect_scale: float = 1.0  # for a haploid chromosome, and for what whitening takes of an effect
+
+    @property
+    def has_two_of_more_labels(self) -> bool:
+        """As males may have."""
+        names = self.study.label_names
+        return names is not None and len(names) > 2 and self.y.values.max() == 1
 
     @cached_property
     def least_log_p(self) -> float:
@@ -79,48 +86,57 @@ def part_of(given: Study, tests: Codes) -> Part:
     )
 
 
+def with_covariates(study: Study, columns: Matrix, name: str) -> Study:
+    """With (samples, p) more covariates."""
+    names = [name] * columns.shape[1]
+    if study.covariates is not None:
+        columns = np.hstack([study.covariates.columns, columns])
+        names = study.covariates.names + names
+    return replace(study, covariates=Covariates(columns, names))
+
+
 def parts_of(study: Study, *, by_sex: bool) -> list[Part]:
-    """One part, and for genotypes `by_sex` one each for X, Y and the mitochondria."""
-    features = study.features
-    tests = np.arange(len(study.names))
-    located = features.genotypes and "chromosome" in features.annotations
-    if not (by_sex and located and study.groups is None):
-        return [part_of(study, tests)]
-    codes, names = chromosomes(features)
-    on = {
-        name: np.isin(codes, np.flatnonzero(np.array(names) == name)) for name in ("X", "Y", "MT")
-    }
-    others = ~(on["X"] | on["Y"] | on["MT"])
-    whole = part_of(study, tests[others])
-    parts = [whole, replace(whole, tests=tests[on["MT"]], copies=0.5)]
-    if on["X"].any() or on["Y"].any():
-        sex, note = sexes(features, tests[on["X"]], tests[on["Y"]])
-        within_sex = _within(study, sex, tests[on["X"]]) or replace(whole, tests=tests[on["X"]])
-        males = np.flatnonzero(sex == MALE)
-        in_males = _on_males(study, males, tests[on["Y"]]) or replace(
-            within_sex, tests=tests[on["Y"]]
-        )
-        parts += [within_sex, replace(in_males, copies=0.5)]
-        whole = replace(whole, notes=(*whole.notes, note))
-    return [whole] + [part for part in parts[1:] if len(part.tests)]
+    """A part with all samples and, for genotypes `by_sex`, one each for X, Y and the mitochondria.
+
+    A test that cannot be told from sex is in no part.
+    """
+    kinds = kinds_of_tests(study) if by_sex else np.full(len(study.names), OTHER)
+    tests = {kind: np.flatnonzero(kinds == kind) for kind in (OTHER, MT, Y, X)}
+    whole = part_of(study, tests[OTHER])
+    # PLINK stores a lone allele as two, and reports its effect on Y and MT for one.
+    one_copy = 0.5 if study.y.labels else 2.0
+    parts = [replace(whole, tests=tests[MT], effect_scale=one_copy)]
+    notes = list(whole.notes)
+    if len(tests[X]) or len(tests[Y]):
+        sex, of_sex = sexes(study.genome)
+        notes += ["On X, the sexes are compared apart, and Y is tested in males.", *of_sex]
+        for kind, name, design in ((X, "X", _within_sexes), (Y, "Y", _in_males)):
+            if not len(tests[kind]):
+                continue
+            try:
+                part = part_of(design(study, sex), tests[kind])
+                if part.least_log_p > -ROUNDING:
+                    raise ValueError("y does not vary among samples of one sex")
+            except ValueError as error:
+                notes.append(f"{name} was not tested. After allowing for sex, {error}.")
+                continue
+            parts.append(replace(part, notes=(), effect_scale=one_copy if kind == Y else 1.0))
+    return [replace(whole, notes=tuple(notes)), *(part for part in parts if len(part.tests))]
 
 
-def _within(study: Study, sex: Codes, tests: Codes) -> Part | None:
+def _within_sexes(study: Study, sex: Codes) -> Study:
     """Sex as strata: a male's one allele is stored as two, so even the spread differs."""
-    if (sex == sex[0]).all():
-        return None
-    strata = sex if study.strata is None else 3 * study.strata + sex
-    part = part_of(replace(study, strata=np.unique(strata, return_inverse=True)[1]), tests)
-    return replace(part, notes=())
+    if study.units is None or (sex == sex[first_members(study.units)][study.units]).all():
+        strata = sex if study.strata is None else 3 * study.strata + sex
+        return replace(study, strata=np.unique(strata, return_inverse=True)[1])
+    if not named_test(study.test).is_dcor:
+        raise ValueError(f'test="{study.test}" cannot compare units that hold both sexes')
+    return with_covariates(study, (sex == MALE)[:, None].astype(np.float64), "sex")
 
 
-def _on_males(study: Study, males: Codes, tests: Codes) -> Part | None:
-    """None if the males are too few for the design. Y is then tested within each sex."""
-    try:
-        return (
-            replace(part_of(study.on_samples(males), tests), notes=())
-            if len(males) >= 5 and len(tests)
-            else None
-        )
-    except ValueError:
-        return None
+def _in_males(study: Study, sex: Codes) -> Study:
+    males = np.flatnonzero(sex == MALE)
+    fewest = named_test(study.test).fewest_samples
+    if len(males) < fewest:
+        raise ValueError(f"this test needs at least {fewest} males, not {len(males)}")
+    return study.on_samples(males)

@@ -36,6 +36,7 @@ class Status(IntEnum):
     CONSTANT = 3
     TOO_FEW_VALUES = 4
     NO_FEATURES = 5
+    UNTESTABLE_WITHIN_SEX = 6
 
 
 class Counts(NamedTuple):

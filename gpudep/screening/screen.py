@@ -20,7 +20,7 @@ from gpudep.screening.cautions import cautions
 from gpudep.screening.checkpoint import Checkpoint
 from gpudep.screening.kinship import identity, kinship_of, with_kinship
 from gpudep.screening.parts import parts_of
-from gpudep.screening.records import new_records
+from gpudep.screening.records import Status, new_records
 from gpudep.screening.rounds import State, conduct
 from gpudep.screening.shards import runner
 from gpudep.screening.study import Request, Study, study_of
@@ -163,6 +163,8 @@ def screen(
         warnings.warn(caution, stacklevel=2)
     with runner(parts, state, execution, client, file) as run:
         conduct(state, chosen, fdr, run)
+    in_no_part = state.records["status"] == Status.UNSEEN
+    state.records["status"][in_no_part] = Status.UNTESTABLE_WITHIN_SEX
     if file is not None:
         file.save(state, now=True)
 

@@ -41,6 +41,7 @@ class Study:
     positive_label: int = 1  # of two, the code whose mean the effect starts from
     rows: Codes | None = None  # where the caller has each sample
     source: Features | None = None  # the caller's, with all samples and before the filters
+    columns: Codes | slice = field(default_factory=lambda: slice(None))  # of it, that are tested
     ids: Any = None  # of its samples, as a pandas Index, if any argument names them
     filtered: Mapping[str, int] = field(default_factory=dict)  # features, by the filter's name
     seed: Seed = (0, 0)
@@ -49,6 +50,12 @@ class Study:
     def names(self) -> Any:
         """One for each test."""
         return self.features.names if self.groups is None else list(self.groups)
+
+    @property
+    def genome(self) -> Features:
+        """All features on the study's samples, whichever the filters chose to test."""
+        assert self.source is not None and self.rows is not None
+        return self.source.select_samples(self.rows)
 
     @property
     def discrete(self) -> bool:
@@ -221,6 +228,7 @@ def study_of(data: Any, y: Any, request: Request) -> Study:
         positive_label=positive_label(given["y"], names),
         rows=rows,
         source=source,
+        columns=slice(None) if tested is features else tested.columns,  # type: ignore[attr-defined]
         ids=ids,
         filtered=filtered,
     )
