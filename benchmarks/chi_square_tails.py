@@ -1,7 +1,6 @@
 """How often the analytic nulls of Dcor reject, on the hardest data that pass their check.
 
     python -m benchmarks.chi_square_tails tails --device cuda --draws 2000000
-    python -m benchmarks.chi_square_tails blocks --draws 500000
     python -m benchmarks.chi_square_tails power
 
 Each kind of data is drawn at about the smallest n at which it passes. Its permutations are the
@@ -16,8 +15,6 @@ from scipy import optimize, stats
 
 import gpudep
 from gpudep.geometry.measure import Measure
-from gpudep.inference.block_estimate import MatchedBlocks, bounds_keeping
-from gpudep.inference.pairing import Pair
 from gpudep.inputs.conversion import as_sample
 from gpudep.nulls import chi_square
 from gpudep.statistics.dcor.spectrum import eigenvalues, sketches, standardised
@@ -47,20 +44,6 @@ CASES = [
     ("normal, 20-D", "normal, 20-D", "biased dcor"),
 ]
 BINARY = [(0.5, 0.5), (0.1, 0.1), (0.02, 0.5), (0.02, 0.02)]  # shares of ones
-# Data, and the share of all pairs that its blocks keep: two uneven blocks, or sixteen even ones.
-BLOCKS = [
-    (name, share)
-    for name in (
-        "normal",
-        "lognormal",
-        "75% zeros",
-        "unbalanced labels",
-        "20 labels",
-        "normal, 20-D",
-    )
-    for share in (0.6, 1 / 16)
-]
-BATCHES, CELLS = 10, 1 << 16
 
 
 def measured(x, y, test):
@@ -168,46 +151,6 @@ def binary_row(shares, null, limit, levels):
     print_row(name, "dcor, exact", f"{n:,}", *map("{:.2f}".format, rates / levels))
 
 
-def sum_tails(draws, critical):
-    """The chance that a sum of one draw from each row reaches each critical value."""
-    lowest = draws.min(axis=1, keepdims=True)
-    step = np.ptp(draws, axis=1).sum() / (CELLS - len(draws))
-    cells = np.rint((draws - lowest) / step).astype(int)
-    laws = np.array([np.bincount(row, minlength=CELLS) for row in cells]) / draws.shape[1]
-    law = np.fft.irfft(np.fft.rfft(laws).prod(axis=0))
-    return law @ (lowest.sum() + step * np.arange(CELLS)[:, None] >= critical)
-
-
-def blocks(options):
-    """Blocks are permuted independently, so the true null is the convolution of their own."""
-    levels = np.array(LEVELS)
-    print_row("x and y", "blocks", *levels)
-    print_row(*["---"] * (2 + len(levels)))
-    for case in options.cases or range(len(BLOCKS)):
-        (name, share), g = BLOCKS[case], np.random.default_rng(case)
-
-        def attempt(n, name=name, share=share, g=g):
-            x, y = (DATA[name](g, n) for _ in "xy")
-            pair = Pair(*measured(x, y, "dcor"), shuffles=None, strata=None, home=None)
-            estimate = MatchedBlocks(pair, bounds_keeping(n, share))
-            return (x, y, estimate), estimate.kurtosis / chi_square.MATCHED_LIMIT
-
-        x, y, estimate = first_passing(attempt, int(280 / share) if share < 0.5 else 960)
-        count = options.draws // len(estimate.blocks) // BATCHES * BATCHES
-        run = partial(gpudep.dcor, null="permutation", n_resamples=count, device=options.device)
-        draws = np.array([run(x[b], y[b], rng=g).null_distribution for b in estimate.blocks])
-        scaled = partial(np.multiply, 1 / estimate.deviation)
-        critical = matched_critical_values(scaled, estimate.spectra(), levels)
-        batches = np.split(draws * estimate.weights[:, None], BATCHES, axis=1)
-        rates = np.array([sum_tails(batch, critical) for batch in batches]) / levels
-        upper = rates.mean(axis=0) + stats.t(BATCHES - 1).ppf(0.95) * stats.sem(rates)
-        sizes = estimate.sizes
-        layout = (
-            f"{sizes[0]:,} and {sizes[1]:,}" if len(sizes) == 2 else f"{len(sizes)} of {sizes[0]:,}"
-        )
-        print_row(name, layout, *map("{:.2f} ({:.2f})".format, rates.mean(axis=0), upper))
-
-
 def power(options):
     """Rejections at 0.05 of y = strength * f(x) + noise, by each null on the same samples."""
     n = 3000
@@ -216,8 +159,8 @@ def power(options):
         "quadratic, 1-D": (1, lambda x: 0.08 * x**2),
         "linear, 20-D": (20, lambda x: 0.033 * x),
     }
-    print_row("alternative", "permutation", "chi2-matched", "chi2", "blocks")
-    print_row(*["---"] * 5)
+    print_row("alternative", "permutation", "chi2-matched", "chi2")
+    print_row(*["---"] * 4)
     for case in options.cases or range(len(alternatives)):
         name, (p, shape) = list(alternatives.items())[case]
         g, pvalues = np.random.default_rng(case), []
@@ -228,17 +171,17 @@ def power(options):
             statistic, sx, sy = described(x, y)
             scaled = standardised(statistic.observed, n, sx, sy)
             matched = chi_square.matched_chi_square(scaled, eigenvalues([sx, sy]))
-            results = run(null="permutation"), matched, run(null="chi2"), run(method="blocks")
+            results = run(null="permutation"), matched, run(null="chi2")
             pvalues.append([result.pvalue for result in results])
         print_row(name, *map("{:.2f}".format, np.mean(np.array(pvalues) <= 0.05, axis=0)))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("table", choices=["tails", "blocks", "power"])
+    parser.add_argument("table", choices=["tails", "power"])
     parser.add_argument("--null", choices=["matched", "bound"], default="matched")
     parser.add_argument("--draws", type=int, default=200, help="permutations, or samples for power")
     parser.add_argument("--cases", type=int, nargs="*", help="only these rows, counted from 0")
     parser.add_argument("--device")
     arguments = parser.parse_args()
-    {"tails": tails, "blocks": blocks, "power": power}[arguments.table](arguments)
+    {"tails": tails, "power": power}[arguments.table](arguments)

@@ -2,7 +2,6 @@
 
     python -m benchmarks.orbit_calibration rates --samples 2000
     python -m benchmarks.orbit_calibration power --samples 300
-    python -m benchmarks.orbit_calibration takeover --samples 1500
 
 Every sample is drawn afresh, and gets 999 resamples. The null is called directly, since the default
 still permutes at these sizes.
@@ -15,10 +14,8 @@ import numpy as np
 import gpudep
 from benchmarks.chi_square_tails import measured, print_row, rate_cells
 from gpudep.geometry.strata import shift_to_medians
-from gpudep.inference import block_estimate
-from gpudep.inference.pairing import Pair
 from gpudep.nulls.orbits import Orbits, orbit_null
-from gpudep.nulls.resampling import Shuffles, draw_seed
+from gpudep.nulls.resampling import draw_seed
 from gpudep.statistics.dcor.statistic import DistanceCovariance
 
 RESAMPLES = 999
@@ -105,30 +102,10 @@ def power(options):
         print_row(name, design, *(f"{plain:.2f}, {orbits:.2f}" for plain, orbits in rejected))
 
 
-def takeover(options):
-    """Power at 0.05 against one alternative, where blocks keep the pairs of 1,024 samples."""
-    exact, sizes = 1024, (1024, 1344, 1408, 1536, 2048, 4096)
-    print_row("alternative", *(f"n = {n:,}" for n in sizes))
-    print_row(*["---"] * (1 + len(sizes)))
-    for name, p, slope in (("linear", 1, 0.07), ("linear, 20-D", 20, 0.05)):
-        g, rejected = np.random.default_rng(p), np.zeros(len(sizes))
-        for k, n in enumerate(sizes):
-            share = (exact / n) ** 2
-            bounds = block_estimate.bounds_keeping(n, share)
-            for _ in range(options.samples):
-                x, noise = g.normal(size=(2, n, p))
-                shuffles = Shuffles.of(n, draw_seed(g), x)
-                pair = Pair(*measured(x, slope * x + noise, "dcor"), shuffles, None, None)
-                blocks = block_estimate.scattered(pair, bounds)
-                null = block_estimate.over_orbits(pair, False, blocks, 199)[1]
-                rejected[k] += null.pvalue <= 0.05
-        print_row(name, *map("{:.2f}".format, rejected / options.samples))
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("table", choices=["rates", "power", "takeover"])
+    parser.add_argument("table", choices=["rates", "power"])
     parser.add_argument("--samples", type=int, default=200)
     parser.add_argument("--cases", type=int, nargs="*", help="only these rows, counted from 0")
     arguments = parser.parse_args()
-    {"rates": rates, "power": power, "takeover": takeover}[arguments.table](arguments)
+    {"rates": rates, "power": power}[arguments.table](arguments)

@@ -88,7 +88,8 @@ def test_a_million_on_a_line(row):
     [
         ("dcor", 100_000, "exact", "20 s, 500 MB"),
         ("hsic", 100_000, "exact", "40 s, 500 MB"),
-        ("dcor", 1_000_000, "blocks", ""),
+        ("dcor", 1_000_000, "embedding", "5 s, 1 GB"),
+        ("hsic", 1_000_000, "embedding", "5 s, 1 GB"),
     ],
 )
 def test_large(row, test, n, method, target):

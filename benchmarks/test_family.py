@@ -1,10 +1,13 @@
 """The k-sample and time-series tests beside their peers, and the paper's power study."""
 
+import ctypes
+import os
 import warnings
 from functools import partial
 
 import numpy as np
 import pytest
+from scipy.spatial.distance import cdist
 
 import gpudep
 from benchmarks.conftest import best_seconds, r_seconds
@@ -22,6 +25,32 @@ def test_two_sample_energy(row, size, p):
         lambda: gpudep.ksample(x, y, null="permutation", rng=0),
         peers={"pted": lambda: pted(x, y, permutations=999)},
         target="2x pted" if size == 1000 else "",
+        rounds=10,
+    )
+
+
+def permanova(distances, groups):
+    """A call of scikit-bio-binaries, or None unless LIBSKBB is the path of its libskbb.so."""
+    if "LIBSKBB" not in os.environ:
+        return None
+    function = ctypes.CDLL(os.environ["LIBSKBB"]).skbb_permanova_fp64
+    arrays = distances.ctypes, groups.astype(np.uint32).ctypes
+    outputs = ctypes.byref(ctypes.c_double()), ctypes.byref(ctypes.c_double())
+    return partial(function, len(groups), *arrays, 999, 0, *outputs)
+
+
+@pytest.mark.parametrize("null", ["auto", "permutation"])
+@pytest.mark.parametrize("count", [4, 20, 200])
+def test_many_groups(row, count, null):
+    g = np.random.default_rng(0)
+    x = g.normal(size=(2000, 10))
+    distances = cdist(x, x)
+    groups = g.integers(count, size=2000)
+    row(
+        f"energy test from distances, n = 2,000, {count} groups, null={null}",
+        partial(gpudep.ksample, distances, groups=groups, metric="precomputed", null=null, rng=0),
+        peers={"scikit-bio-binaries PERMANOVA": permanova(distances, groups)},
+        target="2x" if null == "auto" else "",
         rounds=10,
     )
 

@@ -41,7 +41,8 @@ def variants(n):
 
 def call_of(test, n, name):
     x, y, keywords = variants(n)[name]()
-    if {"dcor": "kernel", "hsic": "metric"}.get(test) in keywords:
+    only_mgc = name == "subsample" and test != "mgc"
+    if only_mgc or {"dcor": "kernel", "hsic": "metric"}.get(test) in keywords:
         pytest.skip(f"{test} has no such option")
     return partial(getattr(gpudep, test), x, y, rng=0, **keywords)
 

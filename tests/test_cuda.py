@@ -61,6 +61,8 @@ SCREENS = [
     (GENES[:, 2:], Y[:, 0], {"test": "mgc", "fdr": 0.5}),
 ]
 CALLS = [
+    ("dcor", (X, Y), {"strata": BATCHES, "method": "embedding", **DRAWS}),
+    ("hsic", (X, Y), {"null": "permutation", "method": "embedding", **DRAWS}),
     *((name, (X, Y), DRAWS) for name in TESTS),
     *((name, (X[:, 0], GENES[:, 1]), DRAWS) for name in TESTS),
     *((name, (X, DONORS % 2), {"units": DONORS, **DRAWS}) for name in TESTS),

@@ -59,21 +59,22 @@ def dcor(
         an (n, n) distance matrix, or a function of two rows or of the whole sample.
     bias : bool
         Double-centre the matrices and divide by n², as the original statistic does.
-    null : {"auto", "permutation", "chi2", "subsample", None}
+    null : {"auto", "permutation", "chi2", None}
         How the p-value is found. "auto" permutes while that is cheap. Beyond that it uses a
         moment-matched chi-square ("chi2-matched" in the result) if no few samples dominate, and
         otherwise an exact null: permutation within small groups of samples ("orbit-permutation"),
         or plain permutation until the outcome is clear. "chi2" is `chi2(1).sf(n * Dcor + 1)`, a
-        bound for levels up to 0.05, and warns on data that it does not suit. "subsample" rescales
-        the permutation null of smaller samples. None computes the statistic alone.
-    method : {"auto", "exact", "blocks"}
-        "blocks" uses only the pairs within disjoint blocks of samples, which takes linear time and
-        has less power. "auto" turns to it above about 180,000 samples in 10 columns, and keeps as
-        many pairs as those have. The null plays no part in this choice.
+        bound for levels up to 0.05, and warns on data that it does not suit. None computes the
+        statistic alone. MGC's "subsample" means "auto" here.
+    method : {"auto", "exact", "embedding"}
+        "embedding" estimates the statistic from up to 256 coordinates for each variable, in linear
+        time and with nearly the same power. "auto" turns to it above about 180,000 samples in 10
+        columns. The null plays no part in this choice. MGC's "blocks" means "embedding" here, or
+        "exact" up to 8,192 samples.
     n_resamples : int
         The number of permutations. The smallest p-value they can give is 1 / (1 + n_resamples).
     subsample_size : int, optional
-        For null="subsample".
+        As in `mgc`. It has no effect here.
     covariates : (n,) or (n, p) array, table or dict of columns, optional
         Numbers and labels. Test whether x and y are independent given these. The statistic is then
         that of what a regression leaves of x and y. The level is approximate, and assumes that the

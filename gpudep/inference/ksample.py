@@ -19,10 +19,11 @@ from gpudep.inputs.options import check_choice, check_count
 from gpudep.inputs.pooling import pooled
 from gpudep.inputs.samples import aligned, complete_samples
 from gpudep.nulls.resampling import RandomSource
+from gpudep.planning.dcor import ENERGY_NULLS
 from gpudep.planning.rules import ALWAYS_EXACT
 from gpudep.runtime.arrays import namespace
 from gpudep.runtime.devices import Execution
-from gpudep.statistics.dcor.energy import energy_factor, group_points
+from gpudep.statistics.dcor.energy import between_groups, energy_factor
 from gpudep.statistics.dcor.statistic import DistanceCovariance
 
 
@@ -158,9 +159,7 @@ def _grouped(
 
 def _energy(name: str, pair: Pair, request: Request) -> Result:
     """Energy is a multiple of the biased Dcor against the groups."""
-    xp = namespace(pair.y.points)
-    groups = xp.astype(pair.y.points[:, 0], xp.int64)
-    outcome = correlation_test(replace(pair, y=group_points(groups)), request)
+    outcome = correlation_test(replace(pair, y=between_groups(pair.y)), request, ENERGY_NULLS)
     assert isinstance(outcome.statistic, DistanceCovariance)
     factor = energy_factor(outcome.statistic)
     return Result(

@@ -67,7 +67,11 @@ class Result:
 
     def __repr__(self) -> str:
         drawn = f", {self.n_resamples:,} resamples" if self.n_resamples else ""
-        methods = {"grid": "grid of scales", "blocks": "blocks (an estimate in linear time)"}
+        methods = {
+            "grid": "grid of scales",
+            "blocks": "blocks (an estimate in linear time)",
+            "embedding": "embedding (an estimate in linear time)",
+        }
         rows = {
             "statistic": f"{self.statistic:.6g}",
             **({"p-value": f"{self.pvalue:.3g}"} if self.null else {}),

@@ -1,4 +1,4 @@
-"""Nulls drawn from permutations of a subsample, and scaled to the whole sample."""
+"""MGC's null from permutations of a subsample, scaled to the whole sample."""
 
 import math
 import warnings
@@ -9,15 +9,13 @@ import numpy as np
 from gpudep.geometry.centring import u_centre
 from gpudep.geometry.dissimilarity import ALL, Dissimilarity
 from gpudep.inputs.options import check_count
-from gpudep.nulls.permutation import Null, monte_carlo, permutation_null
+from gpudep.nulls.permutation import Null, permutation_null
 from gpudep.nulls.resampling import Shuffles
 from gpudep.primitives.shuffle import Seed, fixed_order
 from gpudep.runtime.arrays import Array, beside, namespace
 from gpudep.statistics.dcor.spectrum import row_concentration
-from gpudep.statistics.dcor.statistic import DistanceCovariance
 from gpudep.statistics.mgc.subsample import SubsampleDraws, spread_subsample
 
-DCOR_SIZE = 2048
 FEWEST_SAMPLES = 32
 PROBED_SAMPLES, MOST_CHECKED = 16, 2048
 ROUNDING = 1e-24  # of a sum of squares
@@ -62,15 +60,6 @@ def spread_enough(x: Dissimilarity, y: Dissimilarity, size: int, permuted: int) 
     return size * min(shares) >= FEWEST_ACTIVE and permuted * math.prod(shares) >= FEWEST_MEETING
 
 
-def _warn(size: int, stacklevel: int) -> None:
-    warnings.warn(
-        f"a subsample of {size:,} does not represent these data, so the p-value may be too small: "
-        "the samples are too few, or a few of them dominate, as they do with very heavy tails, "
-        'rare values or rare labels. Use null="auto"',
-        stacklevel=stacklevel + 1,
-    )
-
-
 def mgc_subsample_null(draws: SubsampleDraws, seed: Seed, n_resamples: int, typical: bool) -> Null:
     """MGC's null on a grid, with a warning unless the subsample is `typical` of the data."""
     # A resample permutes the subsample, and apart from that all samples.
@@ -78,28 +67,10 @@ def mgc_subsample_null(draws: SubsampleDraws, seed: Seed, n_resamples: int, typi
     bounds = beside(np.array([0, draws.size, count], dtype=np.int64), draws.x.matrix)
     null = permutation_null(draws, Shuffles(count, seed, bounds), n_resamples)
     if not typical and null.pvalue < 1:  # constant data give 1, which is not too small
-        _warn(draws.size, 4)
-    return replace(null, name="subsample")
-
-
-def dcor_subsample_null(
-    x: Dissimilarity,
-    y: Dissimilarity,
-    observed: float,
-    seed: Seed,
-    n_resamples: int,
-    size: int | None = None,
-) -> Null:
-    """The null of unbiased Dcor or HSIC, whose variance is 2 / (n (n - 3)) on any data."""
-    n = x.n
-    m = min(size or DCOR_SIZE, n)
-    part = DistanceCovariance(_typical(x, m), _typical(y, m), resamples=n_resamples)
-    if part.constant and observed != 0:
-        raise ValueError(
-            f'x or y does not vary among {m:,} of its samples, so null="subsample" says nothing. '
-            'Use null="auto"'
+        warnings.warn(
+            f"a subsample of {draws.size:,} does not represent these data, so the p-value may be "
+            "too small: the samples are too few, or a few of them dominate, as they do with very "
+            'heavy tails, rare values or rare labels. Use null="auto"',
+            stacklevel=4,
         )
-    if not part.constant and not spread_enough(x, y, m, m):
-        _warn(m, 7)
-    drawn: Array = permutation_null(part, Shuffles.of(m, seed, x.points), n_resamples).distribution
-    return monte_carlo("subsample", drawn * math.sqrt(m * (m - 3) / (n * (n - 3))), observed)
+    return replace(null, name="subsample")

@@ -12,6 +12,7 @@ from gpudep.runtime.caching import cached_property
 
 # In the steps of `dcor_work`. One core takes some three billion a second.
 CHEAP_PERMUTATION = 3e6
+CHEAP_FOR_GROUPS = 1e6
 DEAREST_PERMUTATION = 9e8
 DEAREST_STATISTIC = 6e10
 DEAREST_ORBITS = 1.8e11
@@ -22,22 +23,26 @@ CHEAPLY_PERMUTED = 3000  # samples
 # With fewer samples away from the commonest value, the null can be too lumpy for a smooth fit.
 FEWEST_OTHERS = 1000
 FEW_STRATA = 64
+LINEAR = ("table", "two lines", "line and labels", "two labels")  # algorithms
 MOST_STRATA_BYTES = 1 << 30
+LEAST_HELD = 0.75  # of a centred matrix's sum of squares, by its embedding
 
 
 @dataclass(frozen=True)
 class Facts:
-    """What the rules know. The two checks read the data, so they run only if a rule needs them."""
+    """What the rules know. The checks read the data, so they run only if a rule needs them."""
 
     x: Shape
     y: Shape
     strata: NDArray[np.intp] | None  # their sizes
     orbits_keep_power: Callable[[], bool]
     few_dominate: Callable[[], bool] = lambda: True
+    held: Callable[[], float] = lambda: 1.0  # by the poorer of the two embeddings
+    embedded: bool = False  # whether the method is the embedding
 
     @cached_property
     def _alone(self) -> Work:
-        return cheapest(self.x, self.y, 0)
+        return cheapest(self.x, self.y, 0, most_groups=2)
 
     @cached_property
     def _for_strata(self) -> Work:
@@ -52,7 +57,9 @@ class Facts:
 
     @cached_property
     def permutation_steps(self) -> float:
-        return cheapest(self.x, self.y, 999).each + self._for_strata.each + SHUFFLE * self.x.n
+        # The sum for many groups is left out: where it applies, orbits are faster still.
+        each = cheapest(self.x, self.y, 999, most_groups=2).each
+        return each + self._for_strata.each + SHUFFLE * self.x.n
 
     @property
     def orbit_steps(self) -> float:
@@ -60,7 +67,7 @@ class Facts:
 
     @property
     def permutes_cheaply(self) -> bool:
-        return self.permutation_steps <= CHEAP_PERMUTATION
+        return not self.embedded and self.permutation_steps <= CHEAP_PERMUTATION
 
     @property
     def is_small(self) -> bool:
@@ -71,25 +78,36 @@ class Facts:
         return self.strata is None and min(self.x.others, self.y.others) >= FEWEST_OTHERS
 
     @property
+    def orbits_pay(self) -> bool:
+        pays = self.embedded or self.orbit_steps < WORTH_ORBITS * self.permutation_steps
+        return pays and self.orbits_keep_power()
+
+    @property
     def suits_orbits(self) -> bool:
-        pays = self.orbit_steps < WORTH_ORBITS * self.permutation_steps
-        return pays and not self.permutes_cheaply and self.orbits_keep_power()
+        return not self.permutes_cheaply and self.orbits_pay
+
+    @property
+    def has_dear_groups(self) -> bool:
+        return self.y.m > 2 and self.is_small and self.permutation_steps > CHEAP_FOR_GROUPS
 
     @property
     def is_linear(self) -> bool:
         """Whether the work on all pairs grows about as n does."""
         few_strata = self.strata is None or len(self.strata) <= FEW_STRATA
-        return few_strata and self._alone.algorithm in ("table", "two lines", "line and labels")
+        return few_strata and self._alone.algorithm in LINEAR
 
     @property
-    def excess(self) -> float:
-        """How many times over their limits the exact statistic and its default null are."""
-        statistic = self.statistic_steps / DEAREST_STATISTIC
-        memory = self._for_strata.stored_bytes / MOST_STRATA_BYTES
-        null = 0.0 if self.is_smooth else self.permutation_steps / DEAREST_PERMUTATION
-        if null > 1 and self.suits_orbits:
-            null = min(null, self.orbit_steps / DEAREST_ORBITS)
-        return max(statistic, memory, null)
+    def strata_fit(self) -> bool:
+        return self._for_strata.stored_bytes <= MOST_STRATA_BYTES
+
+    @property
+    def is_affordable(self) -> bool:
+        """Whether the exact statistic and its default null are within their limits."""
+        if self.statistic_steps > DEAREST_STATISTIC or not self.strata_fit:
+            return False
+        if self.is_smooth or self.permutation_steps <= DEAREST_PERMUTATION:
+            return True
+        return self.orbit_steps <= DEAREST_ORBITS and self.suits_orbits
 
     def __str__(self) -> str:
         strata = "" if self.strata is None else f" in {len(self.strata):,} strata"
@@ -108,7 +126,7 @@ METHODS: tuple[Rule[Facts], ...] = (
         "exact",
         f"all pairs take at most {DEAREST_STATISTIC / 1e9:g} billion steps (about 180,000 "
         "samples in 10 columns), and their default null and their strata are affordable too",
-        lambda facts: facts.excess <= 1,
+        lambda facts: facts.is_affordable,
         "none",
     ),
     Rule(
@@ -118,18 +136,26 @@ METHODS: tuple[Rule[Facts], ...] = (
         "none",
     ),
     Rule(
-        "blocks",
-        "all pairs would take too long",
+        "embedding",
+        f"up to 256 coordinates hold {LEAST_HELD:.0%} of each centred matrix's sum of squares, or "
+        "the strata's tables would take over 1 GB",
+        lambda facts: not facts.strata_fit or facts.held() >= LEAST_HELD,
+        "the statistic is an estimate, and misses dependence that is too fine for the coordinates. "
+        'method="exact" keeps it',
+    ),
+    Rule(
+        "exact",
+        "an embedding would lose power",
         always,
-        'pairs between blocks are left out, which loses power. method="exact" keeps them',
+        'time grows with n². method="embedding" is quick',
     ),
 )
 
 RESOLUTION = "no p-value is below 1 / (n_resamples + 1)"
 ORBITS: Rule[Facts] = Rule(
     "orbit-permutation",
-    f"a permutation takes over {_CHEAP}, one pass over the pairs takes less "
-    f"than {WORTH_ORBITS} of them, and orbits keep nine tenths of the freedom to permute",
+    f"a permutation takes over {_CHEAP} and one pass over the pairs less than {WORTH_ORBITS} of "
+    "them, or the method is the embedding, and orbits keep nine tenths of the freedom to permute",
     lambda facts: facts.suits_orbits,
     f"{RESOLUTION}, or far below 0.01 if the dependence rests on one sample",
 )
@@ -169,12 +195,18 @@ NULLS: tuple[Rule[Facts], ...] = (
         None,
         "it is a bound for levels up to 0.05, and too small if a few samples dominate",
     ),
+)
+
+ENERGY_NULLS: tuple[Rule[Facts], ...] = (
     Rule(
-        "subsample",
-        "it is asked for",
-        None,
-        f"{RESOLUTION}, and it is too small if a few samples dominate",
+        "orbit-permutation",
+        f"there are over two groups and at most {CHEAPLY_PERMUTED:,} samples, a permutation takes "
+        f"{CHEAP_FOR_GROUPS / 1e6:g} to {_CHEAP} (about 1,500 to 2,400 samples in several "
+        "columns), and orbits are faster and keep their power",
+        lambda facts: facts.has_dear_groups and facts.orbits_pay,
+        ORBITS.cost,
     ),
+    *NULLS,
 )
 
 # Partial Dcor is a sum of four terms, which has no matched chi-square.

@@ -21,6 +21,8 @@ START = 1e6  # of an algorithm that calls compiled loops or sorts
 SHUFFLE = 9  # for each sample of a permutation
 SORTED = 75  # for each entry of a sum that sorting gives
 SPARSE_SHARE = 0.75  # with at most this share of other samples, the commonest value is skipped
+MOST_GROUPS = 1024
+MOST_GROUPS_ON_A_GPU = 32  # where each takes a matrix product
 MOST_TABLE_CELLS = 1 << 24
 MOST_STORED_BYTES = 8 << 30
 # Larger matrices are stored only if that saves two thirds of the work, as it does for wide data.
@@ -34,7 +36,7 @@ def distance_steps(d: Dissimilarity) -> float:
     """The work of one dissimilarity."""
     columns = int(d.points.shape[1])
     kernel = 0.0 if d.kernel is None else 1.2
-    if d.metric in (*NORMS, "discrete"):
+    if d.metric in (*NORMS, "discrete", "groups"):
         return 0.75 + 0.075 * columns + kernel
     if d.metric == "precomputed":
         return 9 + kernel
@@ -83,7 +85,7 @@ class Work:
     swapped: bool = False  # whether x and y trade roles
 
 
-def _applicable(x: Shape, y: Shape) -> Iterator[Work]:
+def _applicable(x: Shape, y: Shape, most_groups: int) -> Iterator[Work]:
     centring = x.centring() + y.centring()
     centring_stored = x.centring() + y.centring(stored=True)
     pairs = x.summed**2 / 2
@@ -94,9 +96,11 @@ def _applicable(x: Shape, y: Shape) -> Iterator[Work]:
     setup = centring + pairs * x.distance + 3 * START
     yield Work("streamed", setup, pairs * (y.distance + 0.15) + 90 * x.n)
 
-    if y.m == 2:
+    if y.m <= most_groups:
         setup = centring + x.n**2 / 2 * (x.distance + 1) + START
-        yield Work("two groups", setup, x.n**2 / 60 + 6 * x.n)
+        # For each pair, and for each sample and group in every 2,048 samples
+        each = x.n**2 / 60 * min(y.m - 1, 4) + (y.m - 2) * x.n * (1 + x.n / 4096)
+        yield Work("groups", setup, each + 6 * x.n)
 
     columns = x.m - 1
     cells = columns * y.m
@@ -112,12 +116,14 @@ def _applicable(x: Shape, y: Shape) -> Iterator[Work]:
         yield Work("two lines", centring + START / 2, SORTED * x.n)
     if (x.kind, y.kind) == ("line", "labels"):
         yield Work("line and labels", centring + START / 2, SORTED / 2 * x.n)
+    if (x.kind, y.kind) == ("labels", "labels"):
+        yield Work("two labels", centring + START / 2, SORTED * x.n)
 
 
-def candidates(x: Shape, y: Shape) -> Iterator[Work]:
+def candidates(x: Shape, y: Shape, most_groups: int = MOST_GROUPS) -> Iterator[Work]:
     """Every algorithm that applies, either way round. A swap has to invert each permutation."""
-    yield from _applicable(x, y)
-    for work in _applicable(y, x):
+    yield from _applicable(x, y, most_groups)
+    for work in _applicable(y, x, most_groups):
         each = work.each + 6 * x.n
         yield Work(work.algorithm, work.setup, each, work.stores_y, work.stored_bytes, True)
 
@@ -128,6 +134,7 @@ def cheapest(
     resamples: int,
     room: float = MOST_STORED_BYTES,
     stores_freely: bool = False,
+    most_groups: int = MOST_GROUPS,
 ) -> Work:
     """The algorithm with the least work. All give one value, so a device may limit the `room`."""
 
@@ -135,7 +142,8 @@ def cheapest(
         steps = work.setup + (1 + resamples) * work.each
         return steps if stores_freely or work.stored_bytes <= FREELY_STORED_BYTES else 3 * steps
 
-    return min((work for work in candidates(x, y) if work.stored_bytes <= room), key=total)
+    fitting = (work for work in candidates(x, y, most_groups) if work.stored_bytes <= room)
+    return min(fitting, key=total)
 
 
 def in_one_pass(work: Work, x: Shape, y: Shape) -> bool:

@@ -12,6 +12,7 @@ from gpudep.runtime.arrays import (
     beside,
     device_of,
     joined,
+    lookup,
     namespace,
     on_cuda,
     without_diagonal,
@@ -131,21 +132,23 @@ def permuted_pair_sums(index: Array, a: Shifted, b: Shifted) -> Array:
 
 
 @primitive
-def subset_sums(members: Array, a: Shifted, own: Array) -> Array:
-    """(B,) sums of `a[i, j]` over the i and j in each subset, with `own[i]` for `a[i, i]`.
+def labelled_sums(labels: Array, a: Shifted, table: Array) -> Array:
+    """(B,) sums over i != j of `a[i, j] * table[labels[:, i], labels[:, j]]`.
 
-    `members` is (B, n) bool.
+    `labels` is (B, n) uint16. The (k, k) table is symmetric, and its first row is 0.
     """
-    xp = namespace(members)
-    edges = tile_spans(own)
-    weights = xp.astype(members, xp.float64)
+    xp = namespace(labels)
+    edges = tile_spans(a.effects)
 
     def band(i: int) -> Array:
-        left = weights[:, edges[i]]
-        across = own[edges[i]] + left @ _off_diagonal(a, edges[i], edges[i])
-        for rows in edges[:i]:
-            across += 2 * (weights[:, rows] @ a.block(rows, edges[i]))
-        return xp.sum(across * left, axis=1)
+        columns = edges[i]
+        total = xp.zeros(labels.shape[0], dtype=xp.float64, device=device_of(labels))
+        for rows in edges[: i + 1]:
+            tile = _off_diagonal(a, rows, columns) * (1 if rows == columns else 2)
+            for label in range(1, table.shape[0]):
+                members = xp.astype(labels[:, rows] == label, xp.float64)
+                total += xp.vecdot(members @ tile, lookup(table[label, :], labels[:, columns]))
+        return total
 
     with serial_blas():
         return sum(spread(band, range(len(edges))[::-1]))

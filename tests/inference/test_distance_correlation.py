@@ -14,10 +14,9 @@ from scipy import stats
 from scipy.spatial.distance import cdist, pdist, squareform
 
 import gpudep
-from gpudep.inference import block_estimate
 from gpudep.planning import dcor as rules
-from gpudep.statistics.blocks import Blocks
-from tests.statistics.test_distance_covariance import centred_matrix, naive
+from gpudep.statistics.dcor import eigenfunctions
+from tests.statistics.test_distance_covariance import naive
 
 
 def normal(*shape, seed=0):
@@ -98,7 +97,7 @@ def test_memory_is_linear_in_n():
     assert peak < 6000**2
 
 
-@pytest.mark.parametrize("method", ["auto", "blocks"])
+@pytest.mark.parametrize("method", ["auto", "embedding"])
 def test_labels_that_all_differ_give_p_1(method):
     labels = pd.Categorical(np.arange(12_000))
     assert tuple(gpudep.dcor(labels, normal(12_000, 2), method=method)) == (0, 1)
@@ -106,8 +105,7 @@ def test_labels_that_all_differ_give_p_1(method):
 
 def test_constant_data_draw_no_warning_from_the_subsample():
     with warnings.catch_warnings(action="error"):
-        for test in (gpudep.dcor, gpudep.mgc):
-            assert tuple(test(np.ones(40), normal(40), null="subsample")) == (0, 1)
+        assert tuple(gpudep.mgc(np.ones(40), normal(40), null="subsample")) == (0, 1)
 
 
 def test_chi2_is_the_published_bound():
@@ -137,7 +135,7 @@ def test_chi2_is_refused_where_it_does_not_hold(xy, option):
 
 @pytest.mark.parametrize(
     "options",
-    [{"null": "chi2"}, {"null": "permutation"}, {}, {"method": "blocks"}, {"null": "subsample"}],
+    [{"null": "chi2"}, {"null": "permutation"}, {}, {"method": "embedding"}],
 )
 @pytest.mark.parametrize("n", [40, 12_000])
 def test_no_variance_gives_p_1_under_every_null(n, options):
@@ -167,12 +165,11 @@ def test_the_matched_null_is_the_permutation_null(kind, bias):
         assert matched.pvalue == pytest.approx(drawn, abs=4 * np.sqrt(drawn / 2000))
 
 
-def test_the_subsample_null_is_near_the_permutation_null(device):
-    x, y = normal(2, 3000)
-    full = gpudep.dcor(x, y, null="permutation", rng=0)
-    part = gpudep.dcor(x, y, null="subsample", subsample_size=300, rng=0, device=device)
-    assert (part.null, part.statistic) == ("subsample", pytest.approx(full.statistic))
-    assert part.pvalue == pytest.approx(full.pvalue, abs=0.06)
+def test_mgcs_names_for_large_samples_mean_the_nearest_choice():
+    x, y = normal(2, 8193)
+    assert gpudep.dcor(x, y, method="blocks").method == "embedding"
+    assert gpudep.dcor(x[1:], y[1:], method="blocks").method == "exact"
+    assert tuple(gpudep.dcor(x, y, null="subsample", subsample_size=99)) == tuple(gpudep.dcor(x, y))
 
 
 def designed(design, n, g):
@@ -233,28 +230,28 @@ def test_orbits_draw_more_resamples_than_one_pass_serves():
 
 
 @pytest.mark.parametrize("design", ["plain", *DESIGNS])
-def test_auto_turns_to_blocks_when_all_pairs_are_too_slow(design, monkeypatch):
+def test_auto_turns_to_the_embedding_when_all_pairs_are_too_slow(design, monkeypatch):
     x, y, options = designed(design, 4000, np.random.default_rng(0))
     null = "chi2-matched" if design == "plain" else "orbit-permutation"
-    monkeypatch.setattr(block_estimate, "SMALLEST_BLOCK", 500)
+    monkeypatch.setattr(eigenfunctions, "DRAWS", 512)
+    monkeypatch.setattr(eigenfunctions, "MOST_COORDINATES", 32)
     monkeypatch.setattr(rules, "DEAREST_STATISTIC", 9e6)
     monkeypatch.setattr(rules, "CHEAP_PERMUTATION", 0)
     monkeypatch.setattr(rules, "WORTH_ORBITS", 1e6)
-    for method, expected in (("auto", "blocks"), ("exact", "exact")):
+    for method, expected in (("auto", "embedding"), ("exact", "exact")):
         result = gpudep.dcor(x, y, method=method, rng=0, **options)
         assert (result.method, result.null) == (expected, null)
         assert result.pvalue > 0.001
-    assert gpudep.dcor(x[:, 0], y[:, 0], null=None).method == "exact"  # blocks would save nothing
+    assert gpudep.dcor(x[:, 0], y[:, 0], null=None).method == "exact"  # it would save nothing
 
 
 @pytest.mark.filterwarnings("ignore:null=.chi2")
-@pytest.mark.parametrize("method", ["auto", "exact", "blocks"])
+@pytest.mark.parametrize("method", ["auto", "exact", "embedding"])
 @pytest.mark.parametrize("design", ["plain", *DESIGNS])
 @pytest.mark.parametrize("limit", ["DEAREST_STATISTIC", "DEAREST_PERMUTATION"])
 def test_naming_a_null_never_changes_the_statistic(limit, design, method, monkeypatch):
-    x, y, options = designed(design, 1500, np.random.default_rng(0))
-    monkeypatch.setattr(block_estimate, "SMALLEST_BLOCK", 300)
-    monkeypatch.setattr(rules, limit, 6e5)
+    x, y, options = designed(design, 600, np.random.default_rng(0))
+    monkeypatch.setattr(rules, limit, 1e5)
     run = partial(gpudep.dcor, x, x + y, method=method, n_resamples=3, **options)
     default = run()
     for null in (None, "permutation", *["chi2"] * (not options)):
@@ -263,96 +260,16 @@ def test_naming_a_null_never_changes_the_statistic(limit, design, method, monkey
         assert named.statistic == pytest.approx(default.statistic, abs=1e-12)
 
 
-def test_the_subsample_null_is_refused_where_the_default_takes_blocks(monkeypatch):
-    monkeypatch.setattr(block_estimate, "SMALLEST_BLOCK", 300)
-    monkeypatch.setattr(rules, "DEAREST_STATISTIC", 6e5)
-    with pytest.raises(ValueError, match='add method="exact"'):
-        gpudep.dcor(*normal(2, 1500, 2), null="subsample")
-
-
-def test_the_chi_square_bound_holds_for_blocks(monkeypatch):
-    monkeypatch.setattr(block_estimate, "SMALLEST_BLOCK", 400)
-    x, y = np.random.default_rng(0).random((2, 1200))
-    for slope in (0, 0.1, 0.15):
-        run = partial(gpudep.dcor, x, y + slope * x, method="blocks", rng=0)
-        bound = run(null="chi2")
-        assert bound.pvalue == pytest.approx(
-            stats.chi2(1).sf(np.sqrt(3 * 400 * 397) * bound.statistic + 1), rel=0.01
-        )
-        assert bound.pvalue > min(run(null="permutation").pvalue - 0.01, 0.05)
-
-
-def test_more_samples_never_mean_fewer_pairs():
-    for n in np.geomspace(100_001, 3e6, 500).astype(int):
-        sizes = np.diff(block_estimate.bounds_keeping(n, (1e5 / n) ** 2))
-        assert sizes.sum() == n and sizes.min() >= block_estimate.SMALLEST_REMAINDER
-        assert 1e10 <= sizes @ sizes < 1.01e10
-
-
-def test_uneven_blocks_count_by_their_pairs(monkeypatch):
-    x, y = normal(2, 1500, 2)
-    bounds, order, sums = np.array([0, 1100, 1500]), Blocks.of(1500, 750).order, np.zeros(3)
-    monkeypatch.setattr(block_estimate, "even_bounds", lambda *_: bounds)
-    for members in np.split(order, [1100]):
-        a, b = (centred_matrix(cdist(v[members], v[members]), False) for v in (x, x + y))
-        sums += (a * b).sum(), (a * a).sum(), (b * b).sum()
-    expected = sums[0] / np.sqrt(sums[1] * sums[2])
-    result = gpudep.dcor(x, x + y, method="blocks", null=None)
-    assert result.statistic == pytest.approx(expected, rel=1e-12)
-
-
-@pytest.mark.parametrize("method", ["exact", "blocks"])
 @pytest.mark.parametrize("design", DESIGNS)
-def test_orbits_give_uniform_p_values(design, method, monkeypatch):
-    monkeypatch.setattr(block_estimate, "SMALLEST_BLOCK", 400)
+def test_orbits_give_uniform_p_values(design, monkeypatch):
     monkeypatch.setattr(rules, "CHEAP_PERMUTATION", 0)
     monkeypatch.setattr(rules, "WORTH_ORBITS", 1e6)
     g, results = np.random.default_rng(2), []
     for _ in range(80):
         x, y, options = designed(design, 900, g)
-        results.append(gpudep.dcor(x, y, method=method, n_resamples=99, rng=g, **options))
-    assert {(r.null, r.method) for r in results} == {("orbit-permutation", method)}
+        results.append(gpudep.dcor(x, y, n_resamples=99, rng=g, **options))
+    assert {r.null for r in results} == {"orbit-permutation"}
     assert stats.kstest([r.pvalue for r in results], "uniform").pvalue > 0.001
-
-
-@pytest.mark.parametrize("columns", [1, 2])
-def test_blocks_sum_the_covariances_and_variances_of_their_blocks(columns, device, monkeypatch):
-    monkeypatch.setattr(block_estimate, "SMALLEST_BLOCK", 512)
-    x, y = normal(2, 1200, columns) * 7
-    sums = np.zeros(3)
-    for members in Blocks.of(1200, 512).order.reshape(3, 400):
-        a, b = (centred_matrix(cdist(v[members], v[members]), False) for v in (x, x + y))
-        sums += (a * b).sum(), (a * a).sum(), (b * b).sum()
-    result = gpudep.dcor(x, x + y, method="blocks", n_resamples=19, device=device)
-    assert result.statistic == pytest.approx(sums[0] / np.sqrt(sums[1] * sums[2]), rel=1e-12)
-    assert result.covariance == pytest.approx(sums[0] / (3 * 400 * 397), rel=1e-12)
-    assert (result.method, result.pvalue) == ("blocks", 0.05)
-
-
-@pytest.mark.parametrize("design", ["plain", "strata", "matched"])
-def test_blocks_give_uniform_p_values(design, monkeypatch):
-    g, n = np.random.default_rng(1), 1200 if design == "matched" else 120
-    monkeypatch.setattr(block_estimate, "SMALLEST_BLOCK", n // 3)
-    monkeypatch.setattr(rules, "CHEAPLY_PERMUTED", 1000)
-    groups, results = np.arange(n) % 12, []
-    for _ in range(80):
-        x, y = g.uniform(size=(2, n))
-        if design == "strata":
-            x, y = x + groups, y + groups
-        options = {"strata": groups} if design == "strata" else {}
-        results.append(gpudep.dcor(x, y, method="blocks", n_resamples=99, rng=g, **options))
-    assert {r.null for r in results} == {"chi2-matched" if design == "matched" else "permutation"}
-    assert stats.kstest([r.pvalue for r in results], "uniform").pvalue > 0.001
-
-
-def test_blocks_give_one_null_for_one_seed(device, monkeypatch):
-    monkeypatch.setattr(block_estimate, "SMALLEST_BLOCK", 512)
-    x, y = normal(2, 1100, 2)
-    first, second = (
-        gpudep.dcor(x, y, method="blocks", n_resamples=30, rng=5, **how).null_distribution
-        for how in ({"workers": 1}, {"workers": 3, "device": device})
-    )
-    assert first == pytest.approx(second, abs=1e-13)
 
 
 @pytest.mark.parametrize("workers", [1, 2])
@@ -370,8 +287,8 @@ def test_ctrl_c_stops_a_pass_over_many_pairs(y, workers):
     assert threading.active_count() == before
 
 
-@pytest.mark.parametrize("null", ["chi2", "subsample"])
-def test_a_warning_points_at_the_callers_line(null):
+@pytest.mark.parametrize("method", ["exact", "embedding"])
+def test_a_warning_points_at_the_callers_line(method):
     with pytest.warns(UserWarning, match="a few of them dominate") as caught:
-        gpudep.dcor(*(normal(2, 300) > 1.9), null=null, n_resamples=9)
+        gpudep.dcor(*(normal(2, 300) > 1.9), null="chi2", method=method)
     assert caught[0].filename == __file__

@@ -7,7 +7,6 @@ import pytest
 from scipy.spatial.distance import cdist, pdist
 
 import gpudep
-from gpudep.inference import block_estimate
 from gpudep.planning import dcor as rules
 from gpudep.planning import dcor_work
 from tests.statistics.test_stratum_effects import block_by_block, naive_within
@@ -40,13 +39,12 @@ def test_one_stratum_is_no_strata(test, xy):
     assert tuple(test(*xy, strata=["all"] * 50, rng=0)) == tuple(test(*xy, rng=0))
 
 
-@pytest.mark.parametrize("method", ["exact", "blocks"])
 @pytest.mark.parametrize("bias", [False, True])
 @pytest.mark.parametrize(("test", "matrix"), [(gpudep.dcor, distances), (gpudep.hsic, gaussian)])
-def test_columns_are_shifted_and_blocks_centred(test, matrix, bias, method, device):
+def test_columns_are_shifted_and_blocks_centred(test, matrix, bias, device):
     x, x_shifted = batched(1)
     y, y_shifted = batched(2, 1)
-    result = test(x, y, strata=STRATA, bias=bias, method=method, null=None, device=device)
+    result = test(x, y, strata=STRATA, bias=bias, null=None, device=device)
     expected = naive_within(matrix(x_shifted), matrix(y_shifted), STRATA, bias)
     assert result.statistic == pytest.approx(expected, abs=1e-12)
 
@@ -82,7 +80,7 @@ def test_partial_dcor_projects_the_centred_matrices(null):
     assert result.statistic == pytest.approx(a @ b / np.sqrt((a @ a) * (b @ b)), abs=1e-12)
 
 
-@pytest.mark.parametrize("route", ["dcor", "hsic", "energy", "distances", "orbits", "blocks"])
+@pytest.mark.parametrize("route", ["dcor", "hsic", "energy", "distances", "orbits", "embedding"])
 def test_an_effect_against_the_trend_between_strata_is_found(route, monkeypatch):
     g = np.random.default_rng(0)
     strata = np.arange(900) % 2
@@ -92,9 +90,8 @@ def test_an_effect_against_the_trend_between_strata_is_found(route, monkeypatch)
     if route == "orbits":
         monkeypatch.setattr(rules, "CHEAP_PERMUTATION", 0)
         monkeypatch.setattr(rules, "WORTH_ORBITS", 1e6)
-    elif route == "blocks":
-        monkeypatch.setattr(block_estimate, "SMALLEST_BLOCK", 300)
-        options["method"] = "blocks"
+    elif route == "embedding":
+        options["method"] = "embedding"
     elif route == "distances":
         x = distances(x)
         options["metric"] = "precomputed", "discrete"
@@ -103,7 +100,7 @@ def test_an_effect_against_the_trend_between_strata_is_found(route, monkeypatch)
     else:
         result = (gpudep.hsic if route == "hsic" else gpudep.dcor)(x, y, **options)
     assert result.pvalue == 0.01
-    assert (result.null == "orbit-permutation") == (route == "orbits")
+    assert (result.null == "orbit-permutation") == (route in ("orbits", "embedding"))
 
 
 @pytest.mark.parametrize("design", ["two", "pairs"])

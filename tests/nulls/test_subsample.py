@@ -22,14 +22,12 @@ def assert_holds_its_level(pvalues):
 
 
 @pytest.mark.filterwarnings("ignore:a subsample")
-@pytest.mark.parametrize(
-    ("test", "data"), [*(("mgc", data) for data in DATA), ("dcor", "normal"), ("hsic", "lognormal")]
-)
-def test_the_subsample_null_matches_the_permutation_null(test, data):
+@pytest.mark.parametrize("data", DATA)
+def test_the_subsample_null_matches_the_permutation_null(data):
     x, y = DATA[data](np.random.default_rng(0), 700)
-    run, scales = getattr(gpudep, test), {"scales": 16} if test == "mgc" else {}
-    truth = run(x, y, null="permutation", n_resamples=2000, rng=0, **scales).null_distribution
-    result = run(x, y, null="subsample", subsample_size=160, n_resamples=4000, rng=1, **scales)
+    run = gpudep.mgc
+    truth = run(x, y, null="permutation", n_resamples=2000, rng=0, scales=16).null_distribution
+    result = run(x, y, null="subsample", subsample_size=160, n_resamples=4000, rng=1, scales=16)
     assert result.null == "subsample"
     assert_holds_its_level((result.null_distribution >= truth[:, None]).mean(axis=1))
 

@@ -2,6 +2,7 @@
 
 import itertools
 import pickle
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -63,6 +64,18 @@ def test_the_tests_built_on_dcor_explain_themselves():
     assert "null: permutation, because there are at most" in gpudep.ksample(x, y).explain()
     assert "null: none, because it was asked for" in gpudep.partial_dcor(x, y, z).explain()
     assert "null: block, because shuffling" in gpudep.lagged(x, y, max_lag=1).explain()
+
+
+@pytest.mark.parametrize(
+    ("n", "groups", "null"),
+    [(1300, 4, "permutation"), (1800, 4, "orbit-permutation"), (1800, 2, "permutation")],
+)
+def test_energy_of_several_groups_turns_to_orbits_early(n, groups, null):
+    x = np.random.default_rng(0).normal(size=(n, 5))
+    run = partial(gpudep.ksample, x, groups=np.arange(n) % groups, rng=0)
+    result = run()
+    assert result.null == null
+    assert result.pvalue == pytest.approx(run(null="permutation").pvalue, abs=0.1)
 
 
 def test_the_manual_has_these_tables():

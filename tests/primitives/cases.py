@@ -126,10 +126,11 @@ def permuted_pair_sums(g):
     yield g.integers(301, size=(3, 301), dtype=np.int32), a, a
 
 
-def subset_sums(g):
-    for n in (67, 301):
-        for a in _shifted_matrices(g, n):
-            yield g.random((3, n)) < 0.5, a, g.normal(size=n)
+def labelled_sums(g):
+    for n, k in ((67, 2), (301, 40), (2100, 3)):
+        table = np.pad(g.normal(size=(k - 1, k - 1)), (1, 0))
+        for a in list(_shifted_matrices(g, n))[: 1 if n > 2000 else None]:
+            yield g.integers(k, size=(3, n), dtype=np.uint16), a, table + table.T
 
 
 def group_sums(g):

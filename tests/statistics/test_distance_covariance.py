@@ -79,10 +79,11 @@ def force(monkeypatch, algorithm, swapped=False):
 APPLIES = {
     "stored": "cloud-cloud line-tied sparse-labels linear-counts overlap-gaussian",
     "streamed": "cloud-gaussian line-tied sparse-cloud counts-labels linear-overlap",
-    "two groups": "cloud-flags gaussian-flags counts-flags linear-flags flags-flags",
+    "groups": "cloud-flags linear-flags flags-flags cloud-labels overlap-tied line-counts",
     "table": "labels-cloud tied-line counts-labels overlap-linear sparse-tied labels-labels",
     "two lines": "line-line counts-line line-counts counts-counts",
     "line and labels": "line-labels counts-labels",
+    "two labels": "labels-labels",
 }
 CASES = [(algorithm, kinds) for algorithm in ALGORITHMS for kinds in APPLIES[algorithm].split()]
 
@@ -141,7 +142,8 @@ def test_permutations_with_the_same_table_are_tied(algorithm, monkeypatch):
     g, n = np.random.default_rng(6), 1500
     force(monkeypatch, algorithm)
     x, y = (g.random((2, n)) < 0.12) * 0.3 + 1e3
-    measures = Measure(), Measure("discrete" if algorithm == "line and labels" else "euclidean")
+    labels = algorithm == "two labels", "labels" in algorithm
+    measures = [Measure("discrete" if discrete else "euclidean") for discrete in labels]
     dcov = DistanceCovariance(measured(x, measures[0]), measured(y, measures[1]))
     index = shuffles(g, n, 40)
     overlap, values = ((x > 1e3) & (y[index] > 1e3)).sum(axis=1), dcov.permuted(index)

@@ -14,6 +14,9 @@ from gpudep.runtime.arrays import Array
 from gpudep.runtime.progress import progress_bar
 from gpudep.runtime.threads import spans, spread, stop_if_failed
 
+HALF = SIDE // 2
+STRIP = 2048  # columns, of which half a tile's rows stay in cache
+
 
 @tight_loop
 def _fill_lower(x: Layout, top: int, left: int, n: int, tile: Array) -> None:
@@ -129,14 +132,12 @@ def permuted_pair_sums(index: Array, a: Shifted, b: Shifted) -> Array:
 
 @tight_loop
 def _add_subsets(
-    x: Layout, masks: Array, own: Array, top: int, first: int, last: int, scratch: Array, out: Array
+    x: Layout, masks: Array, n: int, top: int, first: int, last: int, scratch: Array, out: Array
 ) -> None:
     """Each four rows are summed in all sixteen ways, so that four bits pick a sum ready made."""
     tile, table = scratch[0], scratch[1]
     for left in range(first, last, SIDE):
-        _fill_lower(x, top, left, len(own), tile)
-        for i in range(min(SIDE, len(own) - top) if left == top else 0):
-            tile[i, i] = own[top + i] / 2
+        _fill_lower(x, top, left, n, tile)
         for j in range(0, SIDE, 16):
             for four in range(16):
                 for at in range(256 * four, 256 * four + 16, simd.LANES):
@@ -156,14 +157,93 @@ def _add_subsets(
                 out[resample] += simd.lane_sum(chosen)
 
 
-def subset_sums(members: Array, a: Shifted, own: Array) -> Array:
-    count = len(members)
-    x = Source(a)
+def _subset_sums(members: Array, x: Source) -> Array:
+    count, n = members.shape
     bits = np.packbits(members, axis=1, bitorder="little")
     # (tiles, B): one bit for each of a tile's 64 samples
     masks = filling.padded(bits, 8, np.uint8).view("<i8").T.astype(np.int64, "C")
-    arguments = masks, np.ascontiguousarray(own)
-    return filling.summed_over_strips(_add_subsets, [x], arguments, x.work + count // 8, count)
+    return filling.summed_over_strips(_add_subsets, [x], (masks, n), x.work + count // 8, count)
+
+
+@tight_loop
+def _sort_by_label(labels: Array, first: int, last: int, order: Array, ends: Array) -> None:
+    """A counting sort of each resample's samples from `first` to `last`. `ends` starts as zeros."""
+    for b in range(len(labels)):
+        for i in range(first, last):
+            ends[b, labels[b, i]] += 1
+        start = 0
+        for label in range(ends.shape[1]):
+            count = ends[b, label]
+            ends[b, label] = start
+            start += count
+        for i in range(first, last):
+            order[b, ends[b, labels[b, i]]] = i - first
+            ends[b, labels[b, i]] += 1
+
+
+@tight_loop
+def _add_labelled(
+    x: Layout, labels: Array, order: Array, ends: Array, table: Array, n: int,
+    top: int, first: int, last: int, tile: Array, panels: Array, out: Array,
+) -> None:  # fmt: skip
+    """One strip. A label's columns are added up first, so that they share one row of weights."""
+    for left in range(first, last, SIDE):
+        _fill_lower(x, top, left, n, tile)
+        for j in range(SIDE):
+            for i in range(SIDE):
+                panels[i // HALF, left - first + j, i % HALF] = tile[i, j]
+    k = len(table)
+    width = last - first
+    for half in range(2):
+        panel = panels[half]
+        for b in range(len(out)):
+            total = simd.splat(0.0)
+            rows = b * labels.shape[1] + top + half * HALF
+            for label in range(1, k):
+                start = place = np.uint64(ends[b, label - 1])
+                end = np.uint64(ends[b, label])
+                s0 = s1 = s2 = s3 = simd.splat(0.0)
+                while place < end and order[b, place] < width:
+                    at = np.int64(order[b, place]) * HALF
+                    s0 = s0 + simd.load(panel, at)
+                    s1 = s1 + simd.load(panel, at + 8)
+                    s2 = s2 + simd.load(panel, at + 16)
+                    s3 = s3 + simd.load(panel, at + 24)
+                    place += np.uint64(1)
+                if place > start:
+                    s0 = s0 * simd.gather(table, label * k, labels, rows)
+                    s1 = s1 * simd.gather(table, label * k, labels, rows + 8)
+                    s2 = s2 * simd.gather(table, label * k, labels, rows + 16)
+                    s3 = s3 * simd.gather(table, label * k, labels, rows + 24)
+                    total = total + ((s0 + s1) + (s2 + s3))
+            out[b] += simd.lane_sum(total)
+
+
+def labelled_sums(labels: Array, a: Shifted, table: Array) -> Array:
+    count, n = labels.shape
+    x = Source(a)
+    if len(table) == 2:  # four times as fast
+        return table[1, 1] * _subset_sums(labels.astype(bool), x)
+    labels = filling.padded(labels, SIDE, np.uint16)
+    table = np.require(table, requirements=("C", "W"))
+
+    def within(columns: slice) -> Array:
+        order = np.empty((count, STRIP), dtype=np.uint16)
+        ends = np.zeros((count, len(table)), dtype=np.uint16)
+        _sort_by_label(labels, columns.start, columns.stop, order, ends)
+
+        def strip(top: int) -> Array:
+            where = top, columns.start, min(columns.stop, top + SIDE)
+            width = min(STRIP, top + SIDE - columns.start)
+            scratch = simd.aligned_zeros(SIDE, SIDE), simd.aligned_zeros(2, width, HALF)
+            out = np.zeros(count)
+            _add_labelled(x.at(*where), labels, order, ends, table, n, *where, *scratch, out)
+            return out
+
+        tops = range(columns.start, n, SIDE)[::-1]
+        return sum(filling.mapper(n, x.work + count // 8)(strip, tops))
+
+    return 2 * sum(map(within, spans(n, STRIP)))
 
 
 @tight_loop

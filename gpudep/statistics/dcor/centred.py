@@ -167,7 +167,7 @@ def _by_closed_form(x: Variable, bias: bool) -> Centred:
     return Centred(x, bias, effects, -2 * effects, math.sqrt(max(squares, 0.0)), row_sums=row_sums)
 
 
-def _pilot_effects(x: Variable) -> Array:
+def pilot_effects(x: Variable) -> Array:
     """Rough effects, from a few samples. With them subtracted, one pass of sums cancels little."""
     xp = namespace(x.counts)
     pilots = slice(0, x.n, max(x.n // PILOTS, 1))
@@ -191,10 +191,10 @@ def _by_one_pass(variables: Sequence[Variable], bias: bool) -> tuple[list[Centre
     xp = namespace(first.counts)
     columns = sum(v.samples.points.shape[1] for v in variables if v.samples.metric in NORMS)
     needed = first.n * (24.0 * columns + 300)
-    reserve(needed, first.counts, "the pass over all pairs", 'Use method="blocks".')
+    reserve(needed, first.counts, "the pass over all pairs", 'Use method="embedding".')
 
     repeats = _repeats(first, bias)
-    pilot = [_pilot_effects(v) for v in variables]
+    pilot = [pilot_effects(v) for v in variables]
     matrices = tuple(Shifted(v.values, pilot[k]) for k, v in enumerate(variables))
     own = [own_dissimilarities(v.values) - 2 * pilot[k] for k, v in enumerate(variables)]
     off_diagonal, products = pair_sums(first.counts, matrices)

@@ -6,11 +6,12 @@ With m[g, h] the mean distance between groups g and h, it is the sum over g < h 
 """
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
-from gpudep.geometry.dissimilarity import Dissimilarity
-from gpudep.runtime.arrays import Array, beside, namespace, to_numpy
+from gpudep.geometry.dissimilarity import ALL, Dissimilarity
+from gpudep.runtime.arrays import Array, beside, namespace, submatrix, to_numpy
 from gpudep.runtime.memory import reserve
 from gpudep.statistics.dcor.statistic import DistanceCovariance
 
@@ -22,22 +23,31 @@ def _pair_weights(sizes: Array) -> Array:
     return (harmonic - np.diag(harmonic.sum(axis=1))) / pairs
 
 
-def group_points(groups: Array) -> Dissimilarity:
-    """A y for which energy is n² times the biased distance covariance of x with y.
+@dataclass(frozen=True)
+class BetweenGroups(Dissimilarity):
+    """Its points are the numbers of groups, whose dissimilarities are looked up."""
 
-    The weights are double-centred and negative semi-definite, so the k groups can be placed at
-    points in k - 1 dimensions whose squared distances centre to them.
-    """
-    sizes = np.bincount(to_numpy(groups)).astype(np.float64)
-    size = groups.shape[0] * (len(sizes) - 1)
-    reserve(24.0 * size, groups, f"energy of {len(sizes):,} groups", "Test fewer at once.")
-    values, vectors = np.linalg.eigh(-_pair_weights(sizes))
-    places = beside(vectors[:, 1:] * np.sqrt(values[1:] / values[-1]), groups)
-    points = namespace(groups).take(places, groups, axis=0)
-    return Dissimilarity(points, "sqeuclidean", unit=float(values[-1]) / 2)
+    table: Array = None  # (k, k)
+
+    def distances(self, rows: slice = ALL, columns: slice = ALL) -> Array:
+        xp = namespace(self.points)
+        down, across = (xp.astype(self.points[part, 0], xp.int64) for part in (rows, columns))
+        return submatrix(self.table, down, across)
+
+
+def between_groups(groups: Dissimilarity) -> Dissimilarity:
+    """A y for which energy is n² times the biased distance covariance of x with y."""
+    sizes = np.bincount(to_numpy(groups.points)[:, 0].astype(np.intp)).astype(np.float64)
+    count = len(sizes)
+    reserve(40.0 * count**2, groups.points, f"energy of {count:,} groups", "Test fewer at once.")
+    weights = _pair_weights(sizes)  # double-centred already
+    own = np.diag(weights)
+    weights = weights - (own[:, None] + own) / 2  # row effects change nothing
+    unit = float(weights.max())
+    return BetweenGroups(groups.points, "groups", unit, table=beside(weights / unit, groups.points))
 
 
 def energy_factor(statistic: DistanceCovariance) -> float:
-    """What turns the correlation of x with `group_points` into energy."""
+    """What turns the correlation of x with `between_groups` into energy."""
     units = (side.variable.samples.unit for side in (statistic.x, statistic.y))
     return math.prod(statistic.norms) * math.prod(units)

@@ -5,7 +5,7 @@ commonest value make every sample with that value drop out.
 """
 
 from gpudep.primitives.inner import permuted_inner
-from gpudep.primitives.tiles import Shifted, permuted_pair_sums, subset_sums
+from gpudep.primitives.tiles import Shifted, labelled_sums, permuted_pair_sums
 from gpudep.runtime.arrays import Array, device_of, diagonal, lookup, namespace, on_cuda, sum_by_bin
 from gpudep.runtime.threads import serial_blas
 from gpudep.statistics.dcor.centred import Centred, own_dissimilarities, set_diagonal, stored
@@ -77,22 +77,31 @@ class Streamed:
         return total
 
 
-class TwoGroups:
-    """y has two values, so a resample sums x's matrix over the samples that take the second."""
+class Groups:
+    """y has few values, so a resample first adds up x's matrix over the samples that take each."""
 
     shares_work = True
 
     def __init__(self, x: Centred, y: Centred) -> None:
         xp = namespace(x.effects)
+        groups = y.variable
         self.source = Shifted(x.variable.samples, x.variable.per_sample(x.effects))
-        self.own = x.variable.per_sample(x.diagonal if x.bias else xp.zeros_like(x.diagonal))
-        self.in_second = y.variable.codes == 1
-        between = y.variable.values.block()  # (2, 2)
-        self.weight = float(between[0, 0] + between[1, 1] - 2 * between[0, 1])
-        self.resample_bytes = 10 * x.variable.n
+        # The commonest value trades its number with the first.
+        numbers = xp.arange(groups.m, dtype=xp.int32, device=device_of(x.effects))
+        numbers[groups.commonest] = 0
+        numbers[0] = groups.commonest
+        self.labels = xp.astype(groups.per_sample(numbers), xp.uint16)
+        self.table = stored(_without_commonest(groups).take(numbers), groups.m, x.effects)
+        self.own = x.variable.per_sample(x.diagonal) if x.bias else None
+        self.own_weights = lookup(diagonal(self.table), self.labels)
+        self.resample_bytes = 16 * x.variable.n
 
     def __call__(self, index: Array) -> Array:
-        return self.weight * subset_sums(lookup(self.in_second, index), self.source, self.own)
+        total = labelled_sums(lookup(self.labels, index), self.source, self.table)
+        if self.own is not None:
+            with serial_blas():
+                total += lookup(self.own_weights, index) @ self.own
+        return total
 
 
 class Table:

@@ -1,11 +1,11 @@
-"""Sums of products in O(n log n), where x is a line and y is a line or labels.
+"""Sums of products in O(n log n), where x and y are lines or labels.
 
 Each algorithm sums the products of two matrices that are not yet centred (see `closed_form`).
 Centring then subtracts twice the sum of the first one's effects times the second one's row sums.
 """
 
 from gpudep.primitives.minima import earlier_minima
-from gpudep.runtime.arrays import Array, lookup, namespace
+from gpudep.runtime.arrays import Array, lookup, namespace, sum_by_bin
 from gpudep.statistics.dcor import closed_form
 from gpudep.statistics.dcor.centred import Centred
 from gpudep.statistics.dcor.variable import Variable
@@ -90,3 +90,29 @@ class LineAndLabels:
         terms = lookup(self.line, order) * self.line_weights
         terms += lookup(self.effects, order) * self.effect_weights
         return xp.sum(terms, axis=1)
+
+
+class TwoLabels:
+    """Only pairs that agree in both labels count, and sorting brings those together."""
+
+    shares_work = False
+
+    def __init__(self, x: Centred, y: Centred) -> None:
+        xp = namespace(x.effects)
+        self.y = y
+        self.first_cells = xp.astype(x.variable.codes, xp.int64) * y.variable.m
+        self.effects = x.variable.per_sample(x.effects - closed_form.effects(x.variable))
+        self.gaps = closed_form.label_gap(x.variable) * closed_form.label_gap(y.variable)
+        self.resample_bytes = 64 * x.variable.n
+
+    def __call__(self, index: Array) -> Array:
+        xp = namespace(index)
+        count, n = index.shape
+        labels = self.y.variable.codes_of(index)
+        cells = xp.sort(self.first_cells + labels, axis=1, stable=False)
+        starts = xp.ones_like(cells)
+        starts[:, 1:] = xp.astype(cells[:, 1:] != cells[:, :-1], xp.int64)
+        runs = xp.reshape(xp.cumulative_sum(xp.reshape(starts, (-1,))), (count, n)) - 1
+        sizes = sum_by_bin(runs, xp.ones_like(runs, dtype=xp.float64), count * n)
+        pairs = xp.sum(lookup(sizes, runs), axis=1) - (0 if self.y.bias else n)
+        return self.gaps * pairs - 2 * xp.vecdot(lookup(self.y.row_sums, labels), self.effects)

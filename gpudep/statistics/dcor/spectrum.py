@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from gpudep.runtime.arrays import Array, beside, namespace, to_numpy
 from gpudep.runtime.threads import serial_blas, spread
 from gpudep.statistics.dcor.centred import Centred, set_diagonal, stored
+from gpudep.statistics.dcor.variable import Variable
 
 DRAWS = 512
 DRAWS_ON_A_LINE = 256  # drawn in order, they act as a quadrature rule
@@ -41,17 +42,16 @@ def dominance(x: Sketch, y: Sketch, n: int) -> float:
     return x.concentration * y.concentration / n
 
 
-def _draw(x: Centred) -> tuple[Array, Array]:
-    """Some distinct values, and how many samples each stands for.
+def weighted_draw(variable: Variable, diagonal: Array, draws: int) -> tuple[Array, Array]:
+    """At most `draws` of the distinct values, and how many samples each stands for.
 
-    A sample's chance grows with its diagonal entry, which bounds its row. So outliers are drawn.
+    A sample's chance grows with its centred `diagonal` entry, which bounds its row. So outliers
+    are drawn.
     """
-    xp = namespace(x.effects)
-    variable = x.variable
-    draws = DRAWS_ON_A_LINE if variable.kind == "line" else DRAWS
+    xp = namespace(diagonal)
     if variable.m <= draws:
-        return beside(np.arange(variable.m), x.effects), variable.counts
-    sizes = xp.abs(x.diagonal)
+        return beside(np.arange(variable.m), diagonal), variable.counts
+    sizes = xp.abs(diagonal)
     mean = float(xp.sum(sizes * variable.counts)) / variable.n or 1.0
     sizes += mean
     masses = sizes * variable.counts
@@ -88,7 +88,8 @@ def sketch(x: Centred) -> Sketch:
         trace = n * mean / (math.sqrt(n - 1) * x.norm)
         diagonal_spread = n * float(xp.sum(counts * (x.diagonal - mean) ** 2))
     total = x.norm**2 * (1 - trace * trace)
-    chosen, weights = _draw(x)
+    draws = DRAWS_ON_A_LINE if x.variable.kind == "line" else DRAWS
+    chosen, weights = weighted_draw(x.variable, x.diagonal, draws)
     matrix = stored(x.shifted.take(chosen), chosen.shape[0], weights)
     if total <= 0:
         return Sketch(matrix, math.inf)

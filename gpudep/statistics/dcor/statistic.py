@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -15,8 +16,8 @@ from gpudep.runtime.arrays import Array, beside, device_of, inverse, namespace, 
 from gpudep.runtime.threads import spread
 from gpudep.statistics.dcor import definition
 from gpudep.statistics.dcor.centred import ROUNDING, Centred, centre, centre_together
-from gpudep.statistics.dcor.matrix_sums import Stored, Streamed, Table, TwoGroups
-from gpudep.statistics.dcor.sorted_sums import LineAndLabels, TwoLines
+from gpudep.statistics.dcor.matrix_sums import Groups, Stored, Streamed, Table
+from gpudep.statistics.dcor.sorted_sums import LineAndLabels, TwoLabels, TwoLines
 from gpudep.statistics.dcor.stratum_effects import StratumEffects
 from gpudep.statistics.dcor.variable import THREADED_FROM, Variable
 
@@ -35,10 +36,11 @@ class Sums(Protocol):
 ALGORITHMS: dict[str, Callable[[Centred, Centred], Sums]] = {
     "stored": Stored,
     "streamed": Streamed,
-    "two groups": TwoGroups,
+    "groups": Groups,
     "table": Table,
     "two lines": TwoLines,
     "line and labels": LineAndLabels,
+    "two labels": TwoLabels,
 }
 SECONDS_PER_STEP = 3.3e-10  # on one core. It only sizes the batches
 
@@ -148,12 +150,13 @@ class DistanceCovariance:
 
 
 def _cheapest_that_fits(x: Variable, y: Variable, resamples: int) -> Work:
-    on_gpu = on_cuda(x.counts)
-    work = dcor_work.cheapest(x.shape, y.shape, resamples, stores_freely=on_gpu)
+    cheapest = partial(dcor_work.cheapest, x.shape, y.shape, resamples)
+    if on_cuda(x.counts):
+        cheapest = partial(cheapest, stores_freely=True, most_groups=dcor_work.MOST_GROUPS_ON_A_GPU)
+    work = cheapest()
     if work.stored_bytes <= memory.NEVER_REFUSED_BYTES:
         return work
-    room = min(memory.free_bytes(x.counts) / 2, dcor_work.MOST_STORED_BYTES)
-    return dcor_work.cheapest(x.shape, y.shape, resamples, room, stores_freely=on_gpu)
+    return cheapest(room=min(memory.free_bytes(x.counts) / 2, dcor_work.MOST_STORED_BYTES))
 
 
 def _centre_each(x: Variable, y: Variable, bias: bool, work: Work) -> list[Centred]:
