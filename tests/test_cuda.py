@@ -8,9 +8,11 @@ import pytest
 from scipy import sparse
 
 import gpudep
+from gpudep.cli import main
 from gpudep.runtime.arrays import to_numpy
 from gpudep.runtime.devices import KEPT_POOL_BYTES, DeviceError
-from tests.screening.genotypes import sibling_kinship
+from tests.emulation.strict_cupy import card, traffic
+from tests.screening.genotypes import families, sibling_kinship, write_bed
 
 TESTS = ["mgc", "dcor", "hsic"]
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # of too few samples
@@ -102,9 +104,19 @@ def on_gpu(name, data, options, device):
     return getattr(gpudep, name)(*data, **options, device=device)
 
 
-def assert_same(found, expected):
-    np.testing.assert_allclose(found[0], expected[0], rtol=1e-9, atol=1e-9)
+def assert_same(found, expected, name=None):
+    slack = 1e-4 if name in ("screen_many", "pairwise") else 1e-9  # their tests are in float32
+    np.testing.assert_allclose(found[0], expected[0], rtol=slack, atol=slack)
     np.testing.assert_array_equal(found[1], expected[1])
+
+
+def budget(name, options):
+    """Uploads and waits, each of which costs about 20 µs on a GPU."""
+    if name in (*TESTS, "ksample", "partial_dcor", "joint", "energy_distances"):
+        return 350 if "covariates" in options else 130 if "strata" in options else 90
+    if name == "screen" and not {"units", "null"} & set(options):
+        return 220
+    return 500  # these run several tests or rounds
 
 
 def test_no_public_function_is_left_out():
@@ -115,7 +127,57 @@ def test_no_public_function_is_left_out():
 @EVERY_CALL
 def test_a_function_gives_the_cpus_result_on_the_stand_in(name, data, options, stand_in):
     expected = numbers(getattr(gpudep, name)(*data, **options))
-    assert_same(numbers(on_gpu(name, data, options, "cuda")), expected)
+    assert_same(numbers(on_gpu(name, data, options, "cuda")), expected, name)
+    assert 0 < traffic["uploads"] + traffic["waits"] <= budget(name, options)
+
+
+def traffic_of(function, *data, **options):
+    """Of a call on the stand-in, which must give the CPU's result."""
+    expected = numbers(function(*data, **options, rng=0))
+    traffic.clear()
+    assert_same(numbers(function(*data, **options, rng=0, device="cuda")), expected)
+    return traffic.copy()
+
+
+@pytest.mark.parametrize("name", TESTS)
+def test_more_permutations_take_no_more_waits(name, stand_in):
+    test, x = getattr(gpudep, name), X[:20]
+    few, many = (traffic_of(test, x, x**3, n_resamples=count) for count in (9, 199))
+    assert many["waits"] <= few["waits"] + 2 and many["uploads"] <= few["uploads"] + 2
+
+
+@pytest.mark.parametrize("options", [{"null": None}, {"null": None, "test": "hsic"}, {}])
+def test_more_features_take_no_more_launches(options, stand_in):
+    g = np.random.default_rng(0)
+    x, y, z = g.normal(size=(3, 200, 1))
+    options = options or {"covariates": z}
+    few, many = (traffic_of(gpudep.screen, np.tile(x, count), y, **options) for count in (2, 20))
+    assert [many[kind] for kind in ("waits", "operations")] == [few["waits"], few["operations"]]
+
+
+@pytest.mark.parametrize("stored", ["bed", "sparse"])
+def test_genotypes_cross_packed_and_counts_sparse(stored, stand_in, tmp_path):
+    g = np.random.default_rng(0)
+    values, y = families(g, 2000, np.full(12, 0.01)), g.integers(2, size=2000)
+    sent = []
+    for count in (2, 12):
+        features = sparse.csc_array(values[:, :count])
+        if stored == "bed":
+            path = write_bed(tmp_path / f"snps{count}", values[:, :count], "1")
+            features = gpudep.io.read_features(path)
+        sent.append(traffic_of(gpudep.screen, features, y, null=None)["uploaded bytes"])
+    assert (sent[1] - sent[0]) / values[:, 2:].size < 0.3
+
+
+def test_cuda_13_sends_an_old_card_to_cuda_12(stand_in, monkeypatch, capsys, xy):
+    monkeypatch.setitem(card, "minor", 0)
+    with pytest.raises(DeviceError, match=r"capability 7\.0.*\[cuda12\]"):
+        gpudep.mgc(*xy, device="cuda")
+    main(["info"])
+    assert "[cuda12]" in capsys.readouterr().out
+    monkeypatch.setattr(stand_in.cuda.nvrtc, "getVersion", lambda: (12, 9))
+    main(["info"])
+    assert "compute capability 7.0" in capsys.readouterr().out
 
 
 @pytest.mark.cuda
@@ -133,7 +195,7 @@ def test_a_function_gives_the_cpus_result_twice_and_its_memory_back(name, data, 
         assert pool.used_bytes() == used and pool.total_bytes() <= held + 2 * KEPT_POOL_BYTES
     finally:
         gc.enable()
-    assert_same(first, expected)
+    assert_same(first, expected, name)
     np.testing.assert_equal(second, first)
 
 
@@ -149,7 +211,7 @@ def test_input_may_be_on_a_gpu_that_is_not_current(name, data, options, device, 
         where = {} if name.startswith("induced") else {"device": device}
         result = getattr(gpudep, name)(*placed, **options, **where)
         assert cupy.cuda.runtime.getDevice() == 0
-    assert_same(numbers(result), numbers(getattr(gpudep, name)(*data, **options)))
+    assert_same(numbers(result), numbers(getattr(gpudep, name)(*data, **options)), name)
     if isinstance(array := getattr(result, "null_distribution", result), cupy.ndarray):
         assert array.device.id == 1
 

@@ -53,5 +53,6 @@ def _gpus() -> list[tuple[str, str]]:
         size = gpu["totalGlobalMem"] / 2**30
         capability = f"{gpu['major']}.{gpu['minor']}"
         about = f"{gpu['name'].decode()}, {size:.0f} GiB, compute capability {capability}"
-        rows.append((f"cuda:{number}", about))
+        problem = cuda_problem(number)
+        rows.append((f"cuda:{number}", f"{about}, unavailable: {problem}" if problem else about))
     return rows

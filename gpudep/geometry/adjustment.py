@@ -221,6 +221,7 @@ def _best_split(members: Codes, fitted: Matrix) -> tuple[float, Codes, Codes]:
         return 0.0, members, members
     centred = fitted[members] - fitted[members].mean(axis=0)
     score = centred @ np.linalg.eigh(centred.T @ centred)[1][:, -1]
+    score *= np.sign(score[np.argmax(np.abs(score))])  # rounding can flip an eigenvector
     order = np.argsort(score)
     below = np.arange(1, size)
     explained = np.cumsum(score[order])[:-1] ** 2 * size / (below * (size - below))

@@ -221,7 +221,7 @@ class Basis:
         orthonormal = (self.terms[:, band].T @ self.whitening for band in bands)
         leverages = joined([xp.vecdot(rows, rows) for rows in orthonormal])
         beyond_means = beside(1 - 1 / np.bincount(self.strata)[self.strata], leverages)
-        return xp.clip(beyond_means - leverages, min=1e-6)
+        return xp.maximum(beyond_means - leverages, 1e-6)
 
 
 def grow_and_fit(

@@ -50,7 +50,7 @@ def stratum_medians(values: Array, strata: Indices) -> Array:
         rows = xp.take(values, beside(members.reshape(-1), values), axis=0)
         ordered = xp.sort(xp.reshape(rows, (count, size, -1)), axis=1, stable=False)
         present = xp.count_nonzero(~xp.isnan(ordered), axis=1, keepdims=True)  # NaN sorts last
-        lower = xp.take_along_axis(ordered, xp.clip(present - 1, min=0) // 2, axis=1)
+        lower = xp.take_along_axis(ordered, xp.maximum(present - 1, 0) // 2, axis=1)
         upper = xp.take_along_axis(ordered, present // 2, axis=1)
         medians.append(xp.where(present > 0, lower / 2 + upper / 2, 0.0)[:, 0, :])
         row_of_sample[members] = done + np.arange(count)[:, None]

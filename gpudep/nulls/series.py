@@ -105,7 +105,7 @@ class BlockFit:
         """
         xp = namespace(draws)
         lift = max(float(xp.mean(draws) - 2 * xp.std(draws)), 0.0)
-        return draws + xp.clip((self.widening - 1) * (draws + self.offset), min=self.parted * lift)
+        return draws + xp.maximum((self.widening - 1) * (draws + self.offset), self.parted * lift)
 
 
 class BlockShuffles:
@@ -166,7 +166,7 @@ class LagShuffles:
         index = lookup(inverse(self.items), xp.take(index, self.items, axis=1))
 
         def follow(start: Array, steps: Array) -> Array:
-            beyond = xp.take_along_axis(steps, xp.clip(start - self.used, min=0), axis=1)
+            beyond = xp.take_along_axis(steps, xp.maximum(start - self.used, 0), axis=1)
             return xp.where(start < self.used, start, beyond)
 
         # That one may be unused too. Each round doubles how many such steps are taken at once.

@@ -37,9 +37,12 @@ class DeviceError(RuntimeError):
     """CUDA was asked for and cannot be used."""
 
 
-def cuda_problem() -> str | None:
-    """Why CUDA cannot be used and what to do about it, or None if it can."""
-    extras = 'pip install ".[cuda13]" in a clone of gpudep (".[cuda12]" for a driver before 580)'
+def cuda_problem(number: int | None = None) -> str | None:
+    """Why a GPU, by default the current one, cannot be used and what to do, or None if it can."""
+    extras = (
+        'pip install ".[cuda13]" in a clone of gpudep (".[cuda12]" for a driver before 580, or a '
+        "card below compute capability 7.5, such as a V100, P100 or GTX 1080)"
+    )
     libraries = "CuPy cannot load the CUDA libraries ({}). They come with the extra: run " + extras
     try:
         import cupy
@@ -48,16 +51,24 @@ def cuda_problem() -> str | None:
             return f"CuPy is not installed: run {extras}"
         return libraries.format(" ".join(str(error.__cause__ or error).split())[:200])
     try:
-        cupy.cuda.runtime.getDeviceCount()
+        count = cupy.cuda.runtime.getDeviceCount()
     except cupy.cuda.runtime.CUDARuntimeError as error:
         return (
             f"no NVIDIA GPU with a working driver was found ({error}). Install or update the "
             "driver until nvidia-smi lists the GPU, and check CUDA_VISIBLE_DEVICES"
         )
     try:
-        cupy.cuda.nvrtc.getVersion()
+        cuda_version = cupy.cuda.nvrtc.getVersion()[0]
     except (ImportError, OSError, RuntimeError) as error:
         return libraries.format(" ".join(str(error).split())[:200])
+    if number is not None and number >= count:
+        return f"cuda:{number} does not exist, since this machine has {count} GPU(s)"
+    capability = int(cupy.cuda.Device(number).compute_capability) / 10
+    if cuda_version >= 13 and capability < 7.5:
+        return (
+            f"CUDA {cuda_version} has dropped cards of compute capability {capability}. In a new "
+            'environment, run pip install ".[cuda12]" in a clone of gpudep'
+        )
     return None
 
 
@@ -96,14 +107,11 @@ def home(inputs: Sequence[object]) -> Place:
 
 
 def _cuda_place(number: int | None) -> Place:
-    problem = cuda_problem()
+    problem = cuda_problem(number)
     if problem:
         raise DeviceError(f'device="cuda" cannot be used: {problem}. Or pass device="cpu".')
     import array_api_compat.cupy as xp
 
-    count = xp.cuda.runtime.getDeviceCount()
-    if number is not None and number >= count:
-        raise DeviceError(f'device="cuda:{number}" does not exist: this machine has {count} GPU(s)')
     return Place(xp, xp.cuda.Device(number))
 
 
@@ -136,6 +144,10 @@ class Execution:
         if self.progress not in (None, True, False):
             raise ValueError(f"progress must be True, False or None, not {self.progress!r}")
 
+    @property
+    def names_a_gpu(self) -> bool:
+        return (self.device or "").startswith("cuda")
+
     def _place(self, given: Place, cpu_seconds: float) -> Place:
         if self.device is None or (given.is_cuda and self.device in ("auto", "cuda")):
             return given
@@ -160,6 +172,7 @@ class Execution:
                 stack.callback(_pools.reset, _pools.set(pools))
                 stack.callback(_trim, pools)
             if place.is_cuda:
+                stack.callback(threads.idle_cores.reset, threads.idle_cores.set(count))
                 count = 1  # CuPy's current device and stream belong to the calling thread
                 stack.enter_context(place.xp.cuda.Device(place.device.id))
                 held = place.xp.get_default_memory_pool().total_bytes()

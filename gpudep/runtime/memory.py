@@ -19,6 +19,13 @@ def _cuda_bytes() -> int:
     return int(free)
 
 
+def card_bytes() -> int:
+    """All that the current GPU allows, in use or not, so that it is the same in every call."""
+    import cupy
+
+    return int(cupy.get_default_memory_pool().get_limit() or cupy.cuda.runtime.memGetInfo()[1])
+
+
 def free_bytes(like: Array) -> int:
     """What can still be allocated where `like` lives."""
     return _cuda_bytes() if on_cuda(like) else free_host_bytes()

@@ -14,6 +14,7 @@ Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
 workers: ContextVar[int] = ContextVar("workers", default=1)
+idle_cores: ContextVar[int] = ContextVar("idle_cores", default=1)  # of a call that runs on a GPU
 side_by_side: ContextVar[int] = ContextVar("side_by_side", default=1)  # tasks, counting this one
 _failures: ContextVar[list[BaseException] | None] = ContextVar("failures", default=None)
 
@@ -59,6 +60,7 @@ def spread(
 
     def work() -> None:
         workers.set(1)
+        idle_cores.set(1)
         side_by_side.set(count)
         _failures.set(failures)
         try:
@@ -85,6 +87,16 @@ def spread(
     if failures:
         raise failures[0]
     return outcomes
+
+
+@contextmanager
+def on_idle_cores() -> Iterator[None]:
+    """For work on the host alone, within a call that may be driving a GPU from one thread."""
+    token = workers.set(max(workers.get(), idle_cores.get()))
+    try:
+        yield
+    finally:
+        workers.reset(token)
 
 
 class _BlasLimit:

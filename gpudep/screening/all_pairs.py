@@ -182,7 +182,7 @@ class Search:
         if client is None:
             seconds = SECONDS_PER_VALUE * self.most_tests * job.x.features.n_samples
             execution = settled(execution, inputs, seconds)
-        on_cuda = (execution.device or "").startswith("cuda")
+        on_cuda = execution.names_a_gpu
         if not on_cuda:
             size = job.y.features.n_features
             each = 4.0 * (RANK + 4) * len(job.design.regression.strata)

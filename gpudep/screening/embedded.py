@@ -165,7 +165,7 @@ class Knots:
         low, high = first[many] + 1, last[many] - 1  # the extremes are knots of their own
         shares = xp.linspace(0, 1, count - 2)[1:-1] * (1 - 1e-7)  # off any tie
         inner = xp.searchsorted(running, running[low] + shares * (running[high] - running[low]))
-        inner = xp.clip(inner, low, high)
+        inner = xp.minimum(xp.maximum(inner, low), high)
         knots[many] = xp.concat([low - 1, low, inner, high, high + 1], axis=1)
         return knots
 

@@ -21,10 +21,13 @@ from gpudep.primitives.levels import (
 )
 from gpudep.runtime.arrays import Array, beside, namespace, sum_by_bin, to_numpy
 from gpudep.runtime.devices import Place
+from gpudep.runtime.memory import card_bytes
 from gpudep.runtime.threads import spans
 
 # Values that are sorted at once. The sizes are fixed, so that every split of the work rounds alike.
-SORTED_VALUES, PACKED_VALUES, CUDA_FACTOR = 1 << 19, 1 << 22, 128
+SORTED_VALUES = 1 << 19
+PACKED_VALUES = 1 << 22
+CARD_BYTES = 512 << 20  # a GPU takes that many for each such share of its memory
 LEVEL_COUNTS = (1, 5)  # the most in each kind of piece, apart from the last
 LABEL_BANDWIDTH = 0.01  # at which the Gaussian kernel of whole numbers is that of labels
 
@@ -45,7 +48,7 @@ def sorted_features(
     if not len(columns):
         return
     n = features.n_samples
-    factor = CUDA_FACTOR if place.is_cuda else 1
+    factor = min(card_bytes() // CARD_BYTES + 1, 128) if place.is_cuda else 1
     probe = features.packed([])
     if probe is not None and (probe.rows is None or len(np.unique(probe.rows)) == n):
         packed = features.packed(columns)
@@ -243,7 +246,8 @@ def value_units(x: Levels, inliers: Array) -> Array:
     first, last = x.starts[:-1], x.starts[1:] - 1
     inner = inliers[last] - inliers[first]
     extent = xp.where(inner > 0, inner, x.values[last] - x.values[first])
-    return 2.0 ** xp.floor(xp.log2(xp.where(extent > 0, extent, 1.0)))
+    exponents = xp.frexp(xp.where(extent > 0, extent, 1.0))[1]
+    return xp.ldexp(xp.ones_like(extent), exponents - 1)  # a GPU's `**` is not exact
 
 
 def _bandwidths(x: Levels, values: Array, n: int) -> Array:

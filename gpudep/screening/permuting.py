@@ -12,6 +12,7 @@ from gpudep.primitives.level_correlations import indicators, walked
 from gpudep.runtime import threads
 from gpudep.runtime.arrays import Array, beside, namespace, to_numpy
 from gpudep.runtime.blocks import blocks
+from gpudep.runtime.caching import cached_property
 from gpudep.screening.association import ratio
 from gpudep.screening.embedded import Embedded
 from gpudep.screening.phenotype import Phenotype
@@ -21,6 +22,7 @@ from gpudep.screening.records import Records
 Statistics = Callable[[Codes, Array], NDArray[np.float64]]
 
 FIRST_BATCH = 32
+FLOAT32_ERROR = 1e-5  # of a statistic: about a hundred units in the last place of 1
 
 
 def count_exceedances(
@@ -98,11 +100,28 @@ class Regressed:
             found[row] = self._under(tests[row : row + 1], own)
         return found
 
+    @cached_property
+    def _observed(self) -> NDArray[np.float64]:
+        count, n = self.present.shape
+        return self._in(np.float64, np.arange(count), beside(np.arange(n)[None, :], self.present))
+
     def _under(self, tests: Codes, index: Array) -> NDArray[np.float64]:
+        """In float32, and again in float64 wherever that could change a count."""
+        found = self._in(np.float32, tests, index).astype(np.float64)
+        close = found > self._observed[tests] - FLOAT32_ERROR
+        rows = np.flatnonzero(close.any(axis=1))
+        if len(rows):
+            columns = np.flatnonzero(close.any(axis=0))
+            again = index[beside(columns, index)]
+            found[np.ix_(rows, columns)] = self._in(np.float64, tests[rows], again)
+        return found
+
+    def _in(self, dtype: type, tests: Codes, index: Array) -> Array:
         xp, y = namespace(index), self.y
         resamples, n = index.shape
-        points = y.columns[:, y.embedding]
-        x = self.coordinates[beside(tests, index)]
+        columns = xp.astype(y.columns[:, : y.basis.stop], dtype, copy=False)
+        points = columns[:, y.embedding]
+        x = xp.astype(self.coordinates[beside(tests, index)], dtype, copy=False)
         permuted = xp.reshape(points[index.T], (n, -1))  # (n, B q)
 
         def squares(rows: Array) -> Array:
@@ -111,5 +130,5 @@ class Regressed:
             )
             return xp.sum(product**2, axis=(-3, -1))
 
-        value = squares(x[:, 1:]) - x[:, 0] @ y.columns[:, y.diagonal][index.T]
-        return to_numpy(ratio(value, xp.sum(points**2) - squares(y.columns[:, y.basis].T)))
+        value = squares(x[:, 1:]) - x[:, 0] @ columns[:, y.diagonal][index.T]
+        return to_numpy(ratio(value, xp.sum(points**2) - squares(columns[:, y.basis].T)))

@@ -26,12 +26,13 @@ BLOCK_BYTES = 64 << 20  # as stored
 FEWEST_BLOCKS = 16  # of a large screen, for the workers to share
 SMALLEST_BLOCK = 256  # of sorted features. In fewer, the time goes to Python
 SLOW_BLOCK = 16  # the smallest, of tests that take milliseconds each
-THREADS_FEEDING_A_GPU = 4
+THREADS_FEEDING_A_GPU = 4  # so that some read their blocks while another's is computed
+CUDA_FACTOR = 4  # a block takes about a thousand launches, however small it is
 
 Block = tuple[int, Codes]  # a part's number, and some of its tests
 
 
-def _blocks(parts: list[Part], step: Step, chosen: NDArray[np.bool_]) -> list[Block]:
+def _blocks(parts: list[Part], step: Step, chosen: NDArray[np.bool_], factor: int) -> list[Block]:
     """They do not depend on the workers, so every split of the work rounds alike."""
     found = []
     for number, part in enumerate(parts):
@@ -43,7 +44,7 @@ def _blocks(parts: list[Part], step: Step, chosen: NDArray[np.bool_]) -> list[Bl
         if not (is_sortable(study) and named_test(study.test).is_dcor):
             width = min(max(len(part.tests) // (8 * FEWEST_BLOCKS), SLOW_BLOCK), SMALLEST_BLOCK)
         width = min(width, int(BLOCK_BYTES / max(study.features.bytes_per_feature, 1)))
-        found += [(number, tests[span]) for span in threads.spans(len(tests), width)]
+        found += [(number, tests[span]) for span in threads.spans(len(tests), factor * width)]
     return found
 
 
@@ -73,7 +74,7 @@ def runner(
 
     def run(step: Step, chosen: NDArray[np.bool_]) -> None:
         if chosen.any():
-            blocks = _blocks(parts, step, chosen)
+            blocks = _blocks(parts, step, chosen, CUDA_FACTOR if execution.names_a_gpu else 1)
             label = _label(step, int(chosen.sum()))
             spread(run_block, blocks, lambda block: (step, *block, records[block[1]]), keep, label)
 
@@ -92,7 +93,8 @@ def spreader(shared: Any, execution: Execution, client: Any) -> Iterator[Callabl
 
     def on_threads(task: Any, items: Sequence[Any], arguments: Any, keep: Any, label: str) -> None:
         def run(item: Any) -> None:
-            mine = replace(execution, workers=threads.workers.get())
+            share = cores if execution.names_a_gpu else threads.workers.get()
+            mine = replace(execution, workers=max(share // threads.side_by_side.get(), 1))
             outcome = task(shared, mine, *arguments(item))
             with lock:
                 keep(item, outcome)
@@ -121,6 +123,7 @@ def spreader(shared: Any, execution: Execution, client: Any) -> Iterator[Callabl
         as_bytes = require("cloudpickle", "dask").dumps(shared)
         sent = client.submit(pickle.loads, as_bytes, pure=False)
     with replace(execution, device="cpu").running((), 0.0):
-        if execution.device != "cpu":
-            threads.workers.set(min(threads.workers.get(), THREADS_FEEDING_A_GPU))
+        cores = threads.workers.get()
+        if execution.names_a_gpu:
+            threads.workers.set(min(cores, THREADS_FEEDING_A_GPU))
         yield on_threads if client is None else on_cluster

@@ -41,6 +41,7 @@ ARITHMETIC = "add sub mul truediv floordiv mod pow and or xor lshift rshift matm
 
 class Device(nullcontext):
     id = 0
+    compute_capability = property(lambda self: "{major}{minor}".format(**card))
 
     def __eq__(self, other):
         return isinstance(other, Device)
@@ -135,6 +136,11 @@ def _on_device(function, *, convert=_argument, waits=0, takes_array=False):
     return call
 
 
+def matmul(a, b):
+    """Backward along the shared axis, since cuBLAS does not round as the host's BLAS does."""
+    return np.flip(a, -1).copy() @ np.flip(b, -min(b.ndim, 2)).copy()
+
+
 def _reflected(function):
     return lambda a, b: function(b, a)
 
@@ -150,7 +156,7 @@ for _name in ("T", "mT", "real"):
 for _name in METHODS.split():
     setattr(ndarray, _name, _on_device(getattr(np.ndarray, _name)))
 for _name in ("lt", "le", "gt", "ge", "eq", "ne", "neg", "abs", "invert", *ARITHMETIC.split()):
-    _function = getattr(operator, f"__{_name}__")
+    _function = matmul if _name == "matmul" else getattr(operator, f"__{_name}__")
     setattr(ndarray, f"__{_name}__", _on_device(_function, convert=_operand))
     if _name in ARITHMETIC.split():
         setattr(ndarray, f"__r{_name}__", _on_device(_reflected(_function), convert=_operand))

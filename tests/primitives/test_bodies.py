@@ -10,6 +10,7 @@ import gpudep
 from gpudep import primitives
 from gpudep.primitives import dispatch
 from gpudep.primitives.cuda import launcher
+from gpudep.primitives.level_correlations import level_correlations
 from gpudep.runtime.arrays import to_numpy
 from tests.primitives import cases
 
@@ -64,3 +65,17 @@ def test_nvrtc_compiles_every_kernel(file, architecture):
     log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
     nvrtc.nvrtcGetProgramLog(program, log)
     assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, log.decode()
+
+
+@pytest.mark.parametrize("kernel", [False, True])
+def test_long_features_in_several_pieces_get_the_cpus_correlations(kernel, stand_in, monkeypatch):
+    """The definition is too slow at a size where the CUDA bodies split their work."""
+    monkeypatch.setattr("gpudep.primitives.cuda.level_correlations.MOST_CELLS", 1 << 14)
+    g, n = np.random.default_rng(0), 1100
+    strata = np.arange(n, dtype=np.int32) // 400
+    index = cases._permutations_within(g, strata)
+    for gaps, count in ((0, 1), (0.1, 1), (0.1, 6)):
+        x = cases._compared(cases._features(g, n, gaps), kernel)
+        args = x, cases._compared(g.standard_t(3, (count, n)), kernel), strata, 3, index
+        found = to_numpy(level_correlations(*moved(args, stand_in.asarray)))
+        np.testing.assert_allclose(found, level_correlations(*args), rtol=0, atol=1e-11)

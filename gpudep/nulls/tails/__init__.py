@@ -11,6 +11,7 @@ from gpudep.nulls.tails.floor import log_table_probability
 from gpudep.nulls.tails.rows import Observed, SparseRows, TiedRows
 from gpudep.nulls.tails.splitting import split
 from gpudep.primitives.walks import WALKERS
+from gpudep.runtime import threads
 from gpudep.runtime.arrays import Array
 
 __all__ = ["SparseRows", "log_tails"]
@@ -64,8 +65,11 @@ def log_tails(
     x = replace(x, rows=np.argsort(order)[x.rows])
     rows = TiedRows.of(y[order], y_diagonal[order], strata[order])
     # Errors add up over the levels, so a small p-value needs more care at each.
-    effort = np.where(guess < FAR, 0.4, np.clip(-guess / 10, 0.4, 1.25))
-    for batch, enumerated in _batches(x, rows):
+    # The guess is rounded, so that its last digits, which differ between devices, steer no walk.
+    effort = np.where(guess < FAR, 0.4, np.clip(-np.round(guess) / 10, 0.4, 1.25))
+
+    def fill(features: tuple[Array, bool]) -> None:
+        batch, enumerated = features
         some = x.take(batch)
         observed = Observed.of(some, rows)
         value = observed.value if ceiling is None else np.minimum(observed.value, ceiling[batch])
@@ -75,4 +79,7 @@ def log_tails(
             tail = split(some, rows, observed, value - observed.tie, effort[batch], seeds[batch])
         tail = _rescaled(np.minimum(tail, 0), factor[batch])
         log_p[batch] = np.maximum(tail, log_table_probability(some, rows))
+
+    with threads.on_idle_cores():
+        threads.spread(fill, list(_batches(x, rows)))
     return np.minimum(log_p, 0)

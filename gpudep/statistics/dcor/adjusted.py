@@ -83,4 +83,4 @@ class Studentised:
         sums = (lookup(self.y[k, :], index) @ self.statistic.x for k in range(self.y.shape[0]))
         squares = sum(xp.vecdot(part, part) for part in sums)
         own = lookup(self.y_squares, index) @ self.statistic.x_squares
-        return (squares - own) / xp.clip(own, min=self.least) * self.scale
+        return (squares - own) / xp.maximum(own, self.least) * self.scale

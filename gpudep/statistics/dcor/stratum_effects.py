@@ -217,12 +217,12 @@ class StratumEffects:
         parts = blocks(count, groups, item_bytes=16 * size**2, in_cache=True)
         is_small = xp.astype(places < self.n_small, xp.float64)[:, :, None]
         if self.small:
-            starts = lookup(self.starts, xp.clip(places, max=self.n_small - 1))
+            starts = lookup(self.starts, xp.minimum(places, self.n_small - 1))
             for part in parts:
                 cells = starts[part, :, None] + xp.astype(places[part, None, :], starts.dtype)
                 cells = xp.clip(cells, 0, self.products.shape[0] - 1)
                 terms[part, ...] = lookup(self.products, cells) * is_small[part, ...]
-        places = xp.clip(places - self.n_small, min=0)
+        places = xp.maximum(places - self.n_small, 0)
         for rows in self.rows:
             for part in parts:
                 taken = xp.reshape(places[part, :], (-1,))

@@ -64,8 +64,8 @@ class StratumEffects:
         own_size = xp.take(sizes, strata)[:, None]
         double_centring = (sums - totals / (2 * own_size)) / sizes
         # Székely and Rizzo (2014). The limits make a block of one or two samples vanish too.
-        less_total = sums - totals / (2 * xp.clip(own_size - 1, min=2.0))
-        u_centring = less_total / xp.clip(own_size - 2, min=1.0)
+        less_total = sums - totals / (2 * xp.maximum(own_size - 1, 2.0))
+        u_centring = less_total / xp.maximum(own_size - 2, 1.0)
         is_own = strata[:, None] == xp.arange(count, dtype=xp.int64, device=device)
         table = xp.where(is_own, u_centring, double_centring)
         return cls(strata, table, ROUNDING * float(xp.max(xp.abs(table))))
