@@ -42,8 +42,9 @@ HUBER = 2.5  # residuals pull a mean no harder than this many times their 90th p
 
 def quantiles(rows: Array, shares: tuple[float, ...]) -> Matrix:
     """(shares, k) of (k, n) values, on the host. Many samples are stood for by a fixed few."""
-    ordered = np.sort(to_numpy(rows[:, :: 1 + rows.shape[1] // SAMPLED_ROWS]), axis=1)
-    return ordered[:, [round(share * (ordered.shape[1] - 1)) for share in shares]].T
+    sampled = to_numpy(rows[:, :: 1 + rows.shape[1] // SAMPLED_ROWS])
+    # Interpolated, so that an eigenvector's sign, which differs between devices, only mirrors them.
+    return np.asarray(np.quantile(sampled, shares, axis=1))
 
 
 def evened(values: Array) -> Array:
