@@ -2,7 +2,7 @@ import itertools
 
 import numpy as np
 import pytest
-from scipy import integrate, stats
+from scipy import integrate, special, stats
 
 import gpudep
 from gpudep.nulls.tails.cumulants import Cumulants, y_power_sums
@@ -64,3 +64,11 @@ def test_covariates_do_not_set_apart_variants_that_no_case_carries():
     cases = np.isin(np.arange(2000), np.argsort(-z[:, 0] - g.gumbel(size=2000))[:20])
     x = (g.random((2000, 1000)) < 0.002) & ~cases[:, None]
     assert gpudep.screen(1.0 * x, cases, covariates=z, rng=0)["pvalue"].min() > 0.01
+
+
+@pytest.mark.parametrize("n", [40, 100])
+def test_carriers_at_the_very_top_of_y_stay_above_one_over_their_arrangements(n):
+    y = np.sort(np.random.default_rng(0).normal(size=n)) + 8 * (np.arange(n) >= n - 8)
+    carriers = np.array([2, 5, 8, 12, n // 2])
+    table = gpudep.screen(1.0 * (np.arange(n)[:, None] >= n - carriers), y, rng=0)
+    assert np.all(table["pvalue"] * special.comb(n, carriers) > 1 - 1e-9)

@@ -19,10 +19,10 @@ DIRECTIONS = 6  # of y, besides its leading axis
 SMALL_P = np.log(1e-4)
 MOST_HEAVIER = (0.3, 0.7)  # in log p, above and below SMALL_P
 MOST_LIGHTER = -0.45
-COARSEST = 0.12
+COARSEST = 0.12  # beyond it the statistic may be too discrete
 FAR_P = np.log(2e-9)  # below this it is enough that a p-value errs on the large side
 COARSEST_FAR = 0.5
-MOST_LIGHTER_FAR = -3
+MOST_LIGHTER_FAR = -3  # the series diverges, so no more of it is believed
 
 
 def y_power_sums(y: Array, strata: Array) -> Array:

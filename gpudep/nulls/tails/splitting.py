@@ -29,6 +29,7 @@ class Pace(NamedTuple):
 
 
 def _padded(table: Array, above: int = 0) -> Array:
+    """With zeros in so many rows on top, and in columns up to a multiple of 8."""
     padded = np.zeros((len(table) + above, -(-table.shape[1] // 8) * 8))
     padded[above:, : table.shape[1]] = table
     return padded
@@ -152,6 +153,8 @@ def split(
     walkers = _starting(x, sides, start)
     sides.x_scores[1:][x.absent] = np.nan
     tie = start.tie
+
+    # The first walk is free, and forgets the observed pairing.
     count = len(seeds)
     patience = _steps(effort * (2 * pace.sweep + 250))
     stage = Stage(
@@ -176,6 +179,7 @@ def split(
         f = stage.features
         values = walkers.scores[f, 2]
         median = np.sort(values, axis=1)[:, WALKERS // 2]
+        # On a plateau of T the rise is 0, and the next level lies just above the ties.
         rise = RISE * np.mean(np.abs(values - median[:, None]), axis=1)
         aim = np.minimum(median + rise + 2 * tie[f], observed[f])
         # Where most walkers have arrived there may be nothing below the aim to rise from.
