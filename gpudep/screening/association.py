@@ -178,7 +178,7 @@ class Association:
             log_p[chosen] = _more_skewed(log_p[chosen], normal[chosen], y.skew_factor)
         return log_p, exact
 
-    def _exact_tails(self, chosen: Codes, axes: Vector, guess: Vector, seeds: Codes) -> Vector:
+    def _exact_tails(self, chosen: Codes, axes: Vector, guess: Vector, seeds: Codes) -> Array:
         y = self.x.y
         entries = self.x.entries(chosen)
         rotated = np.empty_like(entries.coordinates)

@@ -164,17 +164,17 @@ def _walk(
                 continue
             fresh += gained
             for i in range(_choose(swaps, scores, VALUE, stage.aim[a])):
-                w = np.int64(swaps[CHOSEN + i])
+                chosen = np.int64(swaps[CHOSEN + i])
                 kept = above & W - 1
                 above += 1
-                if mix(mix(word + w)) * ((above + W - 1) // W) > WORD:
+                if mix(mix(word + chosen)) * ((above + W - 1) // W) > WORD:
                     continue
                 for entry in range(first, stop):
-                    stored[at(entry * W + kept)] = held[at(entry * W + w)]
+                    stored[at(entry * W + kept)] = held[at(entry * W + chosen)]
                 for c in range(rank * q):
-                    walkers.sums[feature, kept, c] = sums[swaps[at(OWN + w)] + places[c]]
+                    walkers.sums[feature, kept, c] = sums[swaps[at(OWN + chosen)] + places[c]]
                 for k in range(3):
-                    walkers.scores[feature, k, kept] = scores[k * W + w]
+                    walkers.scores[feature, k, kept] = scores[k * W + chosen]
         counts[0, a] = above
         counts[1, a] = W * (step - stage.warm_up[a])
         for place in range(first * W, stop * W):
