@@ -1,7 +1,7 @@
 """Energy distances between groups of samples, and tests of each group against a reference."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,7 +17,10 @@ from gpudep.geometry.units import between_units
 from gpudep.inputs.conversion import as_sample
 from gpudep.inputs.options import check_share
 from gpudep.inputs.wording import not_found
+from gpudep.nulls.permutation import permutation_null
 from gpudep.nulls.resampling import Codes, RandomSource, draw_seed
+from gpudep.planning.energy import NULLS, Facts
+from gpudep.planning.rules import choose
 from gpudep.primitives.level_correlations import indicators
 from gpudep.primitives.shuffle import mix
 from gpudep.runtime import threads
@@ -29,13 +32,17 @@ from gpudep.runtime.memory import reserve
 from gpudep.screening.association import Association
 from gpudep.screening.comparisons import Groups
 from gpudep.screening.embedded import PHI, Dense
+from gpudep.screening.parts import Part
+from gpudep.screening.singly import Side
 from gpudep.screening.study import Request
 from gpudep.screening.table import category_names, control_fdr
+from gpudep.statistics.dcor.statistic import DistanceCovariance
 
 if TYPE_CHECKING:
     import pandas as pd
 
 SECONDS_PER_TERM = 2e-10  # of a distance, on one core
+RESAMPLES = 999
 
 
 def energy_distances(
@@ -118,10 +125,10 @@ def energy_distances(
         with threads.serial_blas():
             distances = _from_reference(dx, groups.codes, groups.reference)
             within = measure.of(shifted(sample, measure, groups.study.strata))
-            points = embed(within, MOST_COORDINATES, KEPT_SHARE)
             groups = replace(groups, study=replace(groups.study, seed=draw_seed(rng)))
             compared = groups.compared
-            found = threads.spread(lambda g: _test(points, groups, g, place), compared, "groups")
+            tests = _Tests(groups, within, embed(within, MOST_COORDINATES, KEPT_SHARE), place)
+            found = threads.spread(tests.log_pvalue, compared, "groups")
 
     reasons = {g: log_p for g, log_p in zip(compared, found, strict=True) if isinstance(log_p, str)}
     log_p = np.array([math.nan if isinstance(value, str) else value for value in found])
@@ -172,19 +179,43 @@ def _from_reference(x: Dissimilarity, codes: Codes, reference: int) -> NDArray[n
     return np.asarray(x.unit * (2 * across / sizes / sizes[reference] - within - within[reference]))
 
 
-def _test(points: Array, groups: Groups, group: int, place: Place) -> float | str:
-    """The log p-value of one group, from every sample's coordinates, or why there is none."""
-    part = groups.part(group)
-    if isinstance(part, str):
-        return part
-    xp, units = place.xp, part.study.units
-    own = points[place.put(groups.rows(group)[part.study.rows])]
-    if units is not None:
-        members = indicators(place.put(units), int(units.max()) + 1)
-        own = members.T @ own / xp.sum(members, axis=0)[:, None]
-    coordinates = xp.concat([xp.zeros((PHI.start, own.shape[0])), own.T])[None]
-    present = xp.ones((1, own.shape[0]), dtype=xp.bool)
-    x = Dense(coordinates, present, xp.ones(1), part.phenotype.placed(place.put))
-    seed = part.study.seed
-    log_p = Association(x).log_pvalues(mix(mix(np.array([group]) ^ seed[0]) ^ seed[1]))[0]
-    return max(float(log_p[0]), part.least_log_p)
+@dataclass(frozen=True)
+class _Tests:
+    groups: Groups
+    x: Dissimilarity  # shifted within the strata
+    points: Array  # (n, r): its embedding
+    place: Place
+
+    def log_pvalue(self, group: int) -> float | str:
+        """Or why the group has none."""
+        part = self.groups.part(group)
+        if isinstance(part, str):
+            return part
+        rows = self.place.put(self.groups.rows(group)[part.study.rows])
+        is_wide = part.study.features.n_features > MOST_COORDINATES
+        null = choose(NULLS, Facts(len(part.y.values), is_wide, part.is_adjusted), "auto")
+        pvalue = self._permuted(part, rows) if null.name == "permutation" else None
+        if pvalue is not None and pvalue > 1 / (RESAMPLES + 1):
+            return math.log(pvalue)
+        # Below the resamples' reach, a valid p-value may take over: its own level holds there.
+        return min(self._embedded(part, rows, group), math.log(pvalue or 1))
+
+    def _permuted(self, part: Part, rows: Array) -> float:
+        side = Side(part.study, self.place)
+        x = self.x.take(rows)
+        if part.study.units is not None:
+            x = between_units(x, part.study.units)
+        statistic = DistanceCovariance(x, side.y, strata=side.strata, resamples=RESAMPLES)
+        return float(permutation_null(statistic, side.shuffles, RESAMPLES, stop_early=True).pvalue)
+
+    def _embedded(self, part: Part, rows: Array, group: int) -> float:
+        xp, put = self.place.xp, self.place.put
+        points = self.points[rows]
+        if part.study.units is not None:
+            members = indicators(put(part.study.units), len(part.y.values))
+            points = members.T @ points / xp.sum(members, axis=0)[:, None]
+        coordinates = xp.concat([xp.zeros((PHI.start, points.shape[0])), points.T])[None]
+        present = xp.ones((1, points.shape[0]), dtype=xp.bool)
+        x = Dense(coordinates, present, xp.ones(1), part.phenotype.placed(put))
+        seeds = mix(mix(np.array([group]) ^ part.study.seed[0]) ^ part.study.seed[1])
+        return max(float(Association(x).log_pvalues(seeds)[0][0]), part.least_log_p)

@@ -77,3 +77,14 @@ def test_bad_input_names_its_cause(sample):
     x[17, 2] = np.nan
     with pytest.raises(ValueError, match="row 17"):
         gpudep.energy_distances(x, labels)
+
+
+def test_a_shift_in_wide_data_is_found_and_strong_hits_pass_the_resamples_reach():
+    g = np.random.default_rng(0)
+    labels = np.repeat([0, 1, 2], [200, 30, 30])
+    x = g.normal(size=(260, 400))
+    x[labels == 1] += 0.08
+    x[labels == 2] += 0.5
+    pvalues = gpudep.energy_distances(x, labels, reference=0, rng=0)["pvalue"]
+    exact = gpudep.dcor(x[:230], labels[:230] == 1, null="permutation", rng=0).pvalue
+    assert pvalues[1] == pytest.approx(exact, rel=0.5) and pvalues[2] < 1e-8
