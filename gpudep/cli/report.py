@@ -82,7 +82,7 @@ class Screened:
             return cls(table, control, None, {})
         features = apply_filters(arguments["features"], arguments["filters"])[0]
         design = {key: arguments.get(key) for key in ("y", "covariates", "strata", "units")}
-        if design["y"].ndim == 1:
+        if arguments["y"].ndim == 1:
             design["y"] = pd.Series(design["y"], index=features.sample_ids, name=y_name)
         return cls(table, control, features, design)
 

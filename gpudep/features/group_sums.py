@@ -75,4 +75,5 @@ def group_sums(features: Features, codes: NDArray[np.intp]) -> GroupSums:
     # A dense matrix of 0, 1 and 2 is more likely to hold genotypes or answers.
     like_counts = features.n_features >= FEWEST_GENES and (features.sparse or largest > 2)
     are_counts = bool(whole and least >= 0 and like_counts)
-    return GroupSums(sums, totals, np.bincount(codes, totals), least, largest, are_counts)
+    depths = np.bincount(codes, totals).astype(np.float64)
+    return GroupSums(sums, totals, depths, least, largest, are_counts)

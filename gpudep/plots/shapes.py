@@ -64,7 +64,8 @@ def feature(features: Any, y: Any, name: Any, *, ax: Axes | None = None, **desig
     titles = x_name, y_name + suffix
     if sample.values.shape[1] > 1:
         shown = np.argsort(x, kind="stable")  # the highest on top
-        dots = ax.scatter(*corrected(sample.values[:, :2])[shown].T, c=x[shown], s=6, linewidths=0)
+        first, second = corrected(sample.values[:, :2])[shown].T
+        dots = ax.scatter(first, second, c=x[shown], s=6, linewidths=0)
         dots.set_rasterized(True)
         ax.figure.colorbar(dots, ax=ax).set_label(x_name, parse_math=False)
         titles = f"{y_name} 1{suffix}", f"{y_name} 2{suffix}"

@@ -96,7 +96,9 @@ def energy_distances(
     a       0.00  17.33
     b      17.33   0.00
     """
-    pd = require("pandas", "screen")
+    require("pandas", "screen")
+    import pandas as pd
+
     fdr = check_share("fdr", fdr)
     if reference is None and any(given is not None for given in (covariates, strata, units)):
         raise ValueError("covariates, strata and units apply to the tests, which need a reference")
@@ -121,7 +123,7 @@ def energy_distances(
         if groups.reference is None:
             matrix = 2 * dx.unit * to_numpy(between_units(dx, groups.codes).block())
             matrix[sizes == 1] = matrix[:, sizes == 1] = np.nan
-            return pd.DataFrame(matrix, index=names, columns=names)  # type: ignore[no-any-return]
+            return pd.DataFrame(matrix, index=names, columns=names)
         with threads.serial_blas():
             distances = _from_reference(dx, groups.codes, groups.reference)
             within = measure.of(shifted(sample, measure, groups.study.strata))
@@ -138,7 +140,7 @@ def energy_distances(
         "pvalue": np.exp(log_p),
         "neg_log10_p": 0.0 - log_p / math.log(10),
     }
-    table: pd.DataFrame = pd.DataFrame(columns, index=names[compared])
+    table = pd.DataFrame(columns, index=names[compared])
     control_fdr(table, fdr)
     table.attrs["notes"] = groups.untested(reasons)
     return table

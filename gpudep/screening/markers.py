@@ -91,7 +91,9 @@ def markers(
     >>> table.loc[table["significant"], ["group", "feature"]].to_numpy().tolist()
     [['b', 2]]
     """
-    pd = require("pandas", "screen")
+    require("pandas", "screen")
+    import pandas as pd
+
     check_choice("test", test, ("dcor", "hsic"))
     fdr = check_share("fdr", fdr)
     if key_added is not None:
@@ -118,7 +120,7 @@ def markers(
         execution = settled(execution, (features, labels), size * SECONDS_PER_BYTE)
 
     tables = {}
-    reasons = {}
+    reasons: dict[int, str] = {}
     warned = []
     compared = groups.compared
     for span in threads.spans(len(compared), MOST_SAMPLES // tested.n_samples):
@@ -137,7 +139,7 @@ def markers(
     for caution in warned[:1]:
         warnings.warn(caution, stacklevel=2)
 
-    table: pd.DataFrame = pd.concat(tables.values(), ignore_index=True)
+    table = pd.concat(tables.values(), ignore_index=True)
     codes = np.repeat(np.arange(len(tables)), tested.n_features)
     names = category_names(np.array([groups.names[group] for group in tables], dtype=object))
     table.insert(0, "group", pd.Categorical.from_codes(codes, names))
