@@ -13,6 +13,7 @@ from gpudep.features.names import NameIndex
 from gpudep.geometry.adjustment import adjusted
 from gpudep.inputs.wording import not_found
 from gpudep.plots.screening import DARK, HIT, LIGHT, _axes, _short
+from gpudep.screening.comparisons import label_order
 from gpudep.screening.parts import items_of
 from gpudep.screening.study import Request, study_of
 
@@ -54,13 +55,14 @@ def feature(features: Any, y: Any, name: Any, *, ax: Axes | None = None, **desig
             return values
         return np.asarray(regression.residuals(values) + values.mean(axis=0))
 
-    ax = _axes(ax, (4.4, 3.4))
     x_name = _short(name)
     y_name = _short(y if isinstance(y, str) else getattr(y, "name", None) or "y")
     levels, codes = np.unique(x, return_inverse=True)
     grouped = study.discrete or len(levels) <= FEW_VALUES
     level_names = [f"{level:.3g}" for level in levels]
     labels = np.unique(sample.values) if study.label_names is None else study.label_names
+    upright = max(len(_short(label)) for label in labels) if sample.labels else 0
+    ax = _axes(ax, (4.4, 3.4 + 0.06 * upright * (len(labels) > 2)))  # room for the labels
     titles = x_name, y_name + suffix
     if sample.values.shape[1] > 1:
         shown = np.argsort(x, kind="stable")  # the highest on top
@@ -75,7 +77,7 @@ def feature(features: Any, y: Any, name: Any, *, ax: Axes | None = None, **desig
         case = _short(labels[positive] if sample.labels else f"{positive:g}")
         titles = x_name, f"share with {y_name} = {case}{suffix}"
     elif sample.labels:
-        order = np.argsort([str(label) for label in labels])
+        order = label_order(labels, y)
         places = np.argsort(order)[sample.values[:, 0].astype(np.intp)]
         _groups(ax, places, labels[order], corrected(x[:, None])[:, 0])
         titles = y_name, x_name + suffix

@@ -34,7 +34,9 @@ class Groups:
                 "labels must put the samples into two or more groups, but has "
                 f"{count:,} different values in {study.features.n_samples:,} samples"
             )
-        order = _order(study.label_names, data.obs[labels] if isinstance(labels, str) else labels)
+        order = label_order(
+            study.label_names, data.obs[labels] if isinstance(labels, str) else labels
+        )
         names = study.label_names[order].tolist()
         codes = np.argsort(order)[study.y.values[:, 0].astype(np.intp)]
         if reference is None:
@@ -88,7 +90,8 @@ class Groups:
         return notes
 
 
-def _order(names: Any, labels: Any) -> Codes:
+def label_order(names: Any, labels: Any) -> Codes:
+    """Of the names: that of the categories that `labels` has, or else sorted."""
     categories = getattr(getattr(labels, "dtype", None), "categories", None)
     if categories is not None:
         return np.argsort(categories.get_indexer(names))
