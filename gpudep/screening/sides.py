@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from gpudep.features.adapters import as_features
 from gpudep.features.filters import apply_filters
 from gpudep.features.matrix import Features
-from gpudep.features.regions import chromosomes
 from gpudep.geometry.adjustment import Regression, adjusted
 from gpudep.geometry.basis import Basis
 from gpudep.geometry.thinning import MOST_LEFT_OUT, scattered_ranks
@@ -24,7 +23,7 @@ from gpudep.runtime.devices import Place
 from gpudep.runtime.extras import require
 from gpudep.runtime.memory import reserve
 from gpudep.screening.parts import items_of
-from gpudep.screening.sex import sexes
+from gpudep.screening.sex import X, Y, kinds_of, sexes
 from gpudep.screening.singly import dense
 from gpudep.screening.study import Request, Study, study_of
 from gpudep.screening.variables import Design, Variables, coordinates
@@ -125,15 +124,11 @@ def sides_of(features: Any, others: Any, name: str, request: Request) -> Sides:
 
 def _within_sexes(study: Study, features: Features) -> tuple[Study, list[str]]:
     """Sex as strata, if any genotype is on X or Y: a male's one allele is stored as two."""
-    if not (features.genotypes and "chromosome" in features.annotations):
+    if not np.isin(kinds_of(features), (X, Y)).any():
         return study, []
-    codes, names = chromosomes(features)
-    on_x, on_y = (np.flatnonzero((np.array(names) == name)[codes]) for name in "XY")
-    if not len(on_x) + len(on_y):
-        return study, []
-    sex = sexes(features, on_x, on_y)[0]
+    sex, notes = sexes(features)
     strata = np.unique(sex if study.strata is None else 3 * study.strata + sex, return_inverse=True)
-    return replace(study, strata=strata[1]), ["Some SNPs are on X or Y, so sex is a stratum."]
+    return replace(study, strata=strata[1]), ["Sex is a stratum, for the SNPs on X or Y.", *notes]
 
 
 def _probes(y: Features, units: Codes | None) -> NDArray[np.float64]:
