@@ -1,7 +1,7 @@
 """The embedding of `dcor` and `hsic` beside all pairs, and the level of its matched chi-square.
 
 python -m benchmarks.embedding efficiency
-python -m benchmarks.embedding power --draws 50
+python -m benchmarks.embedding power --draws 30
 python -m benchmarks.embedding tails --draws 10000
 """
 
@@ -35,9 +35,9 @@ SHAPES = {
 }
 # The data's distribution, and the signal.
 ALTERNATIVES = {
+    "linear, Cauchy": ("standard_cauchy", lambda x: 0.002 * x),
     "linear": ("standard_normal", lambda x: 0.02 * x),
     "squares of 3 columns": ("standard_normal", lambda x: 0.09 * in_three(x**2)),
-    "linear, Cauchy": ("standard_cauchy", lambda x: 0.002 * x),
 }
 
 
@@ -74,12 +74,11 @@ def tails(options):
     levels = np.array([0.5, 0.2, 0.05, 0.01, 1e-3])
     print_row("x and y", "n", *levels)
     print_row(*["---"] * (2 + len(levels)))
-    for name in ("lognormal", "75% zeros", "unbalanced labels", "normal, 20-D"):
+    for name in ("lognormal", "75% zeros", "unbalanced labels"):
         g = np.random.default_rng(0)
 
         def attempt(n, name=name, g=g):
-            y = DATA["lognormal" if name == "normal, 20-D" else name](g, n)
-            both = variables(*measured(DATA[name](g, n), y, "dcor"), bias=False)
+            both = variables(*measured(DATA[name](g, n), DATA[name](g, n), "dcor"), bias=False)
             statistic = EmbeddedCovariance(*map(Eigenfunctions.of, both), False, None)
             return statistic, statistic.dominance / chi_square.MATCHED_LIMIT
 
@@ -90,8 +89,7 @@ def tails(options):
         tail = [chi_square.matched_chi_square(value, spectra).pvalue for value in grid]
         critical = np.interp(-np.log(levels), -np.log(tail), grid) / statistic.degrees**0.5
         hits = np.sum(drawn[:, None] >= critical, axis=0)
-        title = name + " and lognormal" * (name == "normal, 20-D")
-        print_row(title, f"{statistic.n:,}", *rate_cells(hits, options.draws, levels))
+        print_row(name, f"{statistic.n:,}", *rate_cells(hits, options.draws, levels))
 
 
 if __name__ == "__main__":

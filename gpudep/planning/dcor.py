@@ -12,7 +12,6 @@ from gpudep.runtime.caching import cached_property
 
 # In the steps of `dcor_work`. One core takes some three billion a second.
 CHEAP_PERMUTATION = 3e6
-CHEAP_FOR_GROUPS = 1e6
 DEAREST_PERMUTATION = 9e8
 DEAREST_STATISTIC = 6e10
 DEAREST_ORBITS = 1.8e11
@@ -20,6 +19,7 @@ ORBIT_STEPS = 3.3  # for each pair, beyond its two distances
 WORTH_ORBITS = 500  # the most permutations that the orbits' pass may cost as much as
 
 CHEAPLY_PERMUTED = 3000  # samples
+CHEAPLY_PERMUTED_IN_GROUPS = 1500
 # With fewer samples away from the commonest value, the null can be too lumpy for a smooth fit.
 FEWEST_OTHERS = 1000
 FEW_STRATA = 64
@@ -88,7 +88,7 @@ class Facts:
 
     @property
     def has_dear_groups(self) -> bool:
-        return self.y.m > 2 and self.is_small and self.permutation_steps > CHEAP_FOR_GROUPS
+        return self.y.m > 2 and self.is_small and self.x.n > CHEAPLY_PERMUTED_IN_GROUPS
 
     @property
     def is_linear(self) -> bool:
@@ -200,9 +200,8 @@ NULLS: tuple[Rule[Facts], ...] = (
 ENERGY_NULLS: tuple[Rule[Facts], ...] = (
     Rule(
         "orbit-permutation",
-        f"there are over two groups and at most {CHEAPLY_PERMUTED:,} samples, a permutation takes "
-        f"{CHEAP_FOR_GROUPS / 1e6:g} to {_CHEAP} (about 1,500 to 2,400 samples in several "
-        "columns), and orbits are faster and keep their power",
+        f"there are over two groups and {CHEAPLY_PERMUTED_IN_GROUPS:,} samples, the next rule "
+        "would permute, and orbits are faster and keep their power",
         lambda facts: facts.has_dear_groups and facts.orbits_pay,
         ORBITS.cost,
     ),
