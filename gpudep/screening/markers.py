@@ -142,7 +142,7 @@ def markers(
     table = pd.concat(tables.values(), ignore_index=True)
     codes = np.repeat(np.arange(len(tables)), tested.n_features)
     names = category_names(np.array([groups.names[group] for group in tables], dtype=object))
-    table.insert(0, "group", pd.Categorical.from_codes(codes, names))
+    table.insert(0, "group", pd.Series(pd.Categorical.from_codes(codes, names)))
     control_fdr(table, fdr)
     table.attrs = {"notes": list(dict.fromkeys(notes + warned[:1])), "filtered": filtered}
     if key_added is not None:
