@@ -15,16 +15,54 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 EXAMPLE = re.compile(r"(?<!<!-- not run -->\n)^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
-@pytest.mark.parametrize(
-    "page",
-    [page for page in PAGES if EXAMPLE.search(page.read_text("utf-8"))],
-    ids=lambda p: p.name,
-)
-def test_a_pages_examples_run_in_order(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def with_examples(pages):
+    found = [page for page in pages if EXAMPLE.search(page.read_text("utf-8"))]
+    return pytest.mark.parametrize("page", found, ids=lambda page: page.name)
+
+
+def run_examples(page):
     names = {"__name__": "example"}
     for example in EXAMPLE.findall(page.read_text("utf-8")):
         exec(compile(example, page.name, "exec"), names)
+    return names
+
+
+@pytest.mark.slow
+@with_examples(PAGES)
+def test_a_pages_examples_run_in_order(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run_examples(page)
+
+
+FINDINGS = {
+    "association": lambda names: 0.9 < names["table"].attrs["inflation"] < 1.1,
+    "crispr": lambda names: (names["own"]["log2_fold_change"] < 0).sum() == 9,
+    "donors": lambda names: names["gene"] in ("STAT1", "JAK2", "PSMB9", "UBE2L6"),
+    "eqtl": lambda names: (names["genes"]["phenotype_qvalue"] <= 0.05).sum() > 225,
+    "markers": lambda names: names["best"]["NK"] in ("NKG7", "GNLY"),
+    "network": lambda names: {*names["edges"].iloc[0][["feature", "other"]]} == {"erk", "akt"},
+    "selection": lambda names: names["model"].score(names["variable"], names["tissue"]) > 0.9,
+}
+
+
+@pytest.mark.slow
+@with_examples(sorted(ROOT.glob("docs/recipes/*.md")))
+def test_a_recipe_goes_from_files_to_its_figure(page, shared_data, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("data").symlink_to(shared_data)
+    assert FINDINGS[page.stem](run_examples(page))
+    assert Path(f"{page.stem}.png").exists()
+
+
+def test_the_reference_has_every_public_name():
+    reference = "".join(page.read_text("utf-8") for page in ROOT.glob("docs/reference/*.md"))
+    listed = set(re.findall(r"^::: gpudep\.(.+)", reference, re.MULTILINE))
+    inner = [
+        f"{package}.{name}"
+        for package in ("io", "plots")
+        for name in getattr(gpudep, package).__all__
+    ]
+    assert listed == {*gpudep.__all__, *inner, "datasets"}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

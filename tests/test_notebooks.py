@@ -15,6 +15,7 @@ def figures(notebook):
     return sum("image/png" in output.get("data", ()) for output in outputs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_a_notebook_runs_and_draws_the_figures_saved_in_it(path, tmp_path, monkeypatch):
     monkeypatch.setenv("GPUDEP_QUICK", "1")
