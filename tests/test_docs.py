@@ -37,7 +37,7 @@ def test_a_pages_examples_run_in_order(page, tmp_path, monkeypatch):
 FINDINGS = {
     "association": lambda names: 0.9 < names["table"].attrs["inflation"] < 1.1,
     "crispr": lambda names: (names["own"]["log2_fold_change"] < 0).sum() == 9,
-    "donors": lambda names: names["gene"] in ("STAT1", "JAK2", "PSMB9", "UBE2L6"),
+    "donors": lambda names: names["by_guide"].loc["STAT1", "significant"],
     "eqtl": lambda names: (names["genes"]["phenotype_qvalue"] <= 0.05).sum() > 225,
     "markers": lambda names: names["best"]["NK"] in ("NKG7", "GNLY"),
     "network": lambda names: {*names["edges"].iloc[0][["feature", "other"]]} == {"erk", "akt"},
