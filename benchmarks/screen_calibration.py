@@ -1,6 +1,6 @@
 """Whether a screen's p-values are right. Each command prints a Markdown table.
 
-    python -m benchmarks.screen_calibration rates [--features 6000] [--only TEXT ...] [--plain]
+    python -m benchmarks.screen_calibration rates [--features 6000] [--only PATTERN] [--plain]
     python -m benchmarks.screen_calibration hits [--permutations 4000000]
     python -m benchmarks.screen_calibration inflation [--runs 6]
     python -m benchmarks.screen_calibration nulls [--runs 40]
@@ -10,6 +10,7 @@ All but `rates` need the shared data sets beside this checkout.
 
 import argparse
 import itertools
+import re
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -205,7 +206,7 @@ def weighted_nulls(design, count, plain, g):
 def rates(options):
     print_header("features; y; samples", *(f"{level:g}" for level in LEVELS), "simulated")
     for name, design in designs():
-        if not all(text in name for text in options.only):
+        if not re.search(options.only, name):
             continue
         g = np.random.default_rng(0)
         terms = []
@@ -402,7 +403,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("command", choices=commands)
     parser.add_argument("--features", type=int, default=6000)
-    parser.add_argument("--only", nargs="*", default=[], help="text that a design's name must have")
+    parser.add_argument("--only", default="", help="a regular expression for the designs' names")
     parser.add_argument("--plain", action="store_true", help="draw null features without weights")
     parser.add_argument("--permutations", type=int, default=4_000_000)
     parser.add_argument("--runs", type=int, default=6)

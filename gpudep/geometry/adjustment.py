@@ -33,7 +33,8 @@ FEWEST_DEGREES = 10  # of freedom, after the covariates
 # candidates would fit noise, get the higher penalty.
 PENALTY, MEAN_PENALTY = 3.0, 8.0
 FEW_COVARIATES = 6
-FEW_SAMPLES = 500  # or cases. With fewer the penalty rises, or chance terms would absorb most of y
+# With fewer of either the penalty rises, or chance terms would absorb most of y.
+FEW_SAMPLES, FEW_CASES = 500, 20
 FEW_STRATA = 8
 SIZE_OFFSET = 0.3  # times the median residual, so that tiny ones have no large logarithm
 MOST_STRATA = 20
@@ -133,7 +134,8 @@ def adjusted(y: Sample, measure: Measure, strata: Codes | None, z: Covariates | 
     points = embedded(_standardised(y, measure, basis), measure)
     centred = centred_within(points.T, basis.strata)
     penalty = PENALTY if len(columns.T) <= FEW_COVARIATES else MEAN_PENALTY
-    penalty = max(penalty, PENALTY * np.sqrt(FEW_SAMPLES / _samples_that_matter(centred)))
+    scarcity = max(np.sqrt(FEW_SAMPLES / n), FEW_CASES / _samples_that_matter(centred))
+    penalty = max(penalty, PENALTY * scarcity)
     fitted = grow_and_fit([centred], basis, penalty, indices=1)[0].T
     curved = Regression.on(basis.strata, basis.terms.T)[0]
     final = Regression.on(fitted_strata(fitted, curved), curved.basis)[0]
