@@ -1,6 +1,6 @@
 """False positives, power and time of a screen with kinship, beside a linear mixed model.
 
-python -m benchmarks.kinship_calibration [null] [power] [time]
+python -m benchmarks.kinship_calibration [families] [structure] [power] [time]
 """
 
 import sys
@@ -16,7 +16,7 @@ from gpudep.io import read_features
 from tests.screening.genotypes import families, polygenic, sibling_kinship, write_bed
 
 N = 1000
-LEVELS = np.array([0.05, 1e-3, 1e-5])
+LEVELS = np.array([0.05, 1e-3, 1e-4, 1e-5])
 COMMON = (0.05, 0.5)
 RARE = (0.003, 0.02)
 
@@ -49,22 +49,24 @@ def kinship_of(rng, design):
     return snps @ snps.T / snps.shape[1]
 
 
-def null_rates(traits=10, snps=10_000):
+SHAPES = {"normal": lambda y: y, "lognormal": np.exp, "10% cases": lambda y: y > 1.28}
+FAMILIES = [(siblings, shape, frequencies) for frequencies in (COMMON, RARE) for shape in SHAPES]
+STRUCTURE = [(populations, shape, COMMON) for shape in ("normal", "10% cases")]
+STRUCTURE += [(strains, "normal", COMMON)]
+
+
+def null_rates(cases, traits, snps):
     """Rates over their levels. The trait has heritability 0.6, and no tested SNP affects it."""
-    shapes = {"normal": lambda y: y, "lognormal": np.exp, "10% cases": lambda y: y > 1.28}
-    cases = [(siblings, shape, f) for f in (COMMON, RARE) for shape in shapes]
-    cases += [(populations, "normal", COMMON), (populations, "10% cases", COMMON)]
-    cases += [(strains, "normal", COMMON)]
     print("design, y, frequencies: inflation without and with kinship, rates at", LEVELS)
     for design, shape, frequencies in cases:
         rng = np.random.default_rng(0)
         matrix = kinship_of(rng, design)
         tables = []
         for _ in range(traits):
-            y = shapes[shape](polygenic(rng, design(rng, 1000), 0.6))
-            x = design(rng, snps if frequencies == COMMON else snps // 5, frequencies)
+            y = SHAPES[shape](polygenic(rng, design(rng, 1000), 0.6))
+            x = design(rng, snps, frequencies)
             tables.append(gpudep.screen(x, y, kinship=matrix, rng=0))
-        plain = gpudep.screen(x[:, :2000], y, null="auto", rng=0).attrs["inflation"]
+        plain = gpudep.screen(x[:, :2000], y, rng=0).attrs["inflation"]
         inflations = [table.attrs["inflation"] for table in tables]
         pvalues = np.concatenate([table["pvalue"].dropna() for table in tables])
         rates = (pvalues[:, None] <= LEVELS).mean(axis=0) / LEVELS
@@ -98,7 +100,7 @@ def power(draws=100, level=1e-4):
         for name, effect in effects.items():
             if name == "heterozygote" and design is not siblings:
                 continue
-            size = {strains: 0.3, siblings: 0.2}.get(design, 0.2) * (1.4 if name[0] == "h" else 1)
+            size = 0.4 if design is strains or name == "heterozygote" else 0.22
             found = []
             for _ in range(draws // 5):
                 x = design(rng, 200, (0.3, 0.5))
@@ -131,5 +133,11 @@ def timing(n=2000, snps=100_000):
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ["null", "power", "time"]:
-        {"null": null_rates, "power": power, "time": timing}[name]()
+    jobs = {
+        "families": lambda: null_rates(FAMILIES, 20, 10_000),
+        "structure": lambda: null_rates(STRUCTURE, 8, 5000),
+        "power": power,
+        "time": timing,
+    }
+    for name in sys.argv[1:] or jobs:
+        jobs[name]()
