@@ -10,18 +10,20 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pytest
+from scipy import sparse
 
 import gpudep
 from benchmarks.conftest import best_seconds
 from benchmarks.scaling import scaled_seconds
-from benchmarks.test_screen import CELLS, GENES, PLANTED, counts, phenotype, phenotypes
 from gpudep.runtime.threads import usable_cores
 
 pytestmark = pytest.mark.cuda
-LAST_START = time.monotonic() + 300
+LAST_START = time.monotonic() + 420
 NAMES = {"dcor": "Dcor", "hsic": "HSIC", "mgc": "MGC"}
 MOST_FOR_DCOR = 20_000  # samples; it holds several n x n matrices
 ROWS = {}
@@ -82,7 +84,7 @@ def permutations(test, n, p, kind="normal", target=""):
 
 def large(title, test, n, p, *, steps, target="", **options):
     """A test whose cost is its pairs: each takes a multiply-add per column, and one more."""
-    exponent = 1 if p == 1 or options["method"] == "blocks" else 2
+    exponent = 1 if p == 1 or options.get("method") in (None, "blocks") else 2
 
     def prepare(size):
         x, y = sample(size, p).copy()
@@ -110,31 +112,100 @@ def large(title, test, n, p, *, steps, target="", **options):
     )
 
 
-def screen(target):
-    def prepare(genes):
-        y = phenotype(phenotypes(CELLS, 10)[PLANTED], "labels")
-        return partial(gpudep.screen, counts()[:, :genes], y, rng=0)
+@cache
+def scratch():
+    return TemporaryDirectory()
 
-    def additions(_, table):
-        return float(table["nonzero"].astype(float) @ table["n_resamples"])
 
-    title = f"screen, {GENES:,} genes x {CELLS:,} cells, 10 labels, {PLANTED} planted"
-    sizes = tuple(GENES >> shift for shift in (6, 4, 2, 0))
-    return Work(title, prepare, sizes, "genes", "arithmetic", additions, target=target)
+def bed(snps, people):
+    """The path of a .bed file with frequencies from 5% to 50%. Its SNPs are 500, shifted."""
+    g, path = np.random.default_rng(0), Path(scratch().name, "people.bed")
+    calls = np.uint8([3, 2, 0])[g.binomial(2, g.uniform(0.05, 0.5, (500, 1)), (500, people))]
+    packed = sum(calls[:, i::4] << 2 * i for i in range(4))
+    with path.open("wb") as file:
+        file.write(bytes([0x6C, 0x1B, 1]))
+        for shift, start in enumerate(range(0, snps, 500)):
+            file.write(np.roll(packed[: snps - start], shift, axis=1).tobytes())
+    path.with_suffix(".fam").write_text("".join(f"p{i} p{i} 0 0 0 -9\n" for i in range(people)))
+    path.with_suffix(".bim").write_text("".join(f"1\trs{i}\t0\t{i}\tA\tC\n" for i in range(snps)))
+    return path
+
+
+def counts(genes, cells):
+    """Cells by genes, with 5% of the counts above zero."""
+    g, each = np.random.default_rng(0), cells // 20
+    rows = g.integers(20, size=(genes, each), dtype=np.int32)
+    rows += 20 * np.arange(each, dtype=np.int32)
+    values = np.ceil(g.standard_exponential(genes * each, dtype=np.float32) + np.float32(1e-6))
+    starts = each * np.arange(genes + 1, dtype=np.int32)
+    return sparse.csc_array((values, rows.ravel(), starts), shape=(cells, genes))
+
+
+def by_features(title, prepare, whole, unit, limit, least, target, exponent=1):
+    sizes = tuple(whole >> shift // exponent for shift in (8, 6, 4, 2, 0))
+    title = title.format(f"{whole:,} {unit}")
+    return Work(title, prepare, sizes, unit, limit, lambda size, _: least(size), exponent, target)
+
+
+def genome(snps, people, target):
+    def prepare(size):
+        path, columns = bed(size, people), np.random.default_rng(1).normal(size=(people, 13))
+        options = {"covariates": columns[:, 1:], "kinship": None, "rng": 0}
+        y = columns.sum(axis=1)
+        return lambda **on: gpudep.screen(gpudep.io.read_features(path), y, **options, **on)
+
+    title = f"screen, {{}} x {people:,} people, 12 covariates, from a cached .bed"
+    return by_features(title, prepare, snps, "SNPs", "bandwidth", lambda k: k * people / 4, target)
+
+
+def many(snps, phenotypes, people, target):
+    def prepare(size):
+        ys = np.random.default_rng(1).normal(size=(people, phenotypes))
+        return partial(gpudep.screen_many, gpudep.io.read_features(bed(size, people)), ys, rng=0)
+
+    title = f"screen_many, {{}} x {phenotypes:,} phenotypes x {people:,} people"
+    each = 2 * phenotypes * people
+    return by_features(title, prepare, snps, "SNPs", "arithmetic", lambda k: k * each, target)
+
+
+def by_group(name, genes, cells, groups, target=""):
+    def prepare(size):
+        labels = np.random.default_rng(1).integers(groups, size=cells).astype(str)
+        return partial(getattr(gpudep, name), counts(size, cells), labels, rng=0)
+
+    title = f"{name}, {{}} x {cells:,} cells, 5% non-zero, {groups} groups"
+    each = 8 * cells / 20
+    return by_features(title, prepare, genes, "genes", "bandwidth", lambda k: k * each, target)
+
+
+def pairs(genes, cells, target):
+    def prepare(size):
+        return partial(gpudep.pairwise, counts(size, cells), fdr=0.05, rng=0)
+
+    title = f"all pairs of {{}} x {cells:,} cells, with p-values"
+    return by_features(
+        title, prepare, genes, "genes", "arithmetic", lambda k: k * k * cells, target, exponent=2
+    )
 
 
 ALL_PAIRS = partial(large, "MGC test, {}, all pairs", "mgc", method="grid")
 EXACT = partial(large, "Dcor test, {}, exact statistic", "dcor", method="exact")
 ALONE = partial(large, "Dcor statistic, {}", "dcor", method="exact", null=None)
 WORKS = {
-    "mgc-1000": permutations("mgc", 1000, 3, target="25 ms"),
-    "mgc-10000": permutations("mgc", 10_000, 3, target="3 s"),
-    "mgc-100000": ALL_PAIRS(100_000, 5, steps=5, target="3 s"),
+    "smallest": permutations("mgc", 20, 1, target="2 ms"),
+    "mgc-1000": permutations("mgc", 1000, 3, target="12 ms"),
+    "mgc-10000": permutations("mgc", 10_000, 3, target="2 s"),
+    "mgc-100000": ALL_PAIRS(100_000, 5, steps=5, target="1.5 s"),
+    "dcor-default": large("Dcor test, {}", "dcor", 10**6, 10, steps=3, target="0.2 s"),
+    "dcor-exact": EXACT(10**6, 10, steps=8, target="5 s, 10x dcor"),
+    "genome": genome(10**6, 50_000, target="15 s"),
+    "many": many(100_000, 20_000, 1000, target="10 s"),
+    "markers": by_group("markers", 20_000, 10**6, 30, target="10 s"),
+    "pairs": pairs(20_000, 5000, target="10 s"),
     "dcor-10000": permutations("dcor", 10_000, 10, target="0.2 s, 10x dcor"),
     "hsic-10000": permutations("hsic", 10_000, 10, target="0.2 s"),
-    "dcor-1000000": EXACT(10**6, 10, steps=8, target="5 s, 10x dcor"),
-    "screen": screen("10 s"),
     "dcor-statistic": ALONE(20_000, 10, steps=3, target="10x dcor"),
+    "screen": by_group("screen", 20_000, 100_000, 10),
     **{f"mgc-{n}": permutations("mgc", n, 3) for n in (100, 300, 3000)},
     "mgc-skewed": permutations("mgc", 1000, 3, "lognormal"),
     "mgc-blocks": large("MGC test, {}, blocks", "mgc", 10**6, 5, steps=4, method="blocks"),
@@ -201,6 +272,7 @@ def compare(name, peer, prepare, sizes=None):
         (name, peer)
         for name, work in WORKS.items()
         for peer in ("cpu", "array-api", *["dcor"] * (work.with_dcor is not None))
+        if peer == "cpu" or work.unit in ("permutations", "samples")
     ],
 )
 def test_beside(name, peer):

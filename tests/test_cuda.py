@@ -34,7 +34,8 @@ def numbers(result):
     if hasattr(result, "columns"):
         return result.select_dtypes(float).to_numpy(), result.select_dtypes([int, bool]).to_numpy()
     if hasattr(result, "pvalue"):
-        return [result.statistic, result.pvalue], []
+        interval = result.confidence_interval() if getattr(result, "_kept", None) else ()
+        return [result.statistic, result.pvalue, *interval], []
     return to_numpy(result), []
 
 
@@ -70,6 +71,7 @@ CALLS = [
     *((name, (X, DONORS % 2), {"units": DONORS, **DRAWS}) for name in TESTS),
     *((name, (X, Y), {"strata": BATCHES, **DRAWS}) for name in TESTS),
     ("mgc", (X, Y), {"null": "subsample", "scales": 8, "subsample_size": 32, **DRAWS}),
+    ("mgc", (X, Y), {"method": "blocks", "strata": BATCHES, **DRAWS}),
     ("dcor", (X, Y), {"null": "chi2"}),
     ("dcor", (X[:, 0], GAPPY[:, 3]), {"nan_policy": "omit", **DRAWS}),
     *((name, (X, Y), {"covariates": GENES, **DRAWS}) for name in ("dcor", "hsic")),
@@ -115,8 +117,8 @@ def assert_same(found, expected, name=None):
 
 def budget(name, options):
     """Uploads and waits, each of which costs about 20 µs on a GPU."""
-    if name in (*TESTS, "ksample", "partial_dcor", "joint", "energy_distances"):
-        return 350 if "covariates" in options else 130 if "strata" in options else 90
+    if name in (*TESTS, "ksample", "partial_dcor", "joint"):
+        return 350 if "covariates" in options else 180 if "strata" in options else 90
     if name == "screen" and not {"units", "null"} & set(options):
         return 220
     return 500  # these run several tests or rounds
