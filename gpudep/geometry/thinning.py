@@ -29,9 +29,8 @@ def kept_rows(units: Integers, y: Sample, strata: Integers | None) -> Integers:
 
     `units` and `strata` are (n,) codes. y and the stratum must be constant within each unit.
     """
-    _, first, units, sizes = np.unique(
-        units, return_index=True, return_inverse=True, return_counts=True
-    )
+    first, units = distinct_rows(units[:, None])  # in order of appearance, whatever their codes
+    sizes = np.bincount(units)
     if (sizes == sizes[0]).all():
         return np.arange(len(units))
     unit_y = to_numpy(y.values)[first]
