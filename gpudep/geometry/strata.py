@@ -14,7 +14,7 @@ from gpudep.geometry.centring import u_centre
 from gpudep.geometry.measure import RADIAL_KERNELS, Measure
 from gpudep.geometry.metrics import ALIASES
 from gpudep.inputs.conversion import Sample
-from gpudep.runtime.arrays import Array, beside, namespace
+from gpudep.runtime.arrays import Array, beside, namespace, to_numpy
 
 Indices = NDArray[np.intp]
 
@@ -25,6 +25,7 @@ METRICS_OF_DIFFERENCES = (
     *ALIASES,
 )
 SMALLEST_U_CENTRED = 4  # a smaller block is all row effects, so nothing is left of it
+MOST_INDICATORS = 128  # groups whose sums come from one matrix product
 
 
 def members_by_size(strata: Indices) -> list[Indices]:
@@ -37,6 +38,19 @@ def members_by_size(strata: Indices) -> list[Indices]:
     distinct, starts = np.unique(sizes[order], return_index=True)
     runs = np.split(order, starts[1:])
     return [run.reshape(-1, size) for run, size in zip(runs, distinct, strict=True)]
+
+
+def sums_by_group(values: Array, groups: Array, count: int) -> Array:
+    """(..., count) sums of (..., n) values. Each of the groups, numbered from 0, has a sample."""
+    xp = namespace(values)
+    if count <= MOST_INDICATORS:
+        return values @ xp.astype(groups[:, None] == xp.arange(count), xp.float64)
+    codes = to_numpy(groups)
+    sums = xp.zeros((*values.shape[:-1], count), dtype=xp.float64)
+    for members in members_by_size(codes):
+        own = beside(codes[members[:, 0]], values)
+        sums[..., own] = xp.sum(values[..., beside(members, values)], axis=-1)
+    return sums
 
 
 def stratum_medians(values: Array, strata: Indices) -> Array:

@@ -38,6 +38,8 @@ def covariate_columns(covariates: Any) -> list[tuple[str, Any]]:
             array = as_numpy(covariates, "covariates")
             if array.ndim not in (1, 2):
                 raise ValueError(f"covariates must have shape (n,) or (n, p), not {array.shape}")
+            if not len(array):
+                raise ValueError("covariates is empty. Pass None for no covariates")
             columns = array.reshape(len(array), -1).T
             covariates = {f"covariate {number}": column for number, column in enumerate(columns)}
         elif covariates.ndim == 1:

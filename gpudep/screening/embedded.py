@@ -9,10 +9,11 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from gpudep.geometry.strata import sums_by_group
 from gpudep.nulls.resampling import Codes
 from gpudep.nulls.tails import SparseRows
 from gpudep.primitives.knot_sums import Hats, knot_moments, knot_sums
-from gpudep.primitives.level_correlations import Compared, indicators
+from gpudep.primitives.level_correlations import Compared
 from gpudep.primitives.levels import owners, run_starts
 from gpudep.runtime.arrays import Array, beside, namespace, to_numpy
 from gpudep.runtime.caching import cached_property
@@ -71,19 +72,18 @@ class Dense:
     units: Array
     y: Phenotype
 
-    @cached_property
-    def _members(self) -> Array:
-        return indicators(self.y.strata, self.y.sizes.shape[0])
+    def _by_stratum(self, values: Array) -> Array:
+        return sums_by_group(values, self.y.strata, self.y.sizes.shape[0])
 
     @cached_property
     def _centred(self) -> Array:
         xp = namespace(self.coordinates)
         present = xp.astype(self.present[:, None, :], xp.float64)
-        shares = 1 / xp.maximum(present @ self._members, 1.0)
+        shares = 1 / xp.maximum(self._by_stratum(present), 1.0)
 
         def centred(values: Array) -> Array:
             return (
-                values - ((values * present) @ self._members * shares)[..., self.y.strata]
+                values - (self._by_stratum(values * present) * shares)[..., self.y.strata]
             ) * present
 
         values = centred(self.coordinates)
@@ -99,22 +99,23 @@ class Dense:
         squares = xp.sum(phi**2, axis=1)
         absent_sums = None
         if not bool(xp.all(self.present)):
-            absent_sums = (~self.present[:, None, :] * self._members.T) @ y.columns[
-                :, : y.squares + 1
-            ]
+            of_absent = ~self.present[:, None, :] * y.columns[:, : y.squares + 1].T
+            absent_sums = _transposed(self._by_stratum(of_absent))
         return Moments(
             product=self._centred @ y.columns,
             scatter=(phi * y.weights[y.strata]) @ _transposed(phi),
             value_scatter=xp.sum(self._centred[:, VALUE] ** 2, axis=1),
-            traces=squares @ self._members,
-            counts=xp.astype(self.present, xp.float64) @ self._members,
+            traces=self._by_stratum(squares),
+            counts=self._by_stratum(xp.astype(self.present, xp.float64)),
             absent_sums=absent_sums,
         )
 
     def power_sums(self, features: Array, axes: Array) -> Array:
         along = _transposed(axes) @ self._centred[features, PHI]
         squares = along * along
-        return namespace(axes).stack([squares, squares * along, squares * squares]) @ self._members
+        return self._by_stratum(
+            namespace(axes).stack([squares, squares * along, squares * squares])
+        )
 
     def entries(self, chosen: Codes) -> SparseRows:
         features = beside(chosen, self.present)

@@ -85,8 +85,13 @@ def _padded_widths(block: Block, strata: Codes | None) -> Codes:
     if strata is not None:
         sizes = np.bincount(strata)
         cells = np.repeat(np.arange(count) * len(sizes), stored) + strata[block.indices]
-        filled = np.bincount(cells, minlength=count * len(sizes)).reshape(count, -1)
-        crowded |= (2 * filled >= sizes).any(axis=1)
+        if count * len(sizes) <= 4 * len(cells):
+            filled = np.bincount(cells)
+            cells = np.arange(len(filled))
+        else:  # most cells are empty
+            cells, filled = np.unique(cells, return_counts=True)
+        feature, stratum = np.divmod(cells, len(sizes))
+        crowded[feature[2 * filled >= sizes[stratum]]] = True
     return np.asarray(np.where(crowded, n, np.minimum(widths, n // 2 + 1)))
 
 

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from gpudep.geometry.strata import sums_by_group
 from gpudep.nulls.permutation import ENOUGH_EXCEEDANCES, TIE
 from gpudep.nulls.resampling import Codes, Shuffles
-from gpudep.primitives.level_correlations import indicators, walked
+from gpudep.primitives.level_correlations import walked
 from gpudep.runtime import threads
 from gpudep.runtime.arrays import Array, beside, namespace, to_numpy
 from gpudep.runtime.blocks import blocks
@@ -79,10 +80,10 @@ class Regressed:
         values[feature, :, entries.rows] = np.c_[entries.diagonal, entries.coordinates]
         present = np.ones((len(chosen), n), dtype=bool)
         present[feature, entries.rows] = ~entries.absent
-        members = indicators(y.strata, y.sizes.shape[0]) / xp.sqrt(y.sizes)
-        basis = xp.concat([members, y.columns[:, y.basis]], axis=1)
+        basis = y.columns[:, y.basis]
         placed = beside(values, basis)
-        residuals = placed - placed @ basis @ basis.T
+        means = sums_by_group(placed, y.strata, y.sizes.shape[0]) / y.sizes
+        residuals = placed - means[..., y.strata] - placed @ basis @ basis.T
         norms = xp.sum(residuals[:, 1:] ** 2, axis=(1, 2))
         norms *= norms > TIE * xp.sum(placed[:, 1:] ** 2, axis=(1, 2))
         residuals[:, 0] = ratio(residuals[:, 0], norms[:, None])

@@ -15,6 +15,7 @@ from gpudep.runtime.memory import reserve
 
 KEPT_SHARE = 0.999
 TIED_SHARE = 0.7  # of Ψ's variance, that must lie between the values of y for their ties to count
+ROUNDED_AWAY = 1e-24  # a stratum's share of Ψ's sum of squares
 MOST_LINEAR = 16  # columns of y, or their leading components, in the linear test
 Matrix = NDArray[np.float64]
 
@@ -63,6 +64,9 @@ def phenotype_of(
     if not y.labels:
         points = points @ principal_axes(points, points.shape[1], KEPT_SHARE)
     rank = points.shape[1]
+    # Where y is constant, centring leaves only rounding errors, which must not be tested.
+    totals = np.bincount(strata, np.sum(points**2, axis=1))
+    points = points * (totals > ROUNDED_AWAY * totals.sum())[strata, None]
 
     squares = np.sum(points**2, axis=1, keepdims=True)
     # U-centring within one stratum takes m / (m - 2) times the product of the two diagonals.

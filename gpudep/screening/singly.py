@@ -9,7 +9,7 @@ from gpudep.features.matrix import dense as dense
 from gpudep.geometry.adjustment import KEPT_SHARE, MOST_COORDINATES, without_extremes
 from gpudep.geometry.dissimilarity import Dissimilarity
 from gpudep.geometry.embedding import embed
-from gpudep.geometry.strata import shifted
+from gpudep.geometry.strata import shifted, sums_by_group
 from gpudep.geometry.units import between_units
 from gpudep.inference.registry import named_test
 from gpudep.inputs.conversion import as_sample
@@ -130,9 +130,10 @@ class Single:
         items = self.rows
         if units is not None:
             known = np.unique(units[self.part.study.rows])  # those that y was embedded on
-            items = np.flatnonzero(np.isin(known, units[self.rows]))
-            members = place.put((units[self.rows, None] == known[items]).astype(np.float64))
-            points = members.T @ points / xp.sum(members, axis=0)[:, None]
+            own, codes, sizes = np.unique(units[self.rows], return_inverse=True, return_counts=True)
+            means = sums_by_group(points.T, place.put(codes), len(own)) / place.put(sizes)
+            items = np.flatnonzero(np.isin(known, own))
+            points = means.T[place.put(np.flatnonzero(np.isin(own, known)))]
         coordinates = xp.zeros((1, points.shape[1], y.strata.shape[0]), dtype=xp.float64)
         present = xp.zeros((1, y.strata.shape[0]), dtype=xp.bool)
         coordinates[0][:, place.put(items)] = points.T

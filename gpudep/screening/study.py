@@ -194,13 +194,16 @@ def study_of(data: Any, y: Any, request: Request) -> Study:
     source = as_features(data, layer=request.layer, use_raw=request.use_raw)
     given, ids = _given(data, source, y, request)
     samples = _converted(given, source, measures[1])
-    present = [present_rows(column, "omit") for columns in samples.values() for column in columns]
+    columns = [column for name in samples for column in samples[name]]
+    present = np.array([present_rows(column, "omit") for column in columns])
     rows = np.flatnonzero(np.all(present, axis=0))
     fewest = named_test(request.test).fewest_samples
     if len(rows) < fewest:
+        counts = present.sum(axis=1)
+        sparsest = f". {columns[counts.argmin()].name!r} has {counts.min()} values"
         raise ValueError(
             f"this test needs at least {fewest} samples with a value of "
-            f"{' and '.join(samples)}, not {len(rows)}"
+            f"{' and '.join(samples)}, not {len(rows)}{sparsest if len(columns) > 1 else ''}"
         )
 
     kept = {name: [samples_at(column, rows) for column in samples[name]] for name in samples}
