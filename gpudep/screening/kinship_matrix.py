@@ -47,11 +47,12 @@ def given_matrix(kinship: Any, study: Study) -> Floats:
         kinship = kinship[kinship.index]
     if by_id:
         rows = _rows_by_id(kinship.index, study.ids, rows)
-    whole = kinship.tocsr() if sparse.issparse(kinship) else as_numpy(kinship, "kinship")
+    is_sparse = sparse.issparse(kinship)
+    whole = kinship.tocsr() if is_sparse else as_numpy(kinship, "kinship")
     if whole.dtype.kind not in "biuf" and not has_index(kinship):
         raise TypeError(f"kinship must hold numbers, not {whole.dtype}")
     matrix = whole[np.ix_(rows, rows)]
-    matrix = matrix.toarray() if sparse.issparse(matrix) else to_numpy(matrix)
+    matrix = matrix.toarray() if is_sparse else to_numpy(matrix)
     return _checked(matrix.astype(np.float64, copy=False), study.rows)
 
 
@@ -80,7 +81,7 @@ def _checked(matrix: NDArray[np.float64], rows: Codes) -> Floats:
             "kinship must be largest on its diagonal, where each sample meets itself. Is it a "
             "matrix of distances, or was the diagonal left out?"
         )
-    scaled = np.divide(matrix, scale, out=matrix).astype(np.float32)
+    scaled: Floats = np.divide(matrix, scale, out=matrix).astype(np.float32)
     if np.abs(scaled - scaled.T).max() > ASYMMETRY:
         raise ValueError("kinship must be symmetric, with both of its triangles filled in")
     return scaled

@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -6,7 +8,7 @@ from scipy import sparse, stats
 import gpudep
 from gpudep.geometry.adjustment import Regression
 from gpudep.io import read_features
-from gpudep.screening import kinship
+from gpudep.screening import checkpoint, kinship
 from gpudep.screening.kinship_model import Spectrum
 from tests.screening.genotypes import families, polygenic, sibling_kinship, write_bed
 
@@ -234,3 +236,21 @@ def test_sets_and_sex_chromosomes_are_adjusted_too(related, tmp_path):
 def test_a_constant_y_has_no_hits(related):
     table = gpudep.screen(related[0][:, :5], np.ones(N), kinship=K)
     assert (table["pvalue"] == 1).all()
+
+
+def test_a_checkpoint_begun_in_format_1_gets_no_kinship(related, tmp_path):
+    _, file, y = related
+    path = tmp_path / "c"
+    options = {"checkpoint": path, "filters": gpudep.Filters(features=["rs0", "rs1"]), "null": None}
+    plain = gpudep.screen(file, y, kinship=None, **options)
+    with np.load(path) as archive:
+        header = json.loads(str(archive["header"])) | {checkpoint.FROM_FORMAT_1: True}
+        records = archive["records"]
+    del header["kinship"]
+    with path.open("wb") as saved:
+        np.savez(saved, header=json.dumps(header), records=records)
+    with pytest.raises(ValueError, match="differs in kinship"):
+        gpudep.screen(file, y, kinship=K, **options)
+    resumed = gpudep.screen(file, y, **options)
+    pd.testing.assert_frame_equal(resumed, plain)
+    assert not resumed.attrs["notes"]
