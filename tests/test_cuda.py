@@ -100,6 +100,12 @@ CALLS = [
 EVERY_CALL = pytest.mark.parametrize(("name", "data", "options"), CALLS, ids=[c[0] for c in CALLS])
 
 
+def moved(data, cupy):
+    """With its arrays of numbers on the current GPU."""
+    numeric = [isinstance(part, np.ndarray) and part.dtype.kind != "U" for part in data]
+    return [cupy.asarray(part) if move else part for part, move in zip(data, numeric, strict=True)]
+
+
 def on_gpu(name, data, options, device):
     """The bijection has no `device`, and runs where its matrix is."""
     if name.startswith("induced"):
@@ -134,6 +140,14 @@ def test_a_function_gives_the_cpus_result_on_the_stand_in(name, data, options, s
     expected = numbers(getattr(gpudep, name)(*data, **options))
     assert_same(numbers(on_gpu(name, data, options, "cuda")), expected, name)
     assert 0 < traffic["uploads"] + traffic["waits"] <= budget(name, options)
+
+
+@pytest.mark.parametrize("name", sorted({name for name, _, _ in CALLS}))
+def test_input_may_already_be_on_the_stand_in(name, stand_in):
+    function = getattr(gpudep, name)
+    _, data, options = next(call for call in CALLS if call[0] == name)
+    found = function(*moved(data, stand_in), **options)
+    assert_same(numbers(found), numbers(function(*data, **options)), name)
 
 
 def traffic_of(function, *data, **options):
@@ -211,7 +225,7 @@ def test_input_may_be_on_a_gpu_that_is_not_current(name, data, options, device, 
     if cupy.cuda.runtime.getDeviceCount() < 2:
         pytest.skip("this needs two GPUs")
     with cupy.cuda.Device(1):
-        placed = [cupy.asarray(array) for array in data]
+        placed = moved(data, cupy)
     with cupy.cuda.Device(0):
         where = {} if name.startswith("induced") else {"device": device}
         result = getattr(gpudep, name)(*placed, **options, **where)

@@ -108,7 +108,7 @@ class Regressed:
 
     def _under(self, tests: Codes, index: Array) -> NDArray[np.float64]:
         """In float32, and again in float64 wherever that could change a count."""
-        found = self._in(np.float32, tests, index).astype(np.float64)
+        found = self._in(np.float32, tests, index)
         close = found > self._observed[tests] - FLOAT32_ERROR
         rows = np.flatnonzero(close.any(axis=1))
         if len(rows):
@@ -117,7 +117,7 @@ class Regressed:
             found[np.ix_(rows, columns)] = self._in(np.float64, tests[rows], again)
         return found
 
-    def _in(self, dtype: type, tests: Codes, index: Array) -> Array:
+    def _in(self, dtype: type, tests: Codes, index: Array) -> NDArray[np.float64]:
         xp, y = namespace(index), self.y
         resamples, n = index.shape
         columns = xp.astype(y.columns[:, : y.basis.stop], dtype, copy=False)
@@ -132,4 +132,5 @@ class Regressed:
             return xp.sum(product**2, axis=(-3, -1))
 
         value = squares(x[:, 1:]) - x[:, 0] @ columns[:, y.diagonal][index.T]
-        return to_numpy(ratio(value, xp.sum(points**2) - squares(columns[:, y.basis].T)))
+        left = xp.sum(points**2) - squares(columns[:, y.basis].T)
+        return to_numpy(ratio(value, left)).astype(np.float64)

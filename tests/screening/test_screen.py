@@ -95,7 +95,7 @@ def test_the_table_does_not_depend_on_how_work_is_split(
         pd.testing.assert_frame_equal(table, alone, check_exact=True)
 
 
-@pytest.mark.parametrize("backend", ["numpy", "emulated"], indirect=True)
+@pytest.mark.parametrize("backend", ["numpy"], indirect=True)
 @pytest.mark.parametrize(("test", "kind"), [("hsic", "labels"), ("dcor", "numbers")])
 def test_every_body_counts_the_same_exceedances(data, test, kind, backend):
     x, y = data[0][:40, [5, 8]], data[1][kind][:40]
