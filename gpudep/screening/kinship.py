@@ -32,6 +32,7 @@ PROBES = 8192  # SNPs that show whether there is inflation
 FEWEST_SNPS = 200
 HARMLESS = 0.03  # inflation up to this keeps the rate at 0.001 within 1.2x
 STANDARD_ERRORS = 2.5
+LOOKS = 4  # at the probes so far, which spare an ordinary screen about half of them
 SNPS_PER_SAMPLE = 50  # noise in the matrix then leaves an inflation below h / 50
 MOST_SNPS = 100_000
 MOST_SAMPLES = 8_000  # for a matrix. Three of them then take 0.8 GB
@@ -76,7 +77,7 @@ def _if_inflated(parts: list[Part]) -> tuple[list[Part], list[str]]:
     if len(probes) < FEWEST_SNPS or is_one_locus(genome, probes):
         needed = f"{FEWEST_SNPS} common SNPs from more than one locus"
         return parts, [f"Relatedness was not checked: that takes {needed}."]
-    inflation = Relatives(parts[0], study).inflation(probes)
+    inflation = _inflation(Relatives(parts[0], study), probes)
     if inflation <= 1 + max(HARMLESS, STANDARD_ERRORS * np.sqrt(2 / len(probes))):
         return parts, []
     found = f"A spread of {len(probes):,} SNPs showed an inflation of {inflation:.2f}"
@@ -100,6 +101,17 @@ def _if_inflated(parts: list[Part]) -> tuple[list[Part], list[str]]:
         f"y's heritability is {np.median([heritability for _, heritability in fits]):.2f}."
     )
     return [replace(parts[0], tests=parts[0].tests[:0]), *(part for part, _ in fits)], [note]
+
+
+def _inflation(relatives: Relatives, probes: Codes) -> float:
+    """The probes' mean score, or that of some of them once it is plainly harmless."""
+    means = []
+    for look in range(LOOKS):
+        means.append(relatives.inflation(probes[look::LOOKS]))
+        standard_error = np.sqrt(2 * LOOKS / len(probes) / len(means))
+        if np.mean(means) + 2 * standard_error < 1 + 2 * HARMLESS:
+            break
+    return float(np.mean(means))
 
 
 def _stretches(genome: Features) -> tuple[Codes, int]:

@@ -48,7 +48,7 @@ def given_matrix(kinship: Any, study: Study) -> Floats:
     if by_id:
         rows = _rows_by_id(kinship.index, study.ids, rows)
     is_sparse = sparse.issparse(kinship)
-    whole = kinship.tocsr() if is_sparse else as_numpy(kinship, "kinship")
+    whole: Any = kinship.tocsr() if is_sparse else as_numpy(kinship, "kinship")
     if whole.dtype.kind not in "biuf" and not has_index(kinship):
         raise TypeError(f"kinship must hold numbers, not {whole.dtype}")
     matrix = whole[np.ix_(rows, rows)]
