@@ -144,6 +144,13 @@ def test_one_outlier_does_not_take_the_coordinates(scale, monkeypatch):
     assert estimate(x, y, null=None).statistic == pytest.approx(exact, rel=0.08)
 
 
+def test_the_furthest_samples_of_heavy_tails_are_landmarks():
+    """They carry most of the evidence."""
+    x = np.random.default_rng(0).standard_cauchy((5000, 3))
+    furthest = np.argsort(-np.linalg.norm(x, axis=1))[:8]
+    assert np.isin(furthest, functions_of(x).landmarks).all()
+
+
 def test_what_is_constant_within_strata_gives_p_1():
     strata = np.arange(900) % 3
     assert tuple(estimate(strata.astype(str), normal(900), strata=strata)) == (0, 1)

@@ -100,9 +100,11 @@ def coordinates_for(x: Variable) -> int:
 
 
 def _landmarks(shares: Array, remoteness: Array, count: int) -> Array:
-    """Among the draws: the most central, any that a large share of samples have, and a scatter."""
+    """Among the draws: the most central, any that are common or far out, and a scatter."""
+    beyond = remoteness - remoteness.min()
+    masses = shares + shares * beyond / ((shares @ beyond) or 1.0)  # they sum to 2
     order = fixed_order(len(shares))
-    order = order[np.argsort(shares[order] * count < 2, kind="stable")]
+    order = order[np.argsort(masses[order] * count < 1, kind="stable")]
     centre = np.argmin(np.round(remoteness / (np.abs(remoteness).max() or 1.0), 12))
     return np.array([centre, *order[order != centre][: count - 1]])
 
