@@ -1,7 +1,16 @@
 """The tests of independence, each described once.
 
 `screen`, `pairwise`, `lagged`, `power` and the command line take their `test=` from `TESTS`. To add
-a statistic, write a module under `statistics/` with a `Permutable` class, and add its line there.
+a statistic:
+
+1. Write a class in a module under `statistics/`. It is made as `Statistic` below says, from two
+   dissimilarities, whose `block()` is the (n, n) matrix. It has the four members of
+   `nulls.permutation.Permutable`. Its values are at most 1 in size, and large under dependence.
+2. Add `"name": IndependenceTest("Title", TheClass)` to `TESTS`.
+
+tests/inference/test_registry.py does this for Mantel's test. Its p-values come from permutations,
+which keep to the strata. Covariates, `markers` and `screen_many` need an embedding, so they take
+only Dcor and HSIC.
 """
 
 from collections.abc import Callable

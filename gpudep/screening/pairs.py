@@ -29,8 +29,6 @@ from gpudep.screening.singly import Side, dense
 from gpudep.screening.study import Request, Study
 from gpudep.screening.variables import Variables
 from gpudep.statistics import many_pairs
-from gpudep.statistics.dcor.statistic import DistanceCovariance
-from gpudep.statistics.mgc.exact import graph_correlation
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -244,10 +242,10 @@ def _tile(x: _Columns, y: _Columns, study: Study, advance: Callable[[float], Non
         numbers = others[usable & ~y.labels[others]]
         if test.is_dcor and len(numbers) > 1:
             tile[i, numbers] = _against_one(x, i, y, numbers, study)
-        statistic = DistanceCovariance if test.is_dcor else graph_correlation
 
         def one(k: int) -> None:
-            tile[i, others[k]] = statistic(x.on(i, both[k]), y.on(others[k], both[k])).observed
+            pair = x.on(i, both[k]), y.on(others[k], both[k])
+            tile[i, others[k]] = test.statistic(*pair, strata=None, resamples=0).observed
 
         threads.spread(one, np.flatnonzero(usable & np.isnan(tile[i, others])).tolist())
         advance(len(others) * (1 + (x is y)) / tile.size)

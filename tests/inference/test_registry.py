@@ -36,6 +36,18 @@ def mantel(x, y):
     return np.corrcoef(abs(x[i] - x[j]), abs(y[i] - y[j]))[0, 1]
 
 
+def test_screen_has_it(xy):
+    x, y = xy
+    table = gpudep.screen(np.c_[x, x[::-1]], y, test="mantel", rng=0)
+    assert table["statistic"].tolist() == pytest.approx([mantel(x, y), mantel(x[::-1], y)])
+    assert table["significant"].tolist() == [True, False]
+
+
+def test_pairwise_has_it(xy):
+    matrix = gpudep.pairwise(np.column_stack(xy), test="mantel")
+    assert matrix.iloc[0, 1] == pytest.approx(mantel(*xy))
+
+
 def test_lagged_has_it(xy):
     x, y = xy
     result = gpudep.lagged(x[2:], y[:-2], max_lag=3, test="mantel", n_resamples=19, rng=0)
