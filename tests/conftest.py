@@ -1,5 +1,5 @@
 import shutil
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -26,6 +26,27 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("the shared data sets are not beside this checkout")
     return folder
+
+
+@pytest.fixture
+def local_cluster(tmp_path):
+    """A function that starts a Dask cluster on 127.0.0.1 alone, and returns its client."""
+    distributed = pytest.importorskip("distributed")
+    with ExitStack() as stack:
+
+        def start(n_workers, processes=False):
+            cluster = distributed.LocalCluster(
+                n_workers=n_workers,
+                threads_per_worker=1,
+                processes=processes,
+                host="127.0.0.1",
+                protocol="tcp://",  # the default for threads looks up the machine's public address
+                scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+                local_directory=tmp_path,
+            )
+            return stack.enter_context(distributed.Client(stack.enter_context(cluster)))
+
+        yield start
 
 
 @pytest.fixture(scope="session")

@@ -96,15 +96,10 @@ def test_plink_hits_keep_their_positions(run):
     assert "is an input" in run("screen cohort --y phenotype --out a.csv --report cohort.bim").err
 
 
-def test_a_cluster_gives_the_same_table(run, study):
-    from distributed import LocalCluster
-
+def test_a_cluster_gives_the_same_table(run, study, local_cluster):
     assert run(f"{SCREEN} --y dose").code == 0
     alone = Path("hits.csv").read_bytes()
-    with LocalCluster(
-        n_workers=2, processes=False, protocol="tcp://", host="127.0.0.1", dashboard_address=None
-    ) as cluster:
-        assert run(f"{SCREEN} --y dose --scheduler {cluster.scheduler_address}").code == 0
+    assert run(f"{SCREEN} --y dose --scheduler {local_cluster(2).scheduler.address}").code == 0
     assert Path("hits.csv").read_bytes() == alone
 
 

@@ -16,7 +16,6 @@ from gpudep.io import read_features
 from gpudep.io.table_matrix import TableMatrix
 
 anndata = pytest.importorskip("anndata")
-distributed = pytest.importorskip("distributed")
 COUNTS = np.random.default_rng(0).poisson(0.5, size=(40, 30)).astype(np.float32)
 
 
@@ -24,7 +23,7 @@ def first_block(features):
     return features.block(0, 2)
 
 
-def test_a_worker_parses_a_file_in_the_thread_of_a_task(tmp_path, monkeypatch):
+def test_a_worker_parses_a_file_in_the_thread_of_a_task(tmp_path, monkeypatch, local_cluster):
     pd.DataFrame(COUNTS).add_prefix("g").to_csv(tmp_path / "a.csv")
     features = read_features(tmp_path / "a.csv", features_in="columns").select_samples([3, 1])
     parsers = []
@@ -35,15 +34,11 @@ def test_a_worker_parses_a_file_in_the_thread_of_a_task(tmp_path, monkeypatch):
 
     monkeypatch.setattr(TableMatrix, "__init__", recording)
     stored._open_once.cache_clear()
-    local = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": tmp_path}
-    with (
-        distributed.LocalCluster(n_workers=2, processes=False, protocol="tcp://", **local) as pair,
-        distributed.Client(pair) as client,
-    ):
-        first, second = client.nthreads()
-        # The second worker gets the features from the first, and unpickles them on its loop.
-        shared = client.submit(pickle.loads, pickle.dumps(features), workers=[first])
-        block = client.submit(first_block, shared, workers=[second]).result()
+    client = local_cluster(2)
+    first, second = client.nthreads()
+    # The second worker gets the features from the first, and unpickles them on its loop.
+    shared = client.submit(pickle.loads, pickle.dumps(features), workers=[first])
+    block = client.submit(first_block, shared, workers=[second]).result()
     assert_array_equal(block, COUNTS[[3, 1], :2])
     assert len(parsers) == 1
     assert "Dask-Default-Threads" in parsers[0]

@@ -72,16 +72,8 @@ def test_blocks_threads_and_the_share_kept_do_not_change_the_hits(monkeypatch, n
     assert hits["significant"].all() and pairs_in(hits, "other") == pairs_in(everything, "other")
 
 
-def test_a_cluster_gives_the_same_table(planted, tmp_path):
-    distributed = pytest.importorskip("distributed")
-    local = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": None}
-    with (
-        distributed.LocalCluster(
-            n_workers=1, processes=False, local_directory=tmp_path, **local
-        ) as cluster,
-        distributed.Client(cluster) as client,
-    ):
-        remote = gpudep.screen_many(*planted, rng=0, client=client)
+def test_a_cluster_gives_the_same_table(planted, local_cluster):
+    remote = gpudep.screen_many(*planted, rng=0, client=local_cluster(1))
     pd.testing.assert_frame_equal(remote, gpudep.screen_many(*planted, rng=0))
 
 

@@ -96,13 +96,11 @@ def test_units_are_the_sample():
     np.testing.assert_allclose(rows_of(table, 2).sort_index()["pvalue"], expected["pvalue"])
 
 
-def test_passes_threads_and_a_cluster_give_one_table(cells, monkeypatch):
-    distributed = pytest.importorskip("distributed")
+def test_passes_threads_and_a_cluster_give_one_table(cells, monkeypatch, local_cluster):
     expected = gpudep.markers(cells, "kind", rng=0, workers=1)
     monkeypatch.setattr(module, "MOST_SAMPLES", 600)
     pd.testing.assert_frame_equal(gpudep.markers(cells, "kind", rng=0, workers=2), expected)
-    with distributed.Client(processes=False, n_workers=1, dashboard_address=None) as client:
-        found = gpudep.markers(cells, "kind", rng=0, client=client)
+    found = gpudep.markers(cells, "kind", rng=0, client=local_cluster(1))
     pd.testing.assert_frame_equal(found, expected)
 
 

@@ -22,18 +22,15 @@ class DiesOnce(distributed.WorkerPlugin):
             os._exit(1)
 
 
-def test_a_cluster_gives_the_same_table_even_if_a_worker_dies(tmp_path, monkeypatch):
+@pytest.mark.slow
+def test_a_cluster_gives_the_same_table_even_if_a_worker_dies(tmp_path, monkeypatch, local_cluster):
     g = np.random.default_rng(0)
     y = g.integers(2, size=90).astype(bool)
     x = g.poisson(0.5 + y[:, None] * (np.arange(24) % 4 == 0), (90, 24))
     monkeypatch.setattr(shards, "BLOCK_BYTES", x.nbytes // 6)
     expected = gpudep.screen(x, y, rng=0)
-    local = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": tmp_path}
-    with (
-        distributed.LocalCluster(n_workers=2, threads_per_worker=1, **local) as cluster,
-        distributed.Client(cluster) as client,
-    ):
-        client.register_plugin(DiesOnce(tmp_path / "died"))
-        table = gpudep.screen(x, y, rng=0, client=client)
+    client = local_cluster(2, processes=True)
+    client.register_plugin(DiesOnce(tmp_path / "died"))
+    table = gpudep.screen(x, y, rng=0, client=client)
     assert (tmp_path / "died").exists()
     pd.testing.assert_frame_equal(table, expected, check_exact=True)
