@@ -96,7 +96,7 @@ class Engine:
         given = self.part.given
         if given.units is None or not is_sortable(given):
             return np.full(len(tests), is_sortable(given))
-        return tally(given.features, tests).present[tests] == given.features.n_samples
+        return np.asarray(tally(given.features, tests).present[tests] == given.features.n_samples)
 
     def _needs_embedding(self, step: Step) -> bool:
         effects = step.kind == "describe" and self.part.study.numeric
