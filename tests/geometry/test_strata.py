@@ -3,7 +3,7 @@ import pytest
 
 from gpudep.geometry.centring import u_centre
 from gpudep.geometry.measure import Measure
-from gpudep.geometry.strata import centre_by_blocks, shift_to_medians, shifted
+from gpudep.geometry.strata import centre_by_blocks, degrees_of_freedom, shift_to_medians, shifted
 from gpudep.inputs.conversion import as_sample
 
 
@@ -31,3 +31,11 @@ def test_centring_by_blocks_gives_the_reference_value():
     a, b = (centre_by_blocks(d, np.arange(50) % 3) for d in matrices)
     assert np.vdot(a, b) / np.linalg.norm(a) / np.linalg.norm(b) == pytest.approx(0.3422457)
     np.testing.assert_allclose(centre_by_blocks(a, np.zeros(50, int)), u_centre(a))
+
+
+@pytest.mark.parametrize("sizes", [[7], [4, 5], [1, 2, 3, 6]])
+def test_the_degrees_of_freedom_are_twice_the_dimension_of_the_centred_matrices(sizes):
+    strata = np.repeat(np.arange(len(sizes)), sizes)
+    matrices = np.random.default_rng(0).normal(size=(100, len(strata), len(strata)))
+    centred = [centre_by_blocks(d + d.T, strata).ravel() for d in matrices]
+    assert degrees_of_freedom(strata) == 2 * np.linalg.matrix_rank(centred)

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.spatial.distance import cdist
-from scipy.stats import multiscale_graphcorr
+from scipy.stats import beta, multiscale_graphcorr
 
 import gpudep
 from gpudep.geometry.measure import Measure
@@ -12,6 +12,7 @@ from gpudep.inputs.conversion import as_sample
 from gpudep.primitives.cpu.sampled_rows import _UpperBounds
 from gpudep.primitives.sampled_rows import sampled_maxima, sampled_rows
 from gpudep.runtime.arrays import to_numpy
+from gpudep.statistics.mgc.definition import null_threshold
 from gpudep.statistics.mgc.exact import FromPairs, FromTable, Prepared, graph_correlation
 
 
@@ -209,3 +210,10 @@ def test_a_screen_of_too_many_samples_is_given_advice_that_it_can_take():
     x = np.random.default_rng(0).normal(size=(66_000, 2))
     with pytest.raises(ValueError, match=r'65,535 samples.*in a screen test="dcor"'):
         gpudep.screen(x[:, :1], x[:, 1], test="mgc")
+
+
+@pytest.mark.parametrize("n", [5, 50, 5000])
+def test_the_threshold_is_scipys_beta_quantile(n):
+    shape = (n - 1) * (n - 4) / 4 - 1 / 2
+    tail = beta(shape, shape, loc=-1, scale=2).sf(null_threshold(n))
+    assert tail == pytest.approx(0.02 / (n - 1), rel=1e-6)

@@ -211,3 +211,11 @@ def test_kinship_may_be_a_labelled_table_or_gctas_sparse_list(cohort, tmp_path):
     (tmp_path / "k.grm.bin").write_bytes(bytes(56))
     with pytest.raises(ValueError, match="14 values make no matrix of the 5 samples"):
         study.with_kinship(tmp_path / "k.grm.bin")
+
+
+def test_bits_past_the_last_sample_are_cleared(cohort):
+    expected = read_features(cohort).packed([0, 1, 2]).codes
+    padded = expected.copy()
+    padded[:, -1] |= 0b11111100  # the last byte holds the fifth sample alone
+    cohort.write_bytes(cohort.read_bytes()[:3] + padded.tobytes())
+    assert_array_equal(read_features(cohort).packed([0, 1, 2]).codes, expected)

@@ -107,6 +107,7 @@ s3|2"""
     [
         ("coordinate integer", "2 2 2\n1 1 1e+05\n2e+00 2 3", [[100_000, 0], [0, 3]]),
         ("coordinate integer", "2 2 2\n1 1 2.5\n2 2 3000000000", [[2.5, 0], [0, 3e9]]),
+        ("coordinate real", "2 2 2\n1 1 1e308\n2 2 0.5", [[np.nan, 0], [0, 0.5]]),
         ("coordinate integer", "2 2 2\n1 1 NA\n2 2 -2147483648", [[np.nan, 0], [0, np.nan]]),
         ("coordinate float", "2  2 1\n 1\t2  .5 \n", [[0, 0.5], [0, 0]]),
         ("coordinate pattern", "2 2 1\n2 1", [[0, 0], [1, 0]]),

@@ -235,3 +235,12 @@ def test_float32_changes_no_count_of_permutations(monkeypatch):
     table = gpudep.screen(x, z + x[:, 0] > 0, **options)
     monkeypatch.setattr("gpudep.screening.permuting.FLOAT32_ERROR", np.inf)
     assert table.equals(gpudep.screen(x, z + x[:, 0] > 0, **options))
+
+
+def test_with_gaps_two_labels_get_the_t_test_of_the_complete_pairs():
+    y = np.arange(30) % 3 == 0
+    x = np.random.default_rng(0).normal(y)
+    x[:11] = np.nan
+    found = gpudep.screen(x[:, None], y, rng=0).iloc[0]
+    expected = stats.linregress(x[11:], y[11:])
+    assert found["linear_pvalue"] == pytest.approx(expected.pvalue)

@@ -374,3 +374,11 @@ def test_permutations_lose_no_ties_to_an_outlier_in_a_feature(seed, monkeypatch)
     table = gpudep.screen(x, y, null="permutation", rng=0)
     take_singly(monkeypatch)
     pd.testing.assert_frame_equal(table, gpudep.screen(x, y, null="permutation", rng=0))
+
+
+def test_the_formula_ranks_shuffles_of_one_feature_as_the_unbiased_statistic_does():
+    g = np.random.default_rng(0)
+    x = g.permuted(np.tile(g.binomial(2, 0.3, (N, 1)), 100), axis=0)
+    table = gpudep.screen(x, g.choice(list("abc"), N, p=[0.6, 0.3, 0.1]), rng=0)
+    by_formula = table[table["null"] == "chi2"].sort_values("statistic")
+    assert len(by_formula) > 80 and (np.diff(by_formula["pvalue"]) < 1e-9).all()

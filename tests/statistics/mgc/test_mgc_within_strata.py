@@ -158,3 +158,13 @@ def test_one_odd_sample_leaves_nothing_to_correlate(method):
 def test_a_variable_that_only_names_the_stratum_gives_zero():
     y = np.random.default_rng(0).normal(size=60)
     assert tuple(gpudep.mgc(STRATA % 2, y, strata=STRATA, n_resamples=19)) == (0, 1)
+
+
+def test_the_raised_threshold_hides_the_region_that_strata_alone_make():
+    strata = np.arange(60) % 2
+    x, y = np.random.default_rng(1).normal(size=(2, 60, 2)) + 6 * strata[:, None]
+    dx, dy = cdist(x, x), cdist(y, y)
+    assert definition.mgc(dx, dy, strata).optimal_scale != (60, 60)
+    for keywords in ({}, {"scales": 60}):
+        result = gpudep.mgc(dx, dy, metric="precomputed", strata=strata, null=None, **keywords)
+        assert result.optimal_scale == (60, 60)
