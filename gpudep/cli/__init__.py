@@ -10,7 +10,8 @@ from importlib import import_module
 
 from gpudep.cli.arguments import parse
 
-FAILED, INTERRUPTED = 1, 128 + signal.SIGINT
+FAILED = 1
+INTERRUPTED = 128 + signal.SIGINT
 READ_FILES = ("screen", "screen-many", "markers", "distances", "test", "pairwise")
 
 

@@ -146,7 +146,8 @@ def _grouped(
     cpu_seconds: Callable[[int], float],
 ) -> Iterator[Pair]:
     """The samples paired with their groups, under the names that the caller knows."""
-    both, names = (measure, Measure("discrete")), ("samples", "groups")
+    both = (measure, Measure("discrete"))
+    names = ("samples", "groups")
     with paired(
         x, groups, both, design, execution, fewest=fewest, cpu_seconds=cpu_seconds, names=names
     ) as pair:

@@ -57,7 +57,8 @@ def covariate_samples(covariates: Any) -> list[Sample]:
 
 def design_matrix(samples: list[Sample]) -> Covariates | None:
     """Of complete samples, whose labels are numbered from 0."""
-    columns, names = [], []
+    columns = []
+    names = []
     for sample in samples:
         values = sample.values
         if sample.labels:

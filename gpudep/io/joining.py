@@ -142,7 +142,8 @@ def _within_families(
         # Files without families write 0 for them, or the IID again.
         blank = _is_placeholder(our_part, ids) or _is_placeholder(their_part, row_ids)
         if repeated or not (blank or set(ours).isdisjoint(theirs)):
-            ids, row_ids = ours, theirs
+            ids = ours
+            row_ids = theirs
     return ids, row_ids
 
 

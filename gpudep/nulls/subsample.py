@@ -17,11 +17,13 @@ from gpudep.statistics.dcor.spectrum import row_concentration
 from gpudep.statistics.mgc.subsample import SubsampleDraws, spread_subsample
 
 FEWEST_SAMPLES = 32
-PROBED_SAMPLES, MOST_CHECKED = 16, 2048
+PROBED_SAMPLES = 16
+MOST_CHECKED = 2048
 ROUNDING = 1e-24  # of a sum of squares
 
 # The check of the data. With fewer meetings of active samples the null is too coarse a lattice.
-FEWEST_ACTIVE, FEWEST_MEETING = 8, 50
+FEWEST_ACTIVE = 8
+FEWEST_MEETING = 50
 
 
 def check_subsample_options(null: str | None, size: object, grouped: bool) -> int | None:

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from gpudep.planning.dcor import CHEAPLY_PERMUTED, RESOLUTION
-from gpudep.planning.rules import Choice, Rule, always
+from gpudep.planning.dcor import CHEAPLY_PERMUTED
+from gpudep.planning.rules import EARLY_RESOLUTION, RESOLUTION, Choice, Rule, always
 
 MOST_DOMINANCE = 0.02
 MOST_PRODUCTS = 1024
@@ -39,7 +39,7 @@ NULLS: tuple[Rule[Facts], ...] = (
         "permutation",
         "no faster null holds",
         always,
-        f"{RESOLUTION}, and one above 0.02 is known to about 20%",
+        EARLY_RESOLUTION,
         stops_early=True,
     ),
 )

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpudep.planning.dcor_work import SHUFFLE, Shape, Work, cheapest, in_one_pass, strata_work
-from gpudep.planning.rules import Rule, always
+from gpudep.planning.rules import EARLY_RESOLUTION, RESOLUTION, Rule, always
 from gpudep.runtime.caching import cached_property
 
 # In the steps of `dcor_work`. One core takes some three billion a second.
@@ -151,7 +151,6 @@ METHODS: tuple[Rule[Facts], ...] = (
     ),
 )
 
-RESOLUTION = "no p-value is below 1 / (n_resamples + 1)"
 ORBITS: Rule[Facts] = Rule(
     "orbit-permutation",
     f"a permutation takes over {_CHEAP} and one pass over the pairs less than {WORTH_ORBITS} of "
@@ -186,7 +185,7 @@ NULLS: tuple[Rule[Facts], ...] = (
         "permutation",
         "no faster null holds",
         always,
-        f"{RESOLUTION}, and one above 0.02 is known to about 20%",
+        EARLY_RESOLUTION,
         stops_early=True,
     ),
     Rule(

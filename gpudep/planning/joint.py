@@ -1,7 +1,6 @@
 """The rules by which `joint` chooses its null. They look at the number of samples alone."""
 
-from gpudep.planning.dcor import RESOLUTION
-from gpudep.planning.rules import Rule, always
+from gpudep.planning.rules import EARLY_RESOLUTION, RESOLUTION, Rule, always
 
 CHEAPLY_PERMUTED = 500  # samples
 
@@ -16,7 +15,7 @@ NULLS: tuple[Rule[int], ...] = (
         "permutation",
         "each permutation visits many pairs",
         always,
-        f"{RESOLUTION}, and one above 0.02 is known to about 20%",
+        EARLY_RESOLUTION,
         stops_early=True,
     ),
 )

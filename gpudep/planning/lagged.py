@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from gpudep.planning.mgc import IS_EXACT
-from gpudep.planning.rules import Rule, always
+from gpudep.planning.rules import RESOLUTION, Rule, always
 
 
 class Facts(NamedTuple):
@@ -26,6 +26,6 @@ NULLS: tuple[Rule[Facts], ...] = (
         "block",
         "shuffling single times would destroy the autocorrelation",
         always,
-        "no p-value is below 1 / (n_resamples + 1), and the level is approximate",
+        f"{RESOLUTION}, and the level is approximate",
     ),
 )

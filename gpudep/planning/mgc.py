@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 
-from gpudep.planning.rules import Rule, always
+from gpudep.planning.rules import RESOLUTION, Rule, always
 
 # The largest n whose pairs "auto" still ...
 PERMUTES_FULLY = 2_000
@@ -119,7 +119,7 @@ NULLS: tuple[Rule[Facts], ...] = (
         "permutation",
         f"n is at most {PERMUTES_FULLY:,}, or exact MGC has few distinct values",
         _permutes_fully,
-        "no p-value is below 1 / (n_resamples + 1)",
+        RESOLUTION,
     ),
     Rule(
         "subsample",

@@ -11,6 +11,10 @@ from typing import Generic, TypeVar
 
 Facts = TypeVar("Facts")  # what a test's rules know about the data
 
+# What permutations cost, if all are drawn and if they stop early.
+RESOLUTION = "no p-value is below 1 / (n_resamples + 1)"
+EARLY_RESOLUTION = f"{RESOLUTION}, and one above 0.02 is known to about 20%"
+
 
 @dataclass(frozen=True)
 class Rule(Generic[Facts]):

@@ -14,7 +14,9 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
 
-HIT, DARK, LIGHT = "#d1495b", "#30638e", "#9db4c8"
+HIT = "#d1495b"
+DARK = "#30638e"
+LIGHT = "#9db4c8"
 MISSED = "#e69f00"
 GENOME_WIDE = -np.log10(5e-8)
 GRID = (1200, 600)  # points that share a cell of this grid would be drawn on top of each other
@@ -42,7 +44,9 @@ def qq(table: pd.DataFrame, *, control: pd.DataFrame | None = None, ax: Axes | N
         shuffled = np.sort(_tested(control)[1])[::-1]
         _dots(ax, _expected(len(shuffled)), shuffled, "0.55", "shuffled phenotype")
     order = np.argsort(-heights, kind="stable")
-    x, y, hits = _expected(m), heights[order], hits[order]
+    x = _expected(m)
+    y = heights[order]
+    hits = hits[order]
     _dots(ax, x[~hits], y[~hits], DARK, "not significant")
     _dots(ax, x[hits], y[hits], HIT, "significant")
     ax.set(xlabel=f"expected {P_LABEL}", xlim=(0, None))
@@ -63,7 +67,8 @@ def manhattan(table: pd.DataFrame, *, label: int = 5, ax: Axes | None = None) ->
     ax = _axes(ax, (10, 3.6))
     places, codes, centres = _genome(table)
     span = max(float(places.max(initial=0)), 1.0)
-    x, odd = places[tested], codes[tested] % 2 == 1
+    x = places[tested]
+    odd = codes[tested] % 2 == 1
     for chosen, colour in ((~hits & ~odd, DARK), (~hits & odd, LIGHT), (hits, HIT)):
         _dots(ax, x[chosen], heights[chosen], colour)
     missed = missed_by_linear(table)[tested]
@@ -85,7 +90,7 @@ def manhattan(table: pd.DataFrame, *, label: int = 5, ax: Axes | None = None) ->
                 (x[i], heights[i]),
                 xytext=(0, 4),
                 textcoords="offset points",
-                ha="left" if x[i] < span / 25 else "right" if x[i] > span * 24 / 25 else "center",
+                ha=_alignment(x[i] / span),
                 fontsize=8,
                 parse_math=False,
             )
@@ -155,7 +160,8 @@ def _genome(table: pd.DataFrame) -> tuple[NDArray[Any], NDArray[Any], dict[str, 
 
 def _staggered(centres: dict[str, float], span: float) -> dict[str, float]:
     """Tick labels that do not collide: a crowded one goes on a second line, or is left out."""
-    ticks, last = {}, [-np.inf, -np.inf]
+    ticks = {}
+    last = [-np.inf, -np.inf]
     for name, centre in centres.items():
         for line in (0, 1):
             if centre - last[line] > span * (len(name) + 1) / 140:
@@ -203,3 +209,10 @@ def _axes(ax: Axes | None, size: tuple[float, float]) -> Axes:
         assert ax is not None
     ax.spines[["top", "right"]].set_visible(False)
     return ax
+
+
+def _alignment(share: float) -> str:
+    """Of a label at this share of the axis, so that it stays inside."""
+    if share < 0.04:
+        return "left"
+    return "right" if share > 0.96 else "center"

@@ -36,7 +36,9 @@ if TYPE_CHECKING:
 SECONDS_PER_VALUE = 5e-10  # for a pair and a sample on one core, for device="auto"
 KEPT_NULL_PAIRS = 1 << 18  # how many the pass keeps by chance
 PROMISING = 30  # times the largest significant p-value. The formula errs on the safe side by less
-LARGE_P, FAR_P = math.log(0.15), math.log(1e-8)  # outside them the formula is kept
+# Outside these the formula is kept.
+LARGE_P = math.log(0.15)
+FAR_P = math.log(1e-8)
 ERRORS = (0.4, 1.0)  # in log p, from which a pair gets an exact tail: the first that is affordable
 TAIL_WORK = 2_000_000  # exact tails times items: about 15 s on one core
 FEWEST_TAILS = 500  # that are always affordable
@@ -168,7 +170,8 @@ class Search:
         self.job = Job(sides.x, sides.y, design, seed, windows)
         self.fdr = fdr
         self.filtered = sides.filtered
-        count, size = sides.x.features.n_features, sides.y.features.n_features
+        count = sides.x.features.n_features
+        size = sides.y.features.n_features
         self.order = np.arange(count)  # in which the features are read
         self.most_tests = math.comb(count, 2) if sides.x is sides.y else count * size
         if windows is not None:
@@ -178,7 +181,8 @@ class Search:
     def run(
         self, inputs: tuple[Any, ...], execution: Execution, client: Any, *, keep_all: bool = False
     ) -> None:
-        job, fdr = self.job, self.fdr
+        job = self.job
+        fdr = self.fdr
         if client is None:
             seconds = SECONDS_PER_VALUE * self.most_tests * job.x.features.n_samples
             execution = settled(execution, inputs, seconds)
@@ -223,7 +227,8 @@ class Search:
         self.pairs = pairs[pairs["log_p"] <= np.maximum(least, math.log(level))[pairs["phenotype"]]]
 
     def _refine(self, spread: Callable[..., None], keep_all: bool) -> None:
-        pairs, job = self.pairs, self.job
+        pairs = self.pairs
+        job = self.job
         log_p = pairs["log_p"]
         tests = max(int(self.tests.sum()), 1)
         hits = int(np.sum(log_qvalues(log_p, tests) <= math.log(self.fdr)))

@@ -104,7 +104,8 @@ def energy_distances(
         raise ValueError("covariates, strata and units apply to the tests, which need a reference")
     request = Request("dcor", metric, covariates, strata, units)
     groups = Groups.of(_represented(x, use_rep), labels, reference, request)
-    features, measure = groups.study.features, groups.study.measures[0]
+    features = groups.study.features
+    measure = groups.study.measures[0]
     size = features.n_samples * features.n_features
     reserve(24.0 * size, groups.codes, "x as a dense array", "Pass its principal components.")
     values = dense(features.block(0, features.n_features))
@@ -211,7 +212,8 @@ class _Tests:
         return float(permutation_null(statistic, side.shuffles, RESAMPLES, stop_early=True).pvalue)
 
     def _embedded(self, part: Part, rows: Array, group: int) -> float:
-        xp, put = self.place.xp, self.place.put
+        xp = self.place.xp
+        put = self.place.put
         points = self.points[rows]
         if part.study.units is not None:
             members = indicators(put(part.study.units), len(part.y.values))

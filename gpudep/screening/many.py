@@ -96,7 +96,8 @@ def screen_many(
     search.run((features, phenotypes), execution, client)
 
     table, pairs = search.table(firsts(search.pairs))
-    feature, phenotype = pairs["feature"], pairs["phenotype"]
+    feature = pairs["feature"]
+    phenotype = pairs["phenotype"]
     named = {"phenotype": y.names[phenotype], "feature": x.names[feature]}
     named |= {key: values[feature] for key, values in x.annotations.items() if key not in named}
     for place, (key, values) in enumerate(named.items()):

@@ -122,7 +122,8 @@ def pairwise(
 
     left, right = sides.x.features, sides.y.features
     measure = sides.study.measures[0]
-    shape, n = (left.n_features, right.n_features), left.n_samples
+    shape = (left.n_features, right.n_features)
+    n = left.n_samples
     if top_k is None:
         what = "a matrix of {:,} by {:,} features".format(*shape)
         reserve(8.0 * shape[0] * shape[1], np.empty(0), what, "Pass top_k for the strongest pairs.")
@@ -191,7 +192,9 @@ class _Columns:
     def __init__(self, side: Variables, span: slice, measure: Measure, place: Place) -> None:
         self.values = np.ascontiguousarray(dense(side.features.block(span.start, span.stop)).T)
         self.present = np.isfinite(self.values)
-        self.labels, self.measure, self.place = side.labels[span], measure, place
+        self.labels = side.labels[span]
+        self.measure = measure
+        self.place = place
         complete = np.flatnonzero(self.present.all(axis=1)).tolist()
         self.whole = dict(zip(complete, threads.spread(self._measured, complete), strict=True))
         kinds = ([c for c in complete if self.labels[c] == kind] for kind in (False, True))

@@ -107,7 +107,9 @@ class Products:
 
     def pairs(self, rows: Array, columns: Array) -> Pairs:
         """What is known of some pairs, apart from their positions."""
-        xp, x, y = namespace(rows), self.x, self.y
+        xp = namespace(rows)
+        x = self.x
+        y = self.y
         at = rows, columns
         n = self.n[at]
         score = xp.astype(self.score[at], xp.float64)

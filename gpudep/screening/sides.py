@@ -100,13 +100,15 @@ def sides_of(features: Any, others: Any, name: str, request: Request) -> Sides:
         raise ValueError(f"this test needs at least {fewest} samples, not {x.features.n_samples}")
 
     # Names of columns are looked up in an AnnData, and depth is that of the phenotypes.
-    holder, design = y.features, replace(plain, filters=None)
+    holder = y.features
+    design = replace(plain, filters=None)
     if annotated:
         ids = np.asarray(y.features.sample_ids)
         holder = others if np.array_equal(ids, others.obs_names) else others[ids]
         design = replace(request, filters=None)
     elif hasattr(features, "obsm"):
-        holder, design = features, replace(request, filters=None)
+        holder = features
+        design = replace(request, filters=None)
     elif holder.sample_ids is None:
         holder = x.features if x.features.sample_ids is not None else holder
     complete = study_of(holder, np.zeros(x.features.n_samples), design)

@@ -18,8 +18,11 @@ from gpudep.screening.embedded import KNOTS, LABEL_KNOTS, Knots
 from gpudep.screening.levels import compared, levels_of
 from gpudep.screening.singly import dense
 
-RANK, LABEL_RANK = 4, 16  # coordinates. Four hold 99.8% of a uniform variable's squared kernel
-WIDEST_BLOCK, BLOCK_VALUES, CUDA_FACTOR = 512, 1 << 20, 8
+RANK = 4  # coordinates, which hold 99.8% of a uniform variable's squared kernel
+LABEL_RANK = 16
+WIDEST_BLOCK = 512
+BLOCK_VALUES = 1 << 20
+CUDA_FACTOR = 8
 NOTHING_LEFT = 1e-12  # by the regression, as a share of a sum of squares
 MOST_PROJECTIONS = 200
 CLEAR_TREND = 4  # a squared coefficient over its variance
@@ -141,8 +144,10 @@ def _trend(squares: Array, present: Array, strata_basis: Array, covariates: Arra
 
 def coordinates(side: Variables, columns: Codes, design: Design, place: Place) -> Coordinates:
     """Of some variables, which all hold numbers or all hold labels."""
-    features, labels = side.features, bool(side.labels[columns[0]])
-    xp, regression = place.xp, design.regression
+    features = side.features
+    labels = bool(side.labels[columns[0]])
+    xp = place.xp
+    regression = design.regression
     members = indicators(place.put(regression.strata), int(regression.strata.max()) + 1)
     strata_basis = members / xp.sqrt(xp.sum(members, axis=0))
     covariates = place.put(regression.basis)

@@ -30,8 +30,10 @@ class Blocks:
         """
         count = -(-n // most)
         order = fixed_order(n)
-        if strata is not None and (small := np.bincount(strata) < RUN * count).any():
-            order = order[_runs_together(strata[order], small)]
+        if strata is not None:
+            small = np.bincount(strata) < RUN * count
+            if small.any():
+                order = order[_runs_together(strata[order], small)]
         sizes = n // count + (np.arange(count) < n % count)
         return cls(order, np.concatenate([[0], np.cumsum(sizes)]))
 

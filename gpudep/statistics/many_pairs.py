@@ -22,7 +22,8 @@ ROUNDING = 1e-14  # of a centred entry, as a share of its effects
 
 def worthwhile(first: Sequence[Dissimilarity], second: Sequence[Dissimilarity]) -> bool:
     """Whether the product is cheaper than a screen for each of `first`."""
-    n, pairs = first[0].n, len(first) * len(second)
+    n = first[0].n
+    pairs = len(first) * len(second)
     together = n * n * (1e-11 * pairs + 3e-9 * (len(first) + len(second)))
     apart = 2e-3 * len(first) + pairs * (4e-6 + 9e-8 * n) * (1 if first[0].kernel is None else 10)
     return together < apart * (50 if on_cuda(first[0].points) else 1)
@@ -35,7 +36,8 @@ class _Stack:
         self.xp = xp = namespace(variables[0].points)
         self.points = xp.concat([variable.points for variable in variables], axis=1)
         widths = beside([variable.bandwidth for variable in variables], self.points)
-        self.measure, self.n = replace(variables[0], bandwidth=widths), variables[0].n
+        self.measure = replace(variables[0], bandwidth=widths)
+        self.n = variables[0].n
         if self.measure.kernel is None and self.measure.metric != "discrete":
             # U-centring is blind to how far out the last point lies, and sums are not.
             ordered = xp.sort(self.points, axis=0)
@@ -75,7 +77,9 @@ def correlations(
 ) -> NDArray[np.float64]:
     """The unbiased Dcor of each of `first` with each of `second`. Progress adds up to 1."""
     x = _Stack(first)
-    y, xp, n = x if second is first else _Stack(second), x.xp, x.n
+    y = x if second is first else _Stack(second)
+    xp = x.xp
+    n = x.n
     entries = batch_bytes(x.points) // 64 if on_cuda(x.points) else 1 << 20
     step = max(1, entries // (n * max(len(first), len(second))))
     batches = [range(lag, min(lag + step, n)) for lag in range(1, n, step)]
