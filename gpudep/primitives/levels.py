@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from gpudep.primitives.dispatch import primitive
 from gpudep.runtime.arrays import Array, namespace, sum_by_bin
 
@@ -28,6 +30,8 @@ class Levels(NamedTuple):
 def owners(starts: Array) -> Array:
     """For runs that begin at `starts`, the run that each item belongs to."""
     xp = namespace(starts)
+    if isinstance(starts, np.ndarray):  # CuPy's `repeat` takes no array of counts
+        return np.repeat(np.arange(len(starts) - 1), np.diff(starts))
     return xp.searchsorted(starts, xp.arange(int(starts[-1])), side="right") - 1
 
 

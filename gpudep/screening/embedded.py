@@ -175,11 +175,12 @@ class Knots:
         xp, levels = namespace(self.x.values), self.x.levels
         count = self._knots.shape[1]
         knots = xp.reshape(self._knots, (-1,))
-        below = xp.searchsorted(knots, xp.arange(levels.values.shape[0]), side="right") - 1
+        below = owners(xp.concat([knots, levels.starts[-1:]]))
+        own = xp.arange(knots.shape[0]) % count
         heights = self.x.values[knots]
         widths = xp.diff(heights, append=heights[-1:])
         fraction = (self.x.values - heights[below]) / xp.where(widths > 0, widths, 1.0)[below]
-        return Hats(below % count, fraction, levels.starts, levels.rows, levels.row_starts, count)
+        return Hats(own[below], fraction, levels.starts, levels.rows, levels.row_starts, count)
 
     def _at_levels(self, table: Array, feature: Array, level: Array) -> Array:
         """Rows of an (F, k, columns) table, interpolated between the knots."""

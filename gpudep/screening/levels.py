@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpudep.features.matrix import Block, Features
-from gpudep.features.packed import Packed
+from gpudep.features.packed import Packed, as_packed
 from gpudep.geometry import bandwidth
 from gpudep.geometry.strata import shift_to_medians
 from gpudep.nulls.resampling import Codes
@@ -52,13 +52,15 @@ def sorted_features(
     probe = features.packed([])
     if probe is not None and (probe.rows is None or len(np.unique(probe.rows)) == n):
         packed = features.packed(columns)
-        assert packed is not None
+    else:
+        unbroken = columns[-1] - columns[0] < len(columns)
+        block = features.block(columns[0], columns[-1] + 1) if unbroken else features.take(columns)
+        packed = None if features.sparse else as_packed(block)
+    if packed is not None:
         for span in spans(len(columns), factor * PACKED_VALUES // n):
             yield _of_genotypes(packed, span, n, place)
         return
 
-    unbroken = columns[-1] - columns[0] < len(columns)
-    block = features.block(columns[0], columns[-1] + 1) if unbroken else features.take(columns)
     widths = _padded_widths(block, strata) if features.sparse else np.full(len(columns), n)
     for width in np.unique(widths):
         alike = np.flatnonzero(widths == width)

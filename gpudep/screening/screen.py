@@ -170,6 +170,9 @@ def screen(
 
     table = table_of(study, state.records, rate)
     notes = dict.fromkeys(note for part in parts for note in part.notes)
+    lacking = study.source.n_samples - study.features.n_samples if study.source else 0
+    if lacking:
+        notes[f"{lacking:,} samples lack y or a part of the design, and were left out."] = None
     thinned = study.features.n_samples - parts[0].study.features.n_samples
     if thinned:
         notes[f"{thinned:,} samples were left out, so that no unit's size goes with y."] = None

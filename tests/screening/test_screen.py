@@ -170,6 +170,16 @@ def test_offsets_scales_outliers_and_narrow_types_change_nothing(xy):
     assert found == pytest.approx(gpudep.dcor(narrow.astype(float), y, null=None).statistic)
 
 
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.float32])
+def test_genotypes_in_memory_give_what_other_numbers_do(dtype):
+    g = np.random.default_rng(0)
+    x, y = g.binomial(2, [0.05, 0.5, 0.9], (N + 1, 3)).astype(dtype), g.normal(size=N + 1)
+    if dtype == np.float32:
+        x[::7, 1] = np.nan
+    packed, halved = (gpudep.screen(values, y, null=None) for values in (x, x / 2))
+    pd.testing.assert_frame_equal(packed, halved.assign(effect=halved["effect"] / 2))
+
+
 def test_a_constant_phenotype_gives_pvalues_of_one(xy):
     for y in (np.ones(50), ["a"] * 50):
         table = gpudep.screen(xy[0], y, rng=0)

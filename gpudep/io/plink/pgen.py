@@ -12,7 +12,7 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from gpudep.features.matrix import Block
-from gpudep.features.packed import Packed
+from gpudep.features.packed import Packed, pack
 from gpudep.features.stored import Stored, damage_named
 from gpudep.io.plink.listings import describe, fileset
 from gpudep.runtime.extras import require
@@ -74,20 +74,8 @@ class Pgen(Stored):
             for start in range(0, len(variants), step):
                 some = variants[start : start + step]
                 self._reader().read_list(some, calls, REFERENCE)
-                _pack(calls[: len(some)], out=codes[start : start + step])
+                pack(calls[: len(some)], out=codes[start : start + step])
         return Packed(codes)
-
-
-def _pack(calls: NDArray[np.int8], out: NDArray[np.uint8]) -> None:
-    """From counts of the reference allele, a byte each, to .bed's codes. Overwrites `calls`."""
-    fours = calls.view("<u4")
-    fours &= 0x03030303  # -9, which is missing, becomes 3
-    fours *= 0x01041040  # gathers the four pairs of bits in the top byte
-    fours >>= 24
-    np.copyto(out, fours, casting="unsafe")
-    # 0, 1, 2, 3 become 0, 2, 3, 1.
-    high = (out >> 1) & 0x55
-    out[:] = 2 * ((out & 0x55) ^ high) | high
 
 
 def _has_dosages(path: Path, n_variants: int) -> bool:

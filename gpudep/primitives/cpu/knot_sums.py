@@ -13,7 +13,9 @@ def _add_sums(x: Hats, columns: Array, first: int, sums: Array) -> None:
     """`columns` is (n, 8), and goes to columns `first` onward of `sums`."""
     width = sums.shape[2]
     for feature in range(len(sums)):
-        for level in range(x.starts[feature], x.starts[feature + 1]):
+        lower = upper = splat(0.0)  # for the knots on either side of the levels passed
+        last = x.starts[feature + 1] - 1
+        for level in range(x.starts[feature], last + 1):
             start = np.uint64(x.row_starts[level])
             stop = np.uint64(x.row_starts[level + 1])
             # Two sums, so that each addition need not wait for the one before.
@@ -25,11 +27,15 @@ def _add_sums(x: Hats, columns: Array, first: int, sums: Array) -> None:
             if start < stop:
                 even = even + load(columns, LANES * x.rows[start])
             total = even + odd
-            fraction = x.fraction[level]
-            place = (feature * x.n_knots + x.knot[level]) * width + first
-            store(sums, place, load(sums, place) + splat(1 - fraction) * total)
-            if fraction:
-                store(sums, place + width, load(sums, place + width) + splat(fraction) * total)
+            lower = lower + splat(1 - x.fraction[level]) * total
+            upper = upper + splat(x.fraction[level]) * total
+            knot = x.knot[level]
+            if level == last or x.knot[level + 1] != knot:
+                place = (feature * x.n_knots + knot) * width + first
+                store(sums, place, load(sums, place) + lower)
+                if knot + 1 < x.n_knots:
+                    store(sums, place + width, load(sums, place + width) + upper)
+                lower = upper = splat(0.0)
 
 
 def knot_sums(x: Hats, columns: Array) -> Array:
