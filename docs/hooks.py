@@ -1,20 +1,28 @@
-"""Fills the reference's page of commands from their own help, when the site is built."""
+"""Fills the reference's pages of commands and of rules from the code, when the site is built."""
 
 import argparse
 import os
+import re
+from importlib import import_module
 
 from gpudep.cli.arguments import _parser
+from gpudep.planning import rules
 
-MARK = "<!-- commands -->"
+
+def commands(_):
+    os.environ["COLUMNS"] = "100"
+    (parsers,) = (a for a in _parser()._actions if isinstance(a, argparse._SubParsersAction))
+    return "\n".join(
+        f"## gpudep {name}\n\n```text\n{command.format_help()}```\n"
+        for name, command in parsers.choices.items()
+    )
+
+
+def table_of_rules(mark):
+    table = getattr(import_module(f"gpudep.planning.{mark['module']}"), mark["table"])
+    return rules.markdown(table, mark["table"].lower().removesuffix("s"))
 
 
 def on_page_markdown(markdown, **_):
-    if MARK not in markdown:
-        return markdown
-    os.environ["COLUMNS"] = "100"
-    (commands,) = (a for a in _parser()._actions if isinstance(a, argparse._SubParsersAction))
-    sections = [
-        f"## gpudep {name}\n\n```text\n{command.format_help()}```\n"
-        for name, command in commands.choices.items()
-    ]
-    return markdown.replace(MARK, "\n".join(sections))
+    markdown = re.sub("<!-- commands -->", commands, markdown)
+    return re.sub(r"<!-- rules (?P<module>\w+)\.(?P<table>\w+) -->", table_of_rules, markdown)
