@@ -109,6 +109,17 @@ def test_command(row, tmp_path, line):
     row(f"`gpudep {line}`", lambda: subprocess.run(command, check=True, capture_output=True))
 
 
+def test_first_demo(row, tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    command = [sys.executable, "-m", "gpudep", "demo", "--plot", tmp_path / "a.png"]
+    row(
+        "`gpudep demo` after installing",
+        lambda: subprocess.run(command, check=True, capture_output=True),
+        target="10 s",
+        rounds=1,
+    )
+
+
 @pytest.mark.skipif(not SHARED.is_dir(), reason="the shared data sets are not beside this checkout")
 @pytest.mark.parametrize(
     ("data", "metadata", "options"),
