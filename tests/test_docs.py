@@ -2,16 +2,21 @@
 
 import doctest
 import re
+import runpy
 from pathlib import Path
 
 import matplotlib
+import numpy as np
+import pandas as pd
 import pytest
 
 import gpudep
+from gpudep.screening.records import Status
 
 matplotlib.use("agg")
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+RECIPES = sorted(ROOT.glob("docs/recipes/*.md"))
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 EXAMPLE = re.compile(r"(?<!<!-- not run -->\n)^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
@@ -28,7 +33,7 @@ def run_examples(page):
 
 
 @pytest.mark.slow
-@with_examples(PAGES)
+@with_examples([page for page in PAGES if page not in RECIPES])
 def test_a_pages_examples_run_in_order(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     run_examples(page)
@@ -46,7 +51,7 @@ FINDINGS = {
 
 
 @pytest.mark.slow
-@with_examples(sorted(ROOT.glob("docs/recipes/*.md")))
+@with_examples(RECIPES)
 def test_a_recipe_goes_from_files_to_its_figure(page, shared_data, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("data").symlink_to(shared_data)
@@ -65,7 +70,45 @@ def test_the_reference_has_every_public_name():
     assert listed == {*gpudep.__all__, *inner, "datasets"}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_reference_has_every_table_of_rules():
+    page = (ROOT / "docs/reference/rules.md").read_text("utf-8")
+    for module in ROOT.glob("gpudep/planning/*.py"):
+        for table in re.findall(r"^(\w+): tuple\[Rule", module.read_text("utf-8"), re.MULTILINE):
+            assert f"<!-- rules {module.stem}.{table} -->" in page
+    built = runpy.run_path(ROOT / "docs/hooks.py")["on_page_markdown"](page)
+    assert "<!--" not in built and '| `"orbit-permutation"` |' in built
+
+
+def every_table():
+    """Small tables with every optional column, under the reference's headings for them."""
+    rng = np.random.default_rng(0)
+    x = pd.DataFrame(rng.poisson(3, (60, 3)), columns=["a", "b", "c"])
+    y = pd.DataFrame({"d": rng.normal(size=60)})
+    labels = np.repeat(["u", "v"], 30)
+    places = pd.DataFrame({"chromosome": "1", "position": range(1, 5)}, index=[*x, *y])
+    yield ["screen"], gpudep.screen(x, labels, units=np.arange(60) // 2)
+    yield ["screen"], gpudep.screen(x, y, groups={"set": ["a", "b"]})
+    yield ["screen"], gpudep.screen(x, y, test="mgc")
+    yield ["screen", "markers"], gpudep.markers(x, labels)
+    yield ["screen_many"], gpudep.screen_many(x, y, window=10, positions=places)
+    yield ["pairwise"], gpudep.pairwise(x, top_k=2)
+    yield ["screen_many", "pairwise"], gpudep.pairwise(x, fdr=0.05)
+    yield ["energy_distances"], gpudep.energy_distances(x, labels, reference="u")
+
+
+@pytest.mark.slow
+def test_the_reference_has_every_column():
+    page = (ROOT / "docs/reference/columns.md").read_text("utf-8")
+    sections = {text.split("`")[0]: text for text in page.split("\n## `")}
+    for headings, table in every_table():
+        described = "".join(sections[heading] for heading in headings)
+        for name in [*table.columns, *table.attrs]:
+            assert f"`{name}`" in described, headings
+    for status in set(Status) - {Status.UNSEEN}:
+        assert f"`{status.name.lower().replace('_', ' ')}`" in sections["screen"]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_a_pages_links_lead_somewhere(page):
     for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text("utf-8")):
         assert (page.parent / target).exists(), target

@@ -31,7 +31,7 @@ class Result:
     n_thinned : int
         The number of complete samples left out so that the units' sizes do not go with y.
     method : str
-        How the statistic was computed: "exact", "grid" or "blocks".
+        How the statistic was computed: "exact", "embedding", "adjusted", "grid" or "blocks".
     null : str or None
         The null that was used.
     n_resamples : int

@@ -33,6 +33,11 @@ def feature(features: Any, y: Any, name: Any, *, ax: Axes | None = None, **desig
     `design` takes `covariates`, `strata`, `units`, `metric`, `layer` and `use_raw` as `screen`
     does. Their part is taken out of y, or out of the feature if y is labels, and with `units` a dot
     is a unit. Red marks the mean, and the range that holds the middle 80% of the samples.
+    Kinship is ignored.
+
+    A feature of up to 5 values, such as a genotype, is drawn as y at each value, or as the share of
+    cases with a 95% interval. Any other is drawn by label, or as a scatter plot. For a y of several
+    columns, the first two are coloured by the feature.
     """
     study = study_of(features, y, Request(**design))
     found = NameIndex(study.features, [name]).positions([name])

@@ -62,7 +62,7 @@ def screen_many(
     pandas.DataFrame
         One row for each significant pair and for each phenotype's `best` one, strongest first.
         With `window`, `phenotype_pvalue` is that of the phenotype's whole window, and allows for
-        correlation between its features. docs/many-phenotypes.md describes every column.
+        correlation between its features. docs/reference/columns.md describes every column.
 
     Examples
     --------

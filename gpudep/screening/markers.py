@@ -66,12 +66,16 @@ def markers(
     reference : label, optional
         Compare each other group with this one alone.
     key_added : str, optional
-        Also store the result in the AnnData's `uns`, as scanpy's `rank_genes_groups` does.
+        Also store the result in the AnnData's `uns`, as scanpy's `rank_genes_groups` does, and make
+        the labels a categorical of text. `scores` is the p-value as a signed normal score. The
+        shares are left out if a group's name has a slash, which h5ad cannot store.
     test : {"dcor", "hsic"}
     fdr : float
         The false discovery rate, over the whole table.
     depth : bool, optional
-        Adjust for each sample's total count, besides any `covariates`. By default, raw counts are.
+        Adjust for each sample's total count, besides any `covariates`. By default, raw counts are:
+        100 or more features of whole numbers that are not negative, with a value above 2 if the
+        matrix is dense. The total is taken before `filters`.
     covariates, strata, units, filters, layer, use_raw, rng, device, workers, progress, client
         As in `screen`.
 

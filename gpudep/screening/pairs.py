@@ -84,7 +84,7 @@ def pairwise(
     -------
     pandas.DataFrame
         The matrix or, with `top_k`, the columns `feature`, `other` and `statistic`. With `fdr`,
-        also `pvalue`, `qvalue`, `significant` and the others of docs/many-phenotypes.md.
+        also `pvalue`, `qvalue`, `significant` and the others of docs/reference/columns.md.
 
     Examples
     --------

@@ -64,9 +64,11 @@ def screen(
         Missing and infinite values drop out of their own feature's test.
     y : array-like, (samples,) or (samples, q)
         Numbers or labels. For an AnnData, it may name `obs` columns or an `obsm` key. Several
-        named columns, as in a DataFrame, are standardised. Samples that lack y, a covariate, a
-        stratum or a unit are dropped.
+        named columns, as in a DataFrame, are standardised, and an array or `obsm` key is taken as
+        it is. pandas objects are matched to the features' rows by index. Samples that lack y, a
+        covariate, a stratum or a unit are dropped.
     test : {"dcor", "mgc", "hsic"}
+        Dcor and HSIC are the unbiased forms. HSIC has Gaussian kernels with median bandwidths.
     fdr : float
         The false discovery rate at which features are `significant`.
     covariates : DataFrame, array, dict or names, optional
@@ -82,7 +84,8 @@ def screen(
     units : array-like or str, optional
         Permute y between these groups, such as donors, when it belongs to the group.
     groups : mapping or array-like, optional
-        Test sets of features jointly: each set's feature names, or each feature's set.
+        Test sets of features jointly: each set's feature names, or each feature's set. Names that
+        the matrix lacks are left out, and a set uses the samples that have all its features.
     filters : Filters, optional
         Which features to test.
     metric : str, callable or a pair (for features, for y)
@@ -108,7 +111,7 @@ def screen(
     pandas.DataFrame
         One row per feature, in input order. `significant` is Benjamini-Hochberg on
         `pvalue_bound`. `attrs` holds the genomic `inflation`, and `notes` on what was done.
-        docs/screening.md describes every column.
+        docs/reference/columns.md describes every column.
 
     Examples
     --------

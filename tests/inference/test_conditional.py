@@ -148,7 +148,3 @@ def test_what_cannot_be_tested_is_refused():
         gpudep.dcor(x, y, covariates=z, null="chi2")
     with pytest.raises(ValueError, match="cannot allow for covariates"):
         gpudep.ksample(x, groups=y > 0, covariates=z, test="mgc")
-
-
-def test_the_manual_has_the_rules(pytestconfig):
-    assert markdown(NULLS, "null") in (pytestconfig.rootpath / "docs/more-tests.md").read_text()

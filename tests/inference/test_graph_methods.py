@@ -73,12 +73,6 @@ def test_explain_gives_the_rule(small_limits):
     assert "method: grid, because" in text and "null: subsample, because" in text
 
 
-def test_the_manual_has_the_tables_of_rules():
-    manual = (Path(__file__).parents[2] / "docs" / "large-samples.md").read_text("utf-8")
-    assert markdown(mgc_rules.METHODS, "method") in manual
-    assert markdown(mgc_rules.NULLS, "null") in manual
-
-
 @pytest.mark.parametrize("n", [150, 300, 1100])
 @pytest.mark.filterwarnings("ignore:a subsample")
 def test_naming_a_null_never_changes_the_statistic(small_limits, n):

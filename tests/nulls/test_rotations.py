@@ -1,4 +1,4 @@
-"""The true nulls behind docs/calibration.md."""
+"""The true nulls behind docs/validation.md."""
 
 import numpy as np
 import pytest

@@ -76,10 +76,3 @@ def test_energy_of_several_groups_turns_to_orbits_early(n, groups, null):
     result = run()
     assert result.null == null
     assert result.pvalue == pytest.approx(run(null="permutation").pvalue, abs=0.1)
-
-
-def test_the_manual_has_these_tables():
-    pages = (Path(__file__).parents[2] / "docs").glob("*.md")
-    manual = "".join(page.read_text("utf-8") for page in pages)
-    assert markdown(METHODS, "method") in manual
-    assert markdown(NULLS, "null") in manual
