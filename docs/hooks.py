@@ -20,7 +20,7 @@ def commands(_):
 
 def table_of_rules(mark):
     table = getattr(import_module(f"gpudep.planning.{mark['module']}"), mark["table"])
-    return rules.markdown(table, mark["table"].lower().removesuffix("s"))
+    return rules.markdown(table, "method" if mark["table"] == "METHODS" else "null")
 
 
 def on_page_markdown(markdown, **_):

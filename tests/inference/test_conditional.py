@@ -6,8 +6,6 @@ import pytest
 
 import gpudep
 from gpudep.geometry.basis import Basis, centred_within
-from gpudep.planning.conditional import NULLS
-from gpudep.planning.rules import markdown
 
 TESTS = pytest.mark.parametrize("test", [gpudep.dcor, gpudep.hsic])
 

@@ -2,14 +2,12 @@ import _thread
 import threading
 import time
 import tracemalloc
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import gpudep
 from gpudep.planning import mgc as mgc_rules
-from gpudep.planning.rules import markdown
 from gpudep.runtime import memory
 
 

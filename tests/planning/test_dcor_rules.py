@@ -3,15 +3,14 @@
 import itertools
 import pickle
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import gpudep
-from gpudep.planning.dcor import METHODS, NULLS, Facts
+from gpudep.planning.dcor import METHODS, Facts
 from gpudep.planning.dcor_work import Shape, cheapest
-from gpudep.planning.rules import choose, markdown
+from gpudep.planning.rules import choose
 
 SHAPES = {
     "column": lambda n: Shape("line", n, n, n - 1, 0.825),
