@@ -95,6 +95,7 @@ def _without_far_samples(variable: Dissimilarity, landmarks: Array) -> tuple[Arr
     among = to_numpy(variable.between(landmarks, landmarks)) + np.diag(np.full(len(chosen), np.inf))
     distinct = variable.distinct
     lone = to_numpy(distinct.counts[distinct.codes[landmarks]]) == 1
-    far = lone & (among.min(axis=1) > FAR * np.median(among))
+    # Unbiased distances between units can be negative.
+    far = lone & (among.min(axis=1) > FAR * np.median(np.abs(among)))
     stand_ins[chosen[far]] = chosen[~far][among[far][:, ~far].argmin(axis=1)]
     return beside(stand_ins, landmarks), beside(chosen[~far], landmarks)

@@ -121,6 +121,8 @@ def test_units_are_tested_given_their_mean_covariates():
     options = {"covariates": z[donors], "units": donors, "rng": 0}
     assert gpudep.dcor(cells, y[donors], **options).pvalue > 0.02
     assert gpudep.dcor(cells, (y + 2 * u)[donors], **options).pvalue < 0.005
+    for alike in np.random.default_rng(2).normal(size=(3, 600)):  # many distances are negative
+        assert gpudep.dcor(alike, y[donors], **options).pvalue > 0.01
 
 
 @pytest.mark.parametrize("test", ["energy", "mmd"])
