@@ -61,7 +61,9 @@ def test_every_backend_gives_one_interval(backend, xy):
 
 def test_extremes_and_refusals(xy):
     x, y = xy
-    assert gpudep.dcor(x, x).confidence_interval() == (1, 1)
+    # Labels that differ in 1% of a population, where Dcor is 0.96, often agree in 100 samples.
+    low, high = gpudep.dcor(*[np.arange(100) % 2] * 2).confidence_interval()
+    assert 0.8 < low < 0.96 < high == 1
     assert gpudep.dcor(np.ones(50), y).confidence_interval().low == 0
     assert gpudep.dcor(x[:4], y[:4]).confidence_interval().low == 0
     with pytest.raises(ValueError, match="between 0 and 1"):

@@ -112,7 +112,9 @@ def interval(observed: float, kept: Kept, level: float) -> ConfidenceInterval:
 
     estimate = max(observed, 0.0)
     if estimate >= 1 - 1e-12:
-        return ConfidenceInterval(1.0, 1.0)
+        # The variance is 0, but a share s of the population may disagree unseen (Clopper and
+        # Pearson, 1934). For two labels, Dcor would then be (1 - 2s)², or about (1 - s)⁴.
+        return ConfidenceInterval(((1 - level) / 2) ** (4 / kept.n), 1.0)
     squares = influences(kept) ** 2
     # The jackknife counts the null variance twice (Efron and Stein, 1981).
     jackknife = squares.sum() / (1 - estimate) ** 2
