@@ -9,6 +9,7 @@ from scipy import sparse
 
 from gpudep.features.matrix import Features
 from gpudep.runtime.blocks import blocks
+from gpudep.runtime.caching import cached_property
 
 FEWEST_GENES = 100  # The total of fewer follows the markers themselves, and not depth
 LARGEST_LOGARITHM = 30
@@ -17,14 +18,24 @@ TINY = 1e-9  # scanpy's, added to both means
 
 @dataclass(frozen=True)
 class GroupSums:
-    sums: NDArray[
-        np.float64
-    ]  # (3, groups, features): of the values, of those not 0, of those present
+    sums: NDArray[np.float64]  # (3, groups, features): values, those not 0, and those present
     totals: NDArray[np.float64]  # (samples,)
     depths: NDArray[np.float64]  # (groups,) the sums of `totals`
     least: float
     largest: float
     are_counts: bool
+
+    @cached_property
+    def scale(self) -> str:
+        """What the values are taken to be, which decides their fold change."""
+        if self.are_counts:
+            return "counts"
+        if self.least < 0:
+            return "unknown"
+        if self.largest > LARGEST_LOGARITHM:
+            return "plain"
+        # Small values without a zero may be plain, or logarithms to any base.
+        return "log1p" if (self.sums[1] < self.sums[2]).any() else "unknown"
 
     def compare(self, group: int, other: int | None, columns: Any = None) -> dict[str, Any]:
         """The columns that describe a group beside another, or beside the rest."""
@@ -33,14 +44,16 @@ class GroupSums:
         sides = np.stack([self.sums[:, group], self.sums[:, others].sum(axis=1)], axis=1)
         total, nonzero, present = sides[:, :, columns]  # each (2, features)
         with np.errstate(divide="ignore", invalid="ignore"):
-            if self.are_counts:
+            if self.scale == "counts":
                 # Shares of all counts. One count more, spread by depth, keeps the ratio finite.
                 depths = np.array([[self.depths[group]], [self.depths[others].sum()]])
                 means = total / depths + 1 / depths.sum()
-            elif self.largest <= LARGEST_LOGARITHM:
+            elif self.scale == "log1p":
                 means = np.expm1(total / present) + TINY
-            else:
+            elif self.scale == "plain":
                 means = total / present + TINY
+            else:
+                means = np.full(total.shape, np.nan)
             logarithms = np.log2(means)
             shares = nonzero / present
         return {

@@ -33,6 +33,13 @@ if TYPE_CHECKING:
     import pandas as pd
 
 MOST_SAMPLES = 1 << 25  # summed over the comparisons of one pass. Each takes about 150 bytes
+SCALE_NOTES = {
+    "log1p": "Fold changes take the values as log(1 + x), as scanpy does.",
+    "unknown": (
+        "There are no fold changes, since the values may be scaled or logarithms. The effect is "
+        "the difference in means, which for log2 values is the log2 fold change."
+    ),
+}
 
 
 def markers(
@@ -114,7 +121,7 @@ def markers(
         tested, filtered = apply_filters(study.features, filters)
     columns = getattr(tested, "columns", None) if tested is not study.features else None
     study = replace(study, features=tested, seed=draw_seed(rng))
-    notes = []
+    notes = [SCALE_NOTES[sums.scale]] if sums.scale in SCALE_NOTES else []
     if sums.are_counts if depth is None else check_flag("depth", depth):
         study = _with_depth(study, sums)
         notes.append("Adjusted for depth, the logarithm of each sample's total count.")

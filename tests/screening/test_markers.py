@@ -55,7 +55,8 @@ def test_counts_are_adjusted_for_depth_unless_told_otherwise(cells):
     assert hits(table) == [("a", "g0", 1), ("c", "g1", -1)]
     assert "depth" in table.attrs["notes"][0]
     assert len(hits(gpudep.markers(cells, "kind", reference="b", depth=False, rng=0))) > 200
-    assert not gpudep.markers(cells.X.log1p(), cells.obs["kind"], rng=0).attrs["notes"]
+    (note,) = gpudep.markers(cells.X.log1p(), cells.obs["kind"], rng=0).attrs["notes"]
+    assert "log(1 + x)" in note
 
 
 def test_the_false_discovery_rate_is_over_the_whole_table(cells):
@@ -81,6 +82,11 @@ def test_fold_changes_and_shares_follow_their_definitions(cells):
     )
     assert row["share_nonzero"] == pytest.approx((own > 0).mean())
     assert row["share_nonzero_other"] == pytest.approx((other > 0).mean())
+
+    for unknown in (logs + 5, logs - 0.1):  # as from a microarray, and scaled
+        table = gpudep.markers(unknown, inside)
+        assert table["log2_fold_change"].isna().all()
+        assert "no fold changes" in table.attrs["notes"][0]
 
 
 def test_units_are_the_sample():
