@@ -39,10 +39,13 @@ def feature_scores(
     >>> int(scores.argmax())
     1
     """
+    if options.get("filters") is not None or options.get("groups") is not None:
+        raise ValueError("a selector needs a score for each feature, so pass no filters or groups")
     if _holds_classes(y) if labels is None else labels:
         options.setdefault("metric", ("euclidean", "discrete"))
     table = screen(X, y, **{"rng": 0, **options})
-    return table["statistic"].fillna(0).to_numpy(), table["pvalue"].fillna(1).to_numpy()
+    pvalues = table["pvalue"].fillna(1) if "pvalue" in table else np.full(len(table), np.nan)
+    return table["statistic"].fillna(0).to_numpy(), np.asarray(pvalues)
 
 
 def _holds_classes(y: Any) -> bool:

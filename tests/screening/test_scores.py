@@ -28,3 +28,11 @@ def test_classes_are_labels_and_many_whole_numbers_are_not():
     prices = np.round(20 * X[:, 1]).astype(int)
     expected = gpudep.dcor(X[:, 1], prices).statistic
     assert gpudep.feature_scores(X, prices)[0][1] == pytest.approx(expected)
+
+
+def test_every_feature_has_a_score_whatever_the_options():
+    scores, pvalues = gpudep.feature_scores(X, X[:, 2], null=None)
+    assert scores.argmax() == 2
+    assert np.isnan(pvalues).all()
+    with pytest.raises(ValueError, match="score for each feature"):
+        gpudep.feature_scores(X, X[:, 2], filters=gpudep.Filters(min_nonzero=5))
