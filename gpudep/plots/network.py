@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpudep.plots.screening import _axes
+from gpudep.runtime.extras import require
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -22,8 +23,7 @@ def heat_map(pairs: pd.DataFrame, *, most: int = 1000, ax: Axes | None = None) -
     `pairs` is a matrix or an edge list from `gpudep.pairwise`. Pairs that a list lacks are grey.
     Of more than `most` features, it draws those with the strongest pairs. Returns the Axes.
     """
-    from matplotlib import colormaps
-
+    colormaps = require("matplotlib", "plot").colormaps
     matrix = _matrix(pairs, most) if {"feature", "other", "statistic"} <= set(pairs) else pairs
     if matrix.empty:
         raise ValueError("there are no pairs to draw")

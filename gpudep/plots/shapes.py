@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from gpudep.features.matrix import dense
 from gpudep.features.names import NameIndex
 from gpudep.geometry.adjustment import adjusted
+from gpudep.inputs.conversion import is_pandas
 from gpudep.inputs.wording import not_found
 from gpudep.plots.screening import DARK, HIT, LIGHT, _axes, _short
 from gpudep.screening.comparisons import label_order
@@ -24,6 +25,7 @@ Vector = NDArray[np.float64]
 
 FEW_VALUES = 5  # A feature with no more is drawn as groups, as a genotype is
 MOST_DOTS = 3000
+MOST_NAMES = 25  # that fit along the axis
 SPREAD = (0.1, 0.9)  # quantiles
 
 
@@ -39,6 +41,14 @@ def feature(features: Any, y: Any, name: Any, *, ax: Axes | None = None, **desig
     cases with a 95% interval. Any other is drawn by label, or as a scatter plot. For a y of several
     columns, the first two are coloured by the feature.
     """
+    design.pop("rng", None)  # so that a test's keywords can be passed on
+    feature_labels = None  # that the codes of a feature of labels stand for
+    if is_pandas(features) and features.ndim == 2 and name in features:
+        # As in `pairwise`, a frame may mix labels and numbers.
+        own = features[[name]].iloc[:, :1]
+        feature_labels = own[name].dropna().unique()
+        is_number = own[name].dtype.kind in "biuf"
+        features = features.select_dtypes(["number", "bool"]) if is_number else own
     study = study_of(features, y, Request(**design))
     found = NameIndex(study.features, [name]).positions([name])
     if not len(found):
@@ -65,6 +75,8 @@ def feature(features: Any, y: Any, name: Any, *, ax: Axes | None = None, **desig
     levels, codes = np.unique(x, return_inverse=True)
     grouped = study.discrete or len(levels) <= FEW_VALUES
     level_names = [f"{level:.3g}" for level in levels]
+    if study.features.discrete and feature_labels is not None:
+        level_names = [str(feature_labels[int(level)]) for level in levels]
     labels = np.unique(sample.values) if study.label_names is None else study.label_names
     upright = max(len(_short(label)) for label in labels) if sample.labels else 0
     ax = _axes(ax, (4.4, 3.4 + 0.06 * upright * (len(labels) > 2)))  # room for the labels
@@ -114,15 +126,22 @@ def _ticks(ax: Axes, codes: Any, names: Any) -> None:
     crowded = sum(len(_short(name)) + 2 for name in names) > 40
     gap = " " if crowded else "\n"
     texts = [f"{_short(name)}{gap}({size:,})" for name, size in zip(names, sizes, strict=True)]
-    ax.set_xticks(range(len(names)), texts, rotation=90 * crowded, fontsize=8, parse_math=False)
+    named = np.linspace(0, len(names) - 1, min(len(names), MOST_NAMES)).round().astype(int)
+    ax.set_xticks(named, np.take(texts, named), rotation=90 * crowded, fontsize=8, parse_math=False)
     ax.set_xlim(-0.6, len(names) - 0.4)
 
 
 def _groups(ax: Axes, codes: Any, names: Any, values: Vector) -> None:
+    """If only some can be named, they go in order of their means, so that the extremes are."""
+    many = len(names) > MOST_NAMES
+    if many:
+        used, means, _ = _summaries(codes, values)
+        names = np.take(names, used[np.argsort(means)])
+        codes = np.argsort(np.argsort(means))[np.searchsorted(used, codes)]
     _dots(ax, codes + np.random.default_rng(1).uniform(-0.3, 0.3, len(codes)), values)
     used, means, spread = _summaries(codes, values)
-    ax.vlines(used, *spread, color=HIT, zorder=3)
-    ax.plot(used, means, "o", color=HIT, zorder=3)
+    ax.vlines(used, *spread, color=HIT, alpha=0.2 if many else 1, zorder=3)
+    ax.plot(used, means, "." if many else "o", color=HIT, zorder=3)
     _ticks(ax, codes, names)
 
 

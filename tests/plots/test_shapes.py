@@ -59,3 +59,12 @@ def test_an_embedding_is_coloured_by_the_feature():
 def test_an_unknown_name_is_refused():
     with pytest.raises(ValueError, match="snp"):
         plots.feature(X, Z, "snq")
+
+
+def test_labels_in_a_mixed_frame_are_named_and_many_are_sorted():
+    mixed = X.assign(guide=[f"g{k % 100}" for k in range(400)])
+    y = Z + 9 * (mixed["guide"] == "g42")
+    for ax in (plots.feature(mixed, y, "guide", rng=0), plots.feature(y, mixed["guide"], "guide")):
+        names = [label.get_text() for label in ax.get_xticklabels()]
+        assert (len(names), names[-1]) == (25, "g42 (4)")
+    assert len(red(plots.feature(mixed, y, "snp"))) == 3
