@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from scipy.special import chdtri, stdtr
 
 from gpudep.features.matrix import InMemory
+from gpudep.inputs.wording import listing
 from gpudep.nulls.resampling import Codes
 from gpudep.primitives.shuffle import Seed, mix
 from gpudep.runtime import threads
@@ -286,5 +287,14 @@ class Search:
                 "linear_pvalue": 2 * stdtr(degrees, -np.sqrt(degrees * squared / (1 - squared))),
             }
         )
-        table.attrs.update(n_tests=int(self.tests.sum()), notes=self.notes, filtered=self.filtered)
+        notes = self.notes + self._untested()
+        table.attrs.update(n_tests=int(self.tests.sum()), notes=notes, filtered=self.filtered)
         return table, pairs
+
+    def _untested(self) -> list[str]:
+        untested = self.tests == 0
+        if self.job.x is self.job.y:  # a pair is counted for its later variable alone
+            untested[self.pairs["feature"]] = False
+        names = self.job.y.features.names[untested]
+        note = f"Nearly constant, or with nothing to be tested against: {listing(names)}."
+        return [f"{note} That leaves {len(names):,} untested."] if len(names) else []

@@ -12,7 +12,7 @@ from gpudep.geometry.adjustment import KEPT_SHARE, MOST_COORDINATES
 from gpudep.geometry.dissimilarity import Dissimilarity
 from gpudep.geometry.embedding import embed
 from gpudep.geometry.measure import Choice
-from gpudep.geometry.strata import shifted
+from gpudep.geometry.strata import shifted, sums_by_group
 from gpudep.geometry.units import between_units
 from gpudep.inputs.conversion import as_sample
 from gpudep.inputs.options import check_share
@@ -21,7 +21,6 @@ from gpudep.nulls.permutation import permutation_null
 from gpudep.nulls.resampling import Codes, RandomSource, draw_seed
 from gpudep.planning.energy import NULLS, Facts
 from gpudep.planning.rules import choose
-from gpudep.primitives.level_correlations import indicators
 from gpudep.primitives.shuffle import mix
 from gpudep.runtime import threads
 from gpudep.runtime.arrays import Array, beside, to_numpy
@@ -216,8 +215,8 @@ class _Tests:
         put = self.place.put
         points = self.points[rows]
         if part.study.units is not None:
-            members = indicators(put(part.study.units), len(part.y.values))
-            points = members.T @ points / xp.sum(members, axis=0)[:, None]
+            sizes = np.bincount(part.study.units)
+            points = (sums_by_group(points.T, put(part.study.units), len(sizes)) / put(sizes)).T
         coordinates = xp.concat([xp.zeros((PHI.start, points.shape[0])), points.T])[None]
         present = xp.ones((1, points.shape[0]), dtype=xp.bool)
         x = Dense(coordinates, present, xp.ones(1), part.phenotype.placed(put))

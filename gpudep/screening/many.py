@@ -6,7 +6,6 @@ import numpy as np
 
 from gpudep.features.filters import Filters
 from gpudep.inputs.options import check_share
-from gpudep.inputs.wording import listing
 from gpudep.nulls.resampling import RandomSource, draw_seed
 from gpudep.runtime.devices import Execution
 from gpudep.screening.all_pairs import Search, firsts
@@ -89,6 +88,8 @@ def screen_many(
     sides = sides_of(features, phenotypes, "phenotypes", request)
     x, y = sides.x.features, sides.y.features
     windows = None
+    if window is None and positions is not None:
+        raise ValueError("positions is for a window, so pass one too, such as window=1e6")
     if window is not None:
         x = located(x, positions, "features")
         windows = windows_of(x, located(y, positions, "phenotypes"), window)
@@ -113,10 +114,4 @@ def screen_many(
         table["phenotype_pvalue"] = np.exp(log_p)[phenotype]
         table["phenotype_qvalue"] = np.exp(log_qvalues(log_p))[phenotype]
         table["phenotype_significant"] = table["phenotype_qvalue"] <= fdr
-    untested = y.names[search.tests == 0]
-    if len(untested):
-        table.attrs["notes"].append(
-            f"{len(untested):,} phenotypes are constant or have no feature to be tested against: "
-            f"{listing(untested)}."
-        )
     return table

@@ -21,7 +21,6 @@ from gpudep.inputs.samples import aligned
 from gpudep.nulls.resampling import Codes
 from gpudep.runtime.devices import Place
 from gpudep.runtime.extras import require
-from gpudep.runtime.memory import reserve
 from gpudep.screening.parts import items_of
 from gpudep.screening.sex import X, Y, kinds_of, sexes
 from gpudep.screening.singly import dense
@@ -158,7 +157,6 @@ def design_of(sides: Sides) -> tuple[Design, list[str]]:
         raise ValueError(f"this test needs at least 4 units, not {m}")
     codes = np.zeros(m, dtype=np.intp) if strata is None else strata
     regression = Regression(codes, np.empty((m, 0)))
-    reserve(24.0 * m * codes.max(), codes, "an indicator of each stratum", "Use fewer strata.")
     kernel = study.measures[0].kernel is not None
     design = Design(regression, None if strata is None else study.strata, study.units, kernel)
     if study.covariates is not None:

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from gpudep.features.matrix import Features
 from gpudep.geometry.adjustment import Regression
+from gpudep.geometry.strata import sums_by_group
 from gpudep.nulls.resampling import Codes
-from gpudep.primitives.level_correlations import indicators
 from gpudep.runtime.arrays import Array, contiguous, namespace
 from gpudep.runtime.devices import Place
 from gpudep.runtime.threads import spans
@@ -89,24 +89,37 @@ class Coordinates(NamedTuple):
         return Coordinates._make([*narrow, self.length])
 
 
-def _residuals(values: Array, present: Array, basis: Array) -> Array:
-    """(F, R, m) values less their fit on an orthonormal basis, from the present items alone."""
+class _Projection(NamedTuple):
+    """A `Regression` on a device."""
+
+    strata: Array  # (m,)
+    sizes: Array  # (strata,)
+    covariates: Array  # (m, B) orthonormal, and centred within the strata
+
+    def fitted(self, values: Array) -> Array:
+        """Of (..., m) values."""
+        xp = namespace(values)
+        flat = xp.reshape(values, (-1, values.shape[-1]))
+        means = sums_by_group(flat, self.strata, self.sizes.shape[0]) / self.sizes
+        fitted = xp.take(means, self.strata, axis=1)
+        if self.covariates.shape[1]:
+            fitted += flat @ self.covariates @ self.covariates.T
+        return xp.reshape(fitted, values.shape)
+
+
+def _residuals(values: Array, present: Array, basis: _Projection) -> Array:
+    """(F, R, m) values less their fit, from the present items alone."""
     xp = namespace(values)
-    m = values.shape[2]
-
-    def projected(rows: Array) -> Array:
-        flat = xp.reshape(rows, (-1, m))
-        return xp.reshape(flat @ basis @ basis.T, rows.shape)
-
-    residuals = values - projected(values)
+    residuals = values - basis.fitted(values)
     gapped = xp.nonzero(xp.min(present, axis=1) == 0)[0]
     mask = present[gapped, None, :]
     some = values[gapped] * mask
     some -= mask * ratio(xp.sum(some, axis=2), xp.sum(mask, axis=2))[:, :, None]
     tolerance = NOTHING_LEFT**2 * xp.vecdot(some, some)
     # Projections that alternate between two subspaces end in their intersection (von Neumann).
-    for _ in range(MOST_PROJECTIONS if basis.shape[1] > 1 else 0):
-        fit = projected(some)
+    terms = basis.sizes.shape[0] + basis.covariates.shape[1]
+    for _ in range(MOST_PROJECTIONS if terms > 1 else 0):
+        fit = basis.fitted(some)
         if bool(xp.all(xp.vecdot(fit, fit) <= tolerance + NOTHING_LEFT * xp.vecdot(some, some))):
             break
         some -= fit * mask
@@ -114,7 +127,7 @@ def _residuals(values: Array, present: Array, basis: Array) -> Array:
     return residuals
 
 
-def _less_fitted_means(values: Array, basis: Array) -> Array:
+def _less_fitted_means(values: Array, basis: _Projection) -> Array:
     """Of (F, n) values. Those that are mostly ties, as counts are, would only be blurred."""
     xp = namespace(values)
     present = xp.isfinite(values)
@@ -131,10 +144,12 @@ def _less_fitted_means(values: Array, basis: Array) -> Array:
     return (values - (both - residuals)[:, 1]) * (left[:, :1] | ~continuous)
 
 
-def _trend(squares: Array, present: Array, strata_basis: Array, covariates: Array) -> Array:
+def _trend(squares: Array, present: Array, basis: _Projection) -> Array:
     """Each stratum's mean, and the effects of the covariates that stand out from their noise."""
     xp = namespace(squares)
-    residuals = _residuals(squares[:, None, :], present, strata_basis)[:, 0]
+    covariates = basis.covariates
+    strata_alone = basis._replace(covariates=covariates[:, :0])
+    residuals = _residuals(squares[:, None, :], present, strata_alone)[:, 0]
     means = xp.maximum(squares - residuals, 0.0)
     effects = residuals @ covariates
     noise = residuals**2 @ covariates**2
@@ -148,10 +163,8 @@ def coordinates(side: Variables, columns: Codes, design: Design, place: Place) -
     labels = bool(side.labels[columns[0]])
     xp = place.xp
     regression = design.regression
-    members = indicators(place.put(regression.strata), int(regression.strata.max()) + 1)
-    strata_basis = members / xp.sqrt(xp.sum(members, axis=0))
-    covariates = place.put(regression.basis)
-    basis = xp.concat([strata_basis, covariates], axis=1)
+    sizes = np.bincount(regression.strata).astype(np.float64)
+    basis = _Projection(*map(place.put, (regression.strata, sizes, regression.basis)))
 
     values = place.put(np.ascontiguousarray(dense(features.take(columns)).T))
     values = xp.where(xp.isfinite(values), values, xp.nan)
@@ -165,9 +178,9 @@ def coordinates(side: Variables, columns: Codes, design: Design, place: Place) -
     present = xp.astype(xp.isfinite(values), xp.float64)
     raw = contiguous(xp.where(present[:, None, :] > 0, raw, 0.0))
     if design.units is not None:
-        members = indicators(place.put(design.units), basis.shape[0])
-        counts = present @ members
-        raw = ratio(raw @ members, counts[:, None, :])
+        units = place.put(design.units)
+        counts = sums_by_group(present, units, len(regression.strata))
+        raw = ratio(sums_by_group(raw, units, len(regression.strata)), counts[:, None, :])
         present = xp.sign(counts)
 
     residuals = _residuals(raw, present, basis)
@@ -178,14 +191,15 @@ def coordinates(side: Variables, columns: Codes, design: Design, place: Place) -
     largest = eigenvalues[:, -1:]
     scaled_axes = ratio(xp.flip(axes, axis=2), xp.sqrt(xp.abs(largest))[:, :, None])
     points = xp.matrix_transpose(scaled_axes) @ phi
-    kept = xp.maximum(1 - xp.vecdot(basis, basis), NOTHING_LEFT)  # of each item's variance
+    leverages = 1 / basis.sizes[basis.strata] + xp.vecdot(basis.covariates, basis.covariates)
+    kept = xp.maximum(1 - leverages, NOTHING_LEFT)  # of each item's variance
     squares = xp.sum(points**2, axis=1) / xp.sqrt(kept)
     length = xp.sqrt(lengths[:, 0])
     return Coordinates(
         points=points,
         eigenvalues=ratio(xp.maximum(xp.flip(eigenvalues, axis=1), 0.0), largest),
         squares=squares,
-        trend=_trend(squares, present, strata_basis, covariates),
+        trend=_trend(squares, present, basis),
         present=present,
         values=ratio(residuals[:, 0], length[:, None]),
         length=length * (xp.nan if labels else knots.units),

@@ -136,7 +136,7 @@ def test_untestable_columns_are_left_out_and_named(planted):
     x[:, 0], x[3:, 1], y[:, 0], y[:, 1] = np.nan, np.nan, 7, 2 * z
     table = gpudep.screen_many(x, y, covariates=z)
     assert table[["feature", "phenotype"]].to_numpy().tolist() == [[2, 2]]
-    assert "2 phenotypes" in table.attrs["notes"][0]
+    assert "leaves 2 untested" in table.attrs["notes"][0]
 
 
 def test_offsets_scales_and_the_order_of_rows_change_nothing(planted):
@@ -194,3 +194,22 @@ def test_bad_input_is_refused(planted, options, message):
 def test_a_design_without_fdr_is_refused(planted):
     with pytest.raises(ValueError, match="pass fdr too"):
         gpudep.pairwise(planted[0], strata=np.arange(300) % 2)
+
+
+def test_variables_without_a_test_are_named_and_no_option_is_ignored():
+    x = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 5)), columns=list("abcde"))
+    x = x.assign(a=1.0, d=np.nan)
+    for table in (gpudep.pairwise(x, fdr=0.05), gpudep.screen_many(x, x)):
+        assert "against: 'a', 'd'." in table.attrs["notes"][0]
+    with pytest.raises(ValueError, match="positions is for a window"):
+        gpudep.screen_many(x, x, positions=x)
+
+
+def test_many_strata_are_the_same_as_few(monkeypatch):
+    x = np.random.default_rng(0).normal(size=(800, 5))
+    x[::7, 1] = np.nan
+    design = {"units": np.arange(800) // 2, "strata": np.arange(800) // 8, "covariates": x[:, 0]}
+    many = gpudep.pairwise(x[:, 1:], fdr=0.05, rng=0, **design)
+    monkeypatch.setattr("gpudep.geometry.strata.MOST_INDICATORS", 800)
+    few = gpudep.pairwise(x[:, 1:], fdr=0.05, rng=0, **design)
+    pd.testing.assert_frame_equal(many, few, rtol=1e-3)
