@@ -48,7 +48,7 @@ def snps(draws=10, per_draw=200):
             )
 
 
-def simulations(draws=200):
+def simulations(draws=400):
     print("| relationship | n | screen | exact Dcor |")
     for name in RELATIONSHIPS:
         n = 20 if name in ("linear", "exponential", "cubic", "step") else 100
