@@ -130,9 +130,10 @@ def test_first_demo(row, tmp_path, monkeypatch):
     ],
     ids=["pbmc4k", "t1d", "bladder"],
 )
-def test_files_to_report(row, tmp_path, data, metadata, options):
+@pytest.mark.parametrize("output", ["table", "report"])
+def test_from_files(row, tmp_path, data, metadata, options, output):
     command = [sys.executable, "-m", "gpudep", "screen", SHARED / data, *options.split()]
-    command += ["--metadata", SHARED / metadata]
-    command += ["--out", tmp_path / "hits.csv", "--report", tmp_path / "report.html"]
-    work = f"`gpudep screen` from files to table and report: `{data.split('/')[0]}`"
+    command += ["--metadata", SHARED / metadata, "--out", tmp_path / "hits.csv"]
+    command += ["--report", tmp_path / "report.html"] * (output == "report")
+    work = f"`gpudep screen` from files to a {output}: `{data.split('/')[0]}`"
     row(work, lambda: subprocess.run(command, check=True, capture_output=True), rounds=2)

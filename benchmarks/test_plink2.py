@@ -9,11 +9,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from benchmarks.conftest import best_seconds
 from gpudep.runtime.threads import usable_cores
 
 PEOPLE = 5000
 DRAWN = 10_000  # SNPs. The others are these, moved along to other people
-COVARIATES = 10
+COVARIATES = 12
+SNPS = 500_000
 
 
 def write_genotypes(prefix, snps, missing):
@@ -39,15 +41,16 @@ def write_people(path, **columns):
 
 @pytest.mark.skipif(shutil.which("plink2") is None, reason="plink2 is not installed")
 @pytest.mark.parametrize(
-    ("snps", "trait", "missing"),
-    [(500_000, "continuous", 0), (100_000, "continuous", 0.02), (50_000, "case/control", 0)],
+    ("trait", "missing", "chromosomes", "target"),
+    [("continuous", 0, 22, 0.5), ("continuous", 0.02, 1, 10), ("case/control", 0, 1, 5)],
     ids=["complete", "missing", "cases"],
 )
-def test_beside_plink2(row, tmp_path, snps, trait, missing):
+def test_beside_plink2(row, tmp_path, trait, missing, chromosomes, target):
+    """Where plink2 takes minutes, its time is scaled from one of the 22 equal chromosomes."""
     g = np.random.default_rng(1)
     z = g.normal(size=(COVARIATES, PEOPLE))
     y = z[0] + g.normal(size=PEOPLE)
-    write_genotypes(tmp_path / "people", snps, missing)
+    write_genotypes(tmp_path / "people", SNPS, missing)
     write_people(tmp_path / "y.txt", y=y if trait == "continuous" else 1 + (y > 0))
     write_people(tmp_path / "z.txt", **{f"PC{i}": column for i, column in enumerate(z)})
 
@@ -55,11 +58,12 @@ def test_beside_plink2(row, tmp_path, snps, trait, missing):
     theirs = "plink2 --bfile people --pheno y.txt --covar z.txt --glm hide-covar --out hits"
     run = partial(subprocess.run, cwd=tmp_path, check=True, capture_output=True)
     run([sys.executable, *ours.split(), "--region", "1"])  # compiles
+    theirs += f" --chr 1-{chromosomes} --threads {usable_cores()}"
     row(
-        f"`gpudep screen`, {snps:,} SNPs x {PEOPLE:,} people, {trait}, {missing:.0%} missing",
+        f"`gpudep screen`, {SNPS:,} SNPs x {PEOPLE:,} people, {trait}, {missing:.0%} missing",
         lambda: run([sys.executable, *ours.split()]),
-        peers={"plink2": lambda: run([*theirs.split(), "--threads", str(usable_cores())])},
-        target="1x plink2",
+        peers={"plink2": best_seconds(lambda: run(theirs.split())) * 22 / chromosomes},
+        target=f"{target}x plink2",
         rounds=1,
     )
     (tmp_path / "people.bed").unlink()
