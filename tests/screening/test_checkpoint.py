@@ -80,7 +80,7 @@ def test_other_files_and_formats_are_refused(tmp_path, monkeypatch):
 
 
 def released(name, tmp_path):
-    """A checkpoint that version 0.1.0 left in mid-run, and the arguments of its screen."""
+    """A checkpoint that a release left in mid-run, and the arguments of its screen."""
     g = np.random.RandomState(0)
     y = np.arange(90) % 3 == 0
     x = g.poisson(0.5 + 0.9 * y[:, None] * (np.arange(12) % 4 == 0), (90, 12)).astype(float)
@@ -106,6 +106,15 @@ def test_a_checkpoint_of_format_1_with_strata_starts_again(tmp_path):
     with pytest.warns(UserWarning, match="starts again"):
         table = gpudep.screen(**arguments)
     pd.testing.assert_frame_equal(table, gpudep.screen(**arguments | {"checkpoint": None}))
+
+
+def test_a_stored_checkpoint_of_format_2_goes_on_from_its_records(tmp_path):
+    """It was stopped after its first six features, whose statistics were then set to 0.5."""
+    arguments = released("version2.checkpoint", tmp_path) | {"covariates": np.arange(90) % 4}
+    table = gpudep.screen(**arguments)
+    afresh = gpudep.screen(**arguments | {"checkpoint": None, "rng": 5})
+    assert table["statistic"][:6].tolist() == [0.5] * 6
+    np.testing.assert_allclose(table["statistic"][6:], afresh["statistic"][6:])
 
 
 POWER = 1.0
