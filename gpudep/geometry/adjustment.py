@@ -31,10 +31,12 @@ COLLINEAR = 1e-7  # what is left of a column, as a share of its length
 FEWEST_DEGREES = 10  # of freedom, after the covariates
 # In `Basis.choose`. Every term costs each feature two more columns, so many covariates, whose many
 # candidates would fit noise, get the higher penalty.
-PENALTY, MEAN_PENALTY = 3.0, 8.0
+PENALTY = 3.0
+MEAN_PENALTY = 8.0
 FEW_COVARIATES = 6
 # With fewer of either the penalty rises, or chance terms would absorb most of y.
-FEW_SAMPLES, FEW_CASES = 500, 20
+FEW_SAMPLES = 500
+FEW_CASES = 20
 FEW_STRATA = 8
 SIZE_OFFSET = 0.3  # times the median residual, so that tiny ones have no large logarithm
 MOST_STRATA = 20

@@ -91,7 +91,8 @@ def _without_far_samples(variable: Dissimilarity, landmarks: Array) -> tuple[Arr
     Unbiased Dcor is blind to how far out a lone sample lies, but that would take up the leading
     coordinates. Its nearest landmark stands in for it.
     """
-    stand_ins, chosen = np.arange(variable.n), to_numpy(landmarks)
+    stand_ins = np.arange(variable.n)
+    chosen = to_numpy(landmarks)
     among = to_numpy(variable.between(landmarks, landmarks)) + np.diag(np.full(len(chosen), np.inf))
     distinct = variable.distinct
     lone = to_numpy(distinct.counts[distinct.codes[landmarks]]) == 1

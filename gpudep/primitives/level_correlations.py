@@ -57,7 +57,8 @@ def centred_inner(a: Array, b: Array, members: Array) -> Array:
     own_block = xp.where(sizes > 2, (sizes - 1) * (sizes - 2), xp.inf)
     row_divisors = xp.where(members > 0, own_rows, xp.maximum(sizes, 1.0))
     block_divisors = xp.where(own, own_block, xp.maximum(sizes[:, None] * sizes, 1.0))
-    rows_a, rows_b = a @ members, b @ members
+    rows_a = a @ members
+    rows_b = b @ members
     rows = xp.sum(rows_a * rows_b / row_divisors, axis=(-2, -1))
     blocks = xp.sum((members.T @ rows_a) * (members.T @ rows_b) / block_divisors, axis=(-2, -1))
     return xp.sum(a * b, axis=(-2, -1)) - 2 * rows + blocks
@@ -100,7 +101,8 @@ def level_correlations(
     y has one feature, or one for each of x's. Each of x's uses the samples that it has. y has
     labels, or is compared as all of x is: by distances or by kernels.
     """
-    xp, n = namespace(index), index.shape[1]
+    xp = namespace(index)
+    n = index.shape[1]
     found = xp.zeros((x.bandwidths.shape[0], index.shape[0]), dtype=xp.float64)
     for feature in range(found.shape[0]):
         own_y = min(feature, y.bandwidths.shape[0] - 1)
@@ -122,7 +124,8 @@ def level_correlations(
 @primitive
 def matrix_correlations(x: Compared, y: Array, strata: Array, n_strata: int, index: Array) -> Array:
     """(F, B): the same for complete features and a centred (n, n) kernel y whose norm is 1."""
-    xp, n = namespace(index), index.shape[1]
+    xp = namespace(index)
+    n = index.shape[1]
     members = indicators(strata, n_strata)
     found = xp.zeros((x.bandwidths.shape[0], index.shape[0]), dtype=xp.float64)
     for feature in range(found.shape[0]):

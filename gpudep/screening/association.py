@@ -56,14 +56,16 @@ class Association:
     @cached_property
     def value(self) -> Array:
         """(F,): T."""
-        product, y = self.x.moments.product, self.x.y
+        product = self.x.moments.product
+        y = self.x.y
         squares = namespace(product).sum(product[:, PHI, y.embedding] ** 2, axis=(1, 2))
         return squares - product[:, DIAGONAL, y.diagonal]
 
     @cached_property
     def _scatter(self) -> Array:
         """(F, r, r): the weighted scatter of Φ's residuals, from its products with Q and WQ."""
-        moments, y = self.x.moments, self.x.y
+        moments = self.x.moments
+        y = self.x.y
         xp = namespace(moments.product)
         fitted = moments.product[:, PHI, y.basis]
         weighted = moments.product[:, PHI, y.weighted_basis]
@@ -80,7 +82,8 @@ class Association:
     @cached_property
     def variances(self) -> Array:
         """(F, S): the trace of y's covariance on the samples that each feature has."""
-        moments, y = self.x.moments, self.x.y
+        moments = self.x.moments
+        y = self.x.y
         xp = namespace(y.weights)
         if moments.absent_sums is None:
             return xp.broadcast_to(y.weights, moments.counts.shape)
@@ -149,7 +152,8 @@ class Association:
 
     def log_pvalues(self, seeds: Codes) -> tuple[Vector, NDArray[np.bool_]]:
         """(F,) log p-values, and which came from an exact tail."""
-        moments, y = self.x.moments, self.x.y
+        moments = self.x.moments
+        y = self.x.y
         xp = namespace(y.weights)
         log_p = self.formula()
         small = np.flatnonzero(log_p < LARGE_P)

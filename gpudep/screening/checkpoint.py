@@ -26,7 +26,8 @@ from gpudep.screening.records import Records, new_records
 from gpudep.screening.rounds import State
 from gpudep.screening.study import Study
 
-FORMAT, VERSION = "gpudep screen checkpoint", 2
+FORMAT = "gpudep screen checkpoint"
+VERSION = 2
 FROM_FORMAT_1 = "begun in format 1"
 SECONDS_BETWEEN_SAVES = 2.0
 SAVING_SHARE = 0.05  # of the running time, at most
@@ -93,7 +94,8 @@ class Checkpoint:
             self._unwritten = study, time.monotonic() + wait
         else:
             settings = self._check(study, settings)
-        state, seed = State(new_records(len(study.names))), study.seed
+        state = State(new_records(len(study.names)))
+        seed = study.seed
         if self._records is not None:
             seed = tuple(self._header["seed"])
             if seed != study.seed and not any_seed:

@@ -24,7 +24,8 @@ class LinearFit(NamedTuple):
 def linear_fit(association: Association, labels: bool) -> LinearFit:
     """With two labels, the effect is the second's mean less the first's."""
     x = association.x
-    moments, y = x.moments, x.y
+    moments = x.moments
+    y = x.y
     xp = namespace(y.weights)
     products = to_numpy(moments.product[:, VALUE, y.linear])  # (F, columns of y)
     inlying = to_numpy(moments.product[:, INLIER])

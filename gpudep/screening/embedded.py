@@ -22,9 +22,13 @@ from gpudep.screening.phenotype import Phenotype
 
 # Each sample has R coordinates: |φ - mean|², the feature's value, the same without the two
 # extremes, and then the r of Φ.
-DIAGONAL, VALUE, INLIER, PHI = 0, 1, 2, slice(3, None)
+DIAGONAL = 0
+VALUE = 1
+INLIER = 2
+PHI = slice(3, None)
 
-KNOTS, LABEL_KNOTS = 17, 65
+KNOTS = 17
+LABEL_KNOTS = 65
 WIDEST_GAP = 2.0  # in bandwidths. A Gaussian kernel tells no wider gaps apart
 JITTER = 1e-12  # lets the Cholesky factor of a kernel exist
 ROUNDING = 1e-10  # of a sum of squares, as a share of its value before centring
@@ -94,7 +98,8 @@ class Dense:
 
     @cached_property
     def moments(self) -> Moments:
-        xp, y = namespace(self.coordinates), self.y
+        xp = namespace(self.coordinates)
+        y = self.y
         phi = self._centred[:, PHI]
         squares = xp.sum(phi**2, axis=1)
         absent_sums = None
@@ -148,7 +153,8 @@ class Knots:
     @cached_property
     def _knots(self) -> Array:
         """(F, k) levels, ascending. A feature with few levels repeats its last."""
-        xp, levels = namespace(self.x.values), self.x.levels
+        xp = namespace(self.x.values)
+        levels = self.x.levels
         first, last = levels.starts[:-1, None], levels.starts[1:, None] - 1
         most_levels = int(xp.max(last - first)) + 1
         count = min(max(most_levels, 2), self.most_knots)
@@ -172,7 +178,8 @@ class Knots:
 
     @cached_property
     def _hats(self) -> Hats:
-        xp, levels = namespace(self.x.values), self.x.levels
+        xp = namespace(self.x.values)
+        levels = self.x.levels
         count = self._knots.shape[1]
         knots = xp.reshape(self._knots, (-1,))
         below = owners(xp.concat([knots, levels.starts[-1:]]))
@@ -184,8 +191,10 @@ class Knots:
 
     def _at_levels(self, table: Array, feature: Array, level: Array) -> Array:
         """Rows of an (F, k, columns) table, interpolated between the knots."""
-        xp, hats = namespace(table), self._hats
-        knot, fraction = hats.knot[level], hats.fraction[level, None]
+        xp = namespace(table)
+        hats = self._hats
+        knot = hats.knot[level]
+        fraction = hats.fraction[level, None]
         lower = table[feature, knot]
         return lower + fraction * (table[feature, xp.minimum(knot + 1, hats.n_knots - 1)] - lower)
 
@@ -225,7 +234,8 @@ class Knots:
 
     def leading(self, rank: int, n: int) -> Array:
         """(F, n, 1 + rank or fewer): the value, and Φ's principal coordinates. Missing is NaN."""
-        xp, levels = namespace(self.x.values), self.x.levels
+        xp = namespace(self.x.values)
+        levels = self.x.levels
         phi = self._table[:, :, PHI]
         masses = self._hat_products(xp.zeros(n, dtype=xp.int32), 1)[0]
         sums = _transposed(masses) @ phi
@@ -255,7 +265,9 @@ class Knotted(Knots):
 
     def _absent_sums(self) -> tuple[Array, Array]:
         """(F, S) counts and (F, S, K) sums of y's columns, over the samples without a value."""
-        xp, y, levels = namespace(self.x.values), self.y, self.x.levels
+        xp = namespace(self.x.values)
+        y = self.y
+        levels = self.x.levels
         each = xp.arange(levels.missing.shape[0] + 1)
         stratum = xp.astype(y.strata[levels.missing], xp.int64)
         nowhere = xp.zeros(stratum.shape, dtype=xp.float64)
@@ -266,11 +278,13 @@ class Knotted(Knots):
     @cached_property
     def _sums(self) -> tuple[Moments, Array, Array, Array]:
         """The moments, the table with its DIAGONAL, (F, R, S) means and (F, k, S) masses."""
-        xp, y = namespace(self.x.values), self.y
+        xp = namespace(self.x.values)
+        y = self.y
         table = self._table.copy()
         phi = table[:, :, PHI]
         masses, squares, neighbours = self._hat_products(y.strata, y.sizes.shape[0])
-        counts, absent_sums = xp.broadcast_to(y.sizes, masses[:, 0].shape), None
+        counts = xp.broadcast_to(y.sizes, masses[:, 0].shape)
+        absent_sums = None
         if self.x.levels.missing.shape[0]:
             absences, absent_sums = self._absent_sums()
             counts = counts - absences
@@ -331,7 +345,8 @@ class Knotted(Knots):
         return xp.stack([two - mean * total, three, four])
 
     def entries(self, chosen: Codes) -> SparseRows:
-        xp, levels = namespace(self.x.values), self.x.levels
+        xp = namespace(self.x.values)
+        levels = self.x.levels
         _, table, means, _ = self._sums
         features = beside(chosen, table)
         level, starts = runs_at(levels.starts, features)

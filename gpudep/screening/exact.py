@@ -79,7 +79,8 @@ class Exact:
     @cached_property
     def _matrix(self) -> Array | None:
         """y's centred kernel with a norm of 1, or 0. None if it is too large or has lost digits."""
-        y, (strata, n_strata) = self.side.y, self._strata
+        y = self.side.y
+        strata, n_strata = self._strata
         if y.n > MOST_FOR_A_MATRIX or n_strata > MOST_MATRIX_STRATA:
             return None
         distances = to_numpy(y.block())
@@ -117,7 +118,8 @@ class Exact:
         return to_numpy(level_correlations(x, self._whole, *self._strata, index))
 
     def _with_own(self, x: Compared, index: Array) -> Array:
-        xp, features = namespace(index), np.arange(x.bandwidths.shape[0])
+        xp = namespace(index)
+        features = np.arange(x.bandwidths.shape[0])
         found = []
         for block in blocks(len(features), index, item_bytes=64 * index.shape[1]):
             some = features_at(x, features[block])
@@ -135,10 +137,12 @@ class Exact:
 
     def _between_units(self, x: Compared, index: Array) -> Array:
         """Energy distances are the kernel's means over two units, apart from row effects."""
-        units, (resamples, count) = self.side.study.units, index.shape
+        units = self.side.study.units
+        resamples, count = index.shape
         if units is None or self._matrix is None or len(units) * count > MOST_CELLS:
             return np.nan
-        xp, put = namespace(index), self.side.place.put
+        xp = namespace(index)
+        put = self.side.place.put
         sizes = np.bincount(units)
         pairs = put(np.outer(sizes, sizes).astype(np.float64))
         members = indicators(*self._strata)

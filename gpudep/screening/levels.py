@@ -70,7 +70,8 @@ def sorted_features(
                 values, rows = _padded(block, positions, width, place)
             else:
                 some = block[:, positions].toarray() if features.sparse else block[:, span]
-                values, rows = place.put(np.ascontiguousarray(some.T)), None
+                values = place.put(np.ascontiguousarray(some.T))
+                rows = None
             values = place.xp.astype(values, place.xp.float64)
             missing = place.xp.count_nonzero(~place.xp.isfinite(values), axis=1)
             nonzero = place.xp.count_nonzero(values, axis=1) - missing
@@ -150,7 +151,8 @@ def _of_genotypes(packed: Packed, span: slice, n: int, place: Place) -> Sorted:
     xp = place.xp
     rows = np.full(4 * packed.codes.shape[1], -1, dtype=np.int32)
     rows[slice(n) if packed.rows is None else packed.rows] = np.arange(n)
-    codes, placed_rows = place.put(packed.codes[span]), place.put(rows)
+    codes = place.put(packed.codes[span])
+    placed_rows = place.put(rows)
     tallies = genotype_counts(codes, placed_rows)  # (F, 4): 0, 1 and 2 copies, and missing
     counts = tallies[:, :3]
     present = n - tallies[:, 3]
@@ -186,7 +188,8 @@ def features_at(x: Compared, chosen: Codes) -> Compared:
     """Some features, in ascending order."""
     if len(chosen) == x.bandwidths.shape[0]:
         return x
-    old, features = x.levels, beside(chosen, x.values)
+    old = x.levels
+    features = beside(chosen, x.values)
     level, starts = runs_at(old.starts, features)
     listed, row_starts = runs_at(old.row_starts, level)
     missing, missing_starts = runs_at(old.missing_starts, features)

@@ -114,7 +114,9 @@ def positive_label(y: Any, names: NDArray[Any] | None) -> int:
 
     def rank(code: int) -> tuple[bool, Any]:
         name = names[code]
-        order = categories.index(name) if categories else name if numbers else str(name)
+        order = name if numbers else str(name)
+        if categories:
+            order = categories.index(name)
         return str(name).casefold() in CASES, order
 
     return max((0, 1), key=rank)

@@ -35,7 +35,10 @@ def count_exceedances(
     waiting = np.flatnonzero(records["open"])
     if len(waiting):
         least[waiting] = statistics(waiting, identity)[:, 0] - TIE
-    while (waiting := np.flatnonzero(records["open"] & (records["resamples"] < stop))).size:
+    while True:
+        waiting = np.flatnonzero(records["open"] & (records["resamples"] < stop))
+        if not waiting.size:
+            break
         threads.stop_if_failed()
         done = int(records["resamples"][waiting].min())
         tests = waiting[records["resamples"][waiting] == done]
@@ -73,8 +76,10 @@ class Regressed:
 
     @classmethod
     def of(cls, x: Embedded, chosen: Codes) -> "Regressed":
-        y, entries = x.y, x.entries(chosen)
-        xp, n = namespace(y.columns), y.columns.shape[0]
+        y = x.y
+        entries = x.entries(chosen)
+        xp = namespace(y.columns)
+        n = y.columns.shape[0]
         feature = entries.spread(np.arange(len(chosen)))
         values = np.zeros((len(chosen), 1 + entries.coordinates.shape[1], n))
         values[feature, :, entries.rows] = np.c_[entries.diagonal, entries.coordinates]
@@ -118,7 +123,8 @@ class Regressed:
         return found
 
     def _in(self, dtype: type, tests: Codes, index: Array) -> NDArray[np.float64]:
-        xp, y = namespace(index), self.y
+        xp = namespace(index)
+        y = self.y
         resamples, n = index.shape
         columns = xp.astype(y.columns[:, : y.basis.stop], dtype, copy=False)
         points = columns[:, y.embedding]

@@ -58,7 +58,8 @@ def phenotype_of(
 ) -> Phenotype:
     """`whiten` removes the correlation between relatives from columns of residuals."""
     regression = adjusted.regression
-    strata, basis = regression.strata, regression.basis
+    strata = regression.strata
+    basis = regression.basis
     sizes = np.bincount(strata)
     points = whiten(adjusted.points)
     if not y.labels:

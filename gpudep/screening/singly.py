@@ -42,7 +42,8 @@ class Side:
 
     @cached_property
     def y(self) -> Dissimilarity:
-        y, measure = items_of(self.study)[0], self.study.measures[1]
+        y = items_of(self.study)[0]
+        measure = self.study.measures[1]
         return measure.of(
             shifted(replace(y, values=self.place.put(y.values)), measure, self.strata)
         )
@@ -119,7 +120,8 @@ class Single:
         return test.statistic(self.items, side.y, strata=side.strata, resamples=resamples)
 
     def embedded(self, y: Phenotype) -> Dense:
-        place, units = self.side.place, self.part.given.units
+        place = self.side.place
+        units = self.part.given.units
         xp = place.xp
         values = self.values[self.rows, :1] - np.median(self.values[self.rows, 0])
         unit = float(np.abs(values).max()) or 1.0

@@ -157,7 +157,8 @@ def _given(data: Any, features: Features, y: Any, request: Request) -> tuple[dic
 
     leader = next((name for name in given if has_index(given[name])), None)
     if features.sample_ids is not None:
-        leader, ids = "features", pd.Index(features.sample_ids)
+        leader = "features"
+        ids = pd.Index(features.sample_ids)
     elif leader is not None:
         ids = familiar(given[leader], leader).index
     else:

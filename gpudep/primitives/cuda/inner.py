@@ -9,8 +9,12 @@ THREADS = 512
 
 
 def permuted_inner(a: Array, b: Array, index: Array) -> Array:
-    xp, (count, n), m = namespace(a), index.shape, b.shape[0]
-    a, b, index = contiguous(a), contiguous(b), contiguous(index)
+    xp = namespace(a)
+    count, n = index.shape
+    m = b.shape[0]
+    a = contiguous(a)
+    b = contiguous(b)
+    index = contiguous(index)
     rows = xp.empty((count, n), dtype=xp.float64)
     if m < STAGED_FROM or 8 * m > limits().shared_bytes or count * n < 4 * m:
         launch("inner.cu:cached_rows", blocks(count * n, 8), 256, (a, b, index, n, m, count, rows))

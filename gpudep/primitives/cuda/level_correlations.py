@@ -63,7 +63,8 @@ def level_correlations(
     for span, some, a, (feature, missing) in _pieces(x, strata, n_strata, 0 if shared else n):
         count = span.stop - span.start
         own = slice(None) if len(y_levels) == 1 else span
-        level, table = y_levels[own], y_table[own]
+        level = y_levels[own]
+        table = y_table[own]
         if not shared:
             level = xp.broadcast_to(level, (count, n)).copy()
             table = xp.broadcast_to(table, (count, *table.shape[1:])).copy()

@@ -5,8 +5,11 @@ from gpudep.runtime.arrays import Array, contiguous, namespace
 
 
 def earlier_minima(ranks: Array, heights: Array, weights: Array) -> Array:
-    xp, (count, n) = namespace(ranks), ranks.shape
-    ranks, heights, totals = contiguous(ranks), contiguous(heights), xp.zeros((count, n))
+    xp = namespace(ranks)
+    count, n = ranks.shape
+    ranks = contiguous(ranks)
+    heights = contiguous(heights)
+    totals = xp.zeros((count, n))
     runs = ranks, None, xp.where(ranks < 0, 0.0, heights[xp.maximum(ranks, 0)])
     for level in range((n - 1).bit_length()):
         merged = xp.empty_like(ranks), xp.empty_like(ranks), xp.empty_like(totals)
