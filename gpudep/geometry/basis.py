@@ -31,6 +31,8 @@ KNOTS = (0, 0.02, 0.2, 0.5, 0.8, 0.98, 1)  # quantiles, between which `evened` s
 SAMPLED_ROWS = 4096  # that decide those quantiles
 MOST_POLYNOMIALS = 100
 HIGHEST_DEGREE = 24
+MOST_SLOPES = 128
+SLOPED_STRATUM = 10  # samples, from which a stratum may have slopes of its own
 MOST_MULTIPLIED = 12  # covariates whose plain products are candidates
 SAMPLES_PER_TERM = 3  # the basis stops growing at one term for so many degrees of freedom
 COLLINEAR = 1e-9  # what is left of a candidate, as a share of its sum of squares
@@ -98,7 +100,7 @@ def centred_within(rows: Array, strata: Codes) -> Array:
     return rows - xp.take(xp.stack(sums) / sizes, codes, axis=1)
 
 
-def candidates(z: Array) -> list[Product]:
+def candidates(z: Array, strata: Codes) -> list[Product]:
     """Of (p, n) covariates. The first p are the covariates themselves."""
     p, n = z.shape
     curved = to_numpy(is_quantity(z.T))
@@ -111,7 +113,20 @@ def candidates(z: Array) -> list[Product]:
     ]
     found = [[z[column, :]] for column in range(p)]
     found += [[z[i, :], z[j, :]] for i, j in combinations_with_replacement(multiplied, 2)]
-    return found + [[polynomials[i][k - 1] for i, k in degrees.items()] for degrees in products]
+    found += [[polynomials[i][k - 1] for i, k in degrees.items()] for degrees in products]
+    # Each batch may have its own slopes, whether it is a stratum or one label among many.
+    labels = [z[i, :] for i in range(p) if not curved[i] and i not in multiplied]
+    batches = _indicators(strata, z) + labels
+    slopes = ([z[i, :], batch] for i in multiplied for batch in batches)
+    return found + list(islice(slopes, MOST_SLOPES))
+
+
+def _indicators(strata: Codes, like: Array) -> list[Array]:
+    """Of the largest strata, if there are several."""
+    sizes = np.bincount(strata)
+    large = np.flatnonzero((sizes >= SLOPED_STRATUM) & (sizes < len(strata)))
+    largest = large[np.argsort(-sizes[large], kind="stable")][:MOST_SLOPES]
+    return [beside(1.0 * (strata == stratum), like) for stratum in largest]
 
 
 def forward_selection(
@@ -165,7 +180,7 @@ class Basis:
         self.gram = np.empty((0, 0))
         self.chosen: list[int] = []
         self.terms = z[:0, :]
-        self.offer(candidates(z))
+        self.offer(candidates(z, strata))
         self._take(list(range(p)))
 
     def offer(self, products: list[Product]) -> None:

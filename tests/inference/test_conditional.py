@@ -148,3 +148,14 @@ def test_what_cannot_be_tested_is_refused():
         gpudep.dcor(x, y, covariates=z, null="chi2")
     with pytest.raises(ValueError, match="cannot allow for covariates"):
         gpudep.ksample(x, groups=y > 0, covariates=z, test="mgc")
+
+
+def test_a_covariate_may_have_its_own_slope_in_each_stratum():
+    g = np.random.default_rng(0)
+    batch = np.arange(600) % 12
+    z = g.normal(size=600)
+    x = (g.normal(size=12)[batch] * z)[:, None] + g.normal(size=(600, 6))
+    design = {"covariates": z, "strata": batch, "rng": 0}
+    assert gpudep.dcor(x[:, 0], x[:, 1], **design).pvalue > 0.01
+    assert not gpudep.screen(x[:, 1:], x[:, 0], **design)["significant"].any()
+    assert not gpudep.pairwise(x, fdr=0.05, **design)["significant"].any()
