@@ -23,7 +23,10 @@ def run(options: Namespace) -> None:
     check_destinations([options.out], files)
     with running(options) as place:
         study = read_data(options, [*named_columns(options, []), *possible_columns(options)])
-        other = read_study(options.phenotypes, features_in=options.phenotypes_in)
+        try:
+            other = read_study(options.phenotypes, features_in=options.phenotypes_in)
+        except ValueError as error:
+            raise ValueError(str(error).replace("--features-in", "--phenotypes-in")) from error
         study, other = study.beside(other)
         study = replace(study, notes=[*study.notes, *other.notes])
         counts = other if other.raw_counts or study.features.genotypes else None

@@ -10,6 +10,8 @@ import gpudep
 def test_screen_many_joins_the_phenotypes_by_id(run, study):
     genes, samples = study
     samples[["dose", "age"]][::-1][3:].to_csv("traits.csv")
+    unsaid = run("screen-many genes.tsv --metadata samples.csv --phenotypes traits.csv --out o.csv")
+    assert "--phenotypes-in" in unsaid.err
     done = run(
         "screen-many genes.tsv --metadata samples.csv --phenotypes traits.csv "
         "--phenotypes-in columns --covariates cluster --strata batch --out hits.csv"
