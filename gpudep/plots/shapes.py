@@ -62,8 +62,11 @@ def feature(features: Any, y: Any, name: Any, *, ax: Axes | None = None, **desig
         x = np.bincount(study.units, x) / np.bincount(study.units)
         study = replace(study, covariates=study.covariates and study.covariates.means(study.units))
     sample, strata = items_of(study)
-    regression = adjusted(sample, study.measures[1], strata, study.covariates).regression
     suffix = ", adjusted" if strata is not None or study.covariates else ""
+    try:
+        regression = adjusted(sample, study.measures[1], strata, study.covariates).regression
+    except ValueError:  # a hit may have too few values to fit the covariates to
+        suffix = ""
 
     def corrected(values: Vector) -> Vector:
         if not suffix:
@@ -138,6 +141,7 @@ def _groups(ax: Axes, codes: Any, names: Any, values: Vector) -> None:
         used, means, _ = _summaries(codes, values)
         names = np.take(names, used[np.argsort(means)])
         codes = np.argsort(np.argsort(means))[np.searchsorted(used, codes)]
+        ax.set_title(f"{len(used):,} groups, sorted by their means", fontsize=9)
     _dots(ax, codes + np.random.default_rng(1).uniform(-0.3, 0.3, len(codes)), values)
     used, means, spread = _summaries(codes, values)
     ax.vlines(used, *spread, color=HIT, alpha=0.2 if many else 1, zorder=3)

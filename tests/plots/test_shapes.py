@@ -68,3 +68,10 @@ def test_labels_in_a_mixed_frame_are_named_and_many_are_sorted():
         names = [label.get_text() for label in ax.get_xticklabels()]
         assert (len(names), names[-1]) == (25, "g42 (4)")
     assert len(red(plots.feature(mixed, y, "snp"))) == 3
+
+
+def test_a_feature_with_too_few_values_to_adjust_is_drawn_as_it_is():
+    assert (
+        plots.feature(X.where(X.index.to_series() < 8), Z, "$gene", covariates=Z**2).get_ylabel()
+        == "y"
+    )
