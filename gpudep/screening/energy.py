@@ -16,7 +16,7 @@ from gpudep.geometry.strata import shifted, sums_by_group
 from gpudep.geometry.units import between_units
 from gpudep.inputs.conversion import as_sample
 from gpudep.inputs.options import check_share
-from gpudep.inputs.wording import not_found
+from gpudep.inputs.wording import listing, not_found
 from gpudep.nulls.permutation import permutation_null
 from gpudep.nulls.resampling import Codes, RandomSource, draw_seed
 from gpudep.planning.energy import NULLS, Facts
@@ -108,10 +108,11 @@ def energy_distances(
     size = features.n_samples * features.n_features
     reserve(24.0 * size, groups.codes, "x as a dense array", "Pass its principal components.")
     values = dense(features.block(0, features.n_features))
-    complete = np.isfinite(values).all(axis=1)
+    complete = np.isfinite(values)
     if not complete.all():
-        row = np.asarray(groups.study.rows)[complete.argmin()]
-        raise ValueError(f"x has a missing or infinite value in row {row}")
+        row = np.asarray(groups.study.rows)[complete.all(axis=1).argmin()]
+        columns = listing(features.names[~complete.all(axis=0)])
+        raise ValueError(f"x has a missing or infinite value in row {row}. See columns {columns}")
     sample = as_sample(values, "x", discrete=groups.study.discrete)
     sizes = np.bincount(groups.codes)
     names = category_names(np.array(groups.names, dtype=object)).rename("group")
