@@ -111,8 +111,8 @@ def energy_distances(
     complete = np.isfinite(values)
     if not complete.all():
         row = np.asarray(groups.study.rows)[complete.all(axis=1).argmin()]
-        columns = listing(features.names[~complete.all(axis=0)])
-        raise ValueError(f"x has a missing or infinite value in row {row}. See columns {columns}")
+        gapped = listing(features.names[~complete.all(axis=0)])
+        raise ValueError(f"x has a missing or infinite value in row {row}. See columns {gapped}")
     sample = as_sample(values, "x", discrete=groups.study.discrete)
     sizes = np.bincount(groups.codes)
     names = category_names(np.array(groups.names, dtype=object)).rename("group")
