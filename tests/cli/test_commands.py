@@ -43,6 +43,7 @@ def test_the_base_install_works_or_names_the_extra(line, code, text):
     assert "Traceback" not in done.stderr
 
 
+@pytest.mark.slow
 def test_the_demo_finds_a_known_marker_and_draws_its_map(run):
     done = run("demo")
     assert (done.code, done.err) == (0, "")

@@ -121,6 +121,7 @@ sys.exit(main(sys.argv[2:]))
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
 @pytest.mark.parametrize(("name", "code"), [("SIGKILL", -9), ("SIGINT", 130)])
+@pytest.mark.slow
 def test_a_stopped_run_resumes_to_the_same_table(run, study, monkeypatch, name, code):
     line = f"{SCREEN} --y dose --fdr 0.001"
     monkeypatch.setenv("PYTHONPATH", str(Path(gpudep.__file__).parents[1]))

@@ -69,6 +69,14 @@ def test_a_constant_gives_0_and_p_1(test, xy, backend):
         assert tuple(test(*pair, n_resamples=9)) == (0, 1)
 
 
+def test_the_p_value_counts_the_observed_value_among_the_draws(test, xy):
+    x, y = xy
+    assert test(x, y, n_resamples=19, rng=0).pvalue == 1 / 20
+    result = test(x, y[::-1], n_resamples=99, rng=0)
+    reached = np.sum(result.null_distribution >= result.statistic)
+    assert 0 < reached < 99 and result.pvalue == (1 + reached) / 100
+
+
 def test_permutations_that_all_tie_give_p_1(test, xy, backend):
     result = test(backend(xy[0]), [f"sample {i}" for i in range(50)], n_resamples=19, rng=0)
     assert result.pvalue == 1

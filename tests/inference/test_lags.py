@@ -59,6 +59,7 @@ def test_a_positive_lag_means_x_leads(leading):
         ("dcor", 40, 0, None),
     ],
 )
+@pytest.mark.slow
 def test_independent_series_are_rejected_at_the_nominal_rate(test, n, coefficient, transform):
     g, pvalues = np.random.default_rng(0), []
     for _ in range(400):

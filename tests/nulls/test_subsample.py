@@ -23,6 +23,7 @@ def assert_holds_its_level(pvalues):
 
 @pytest.mark.filterwarnings("ignore:a subsample")
 @pytest.mark.parametrize("data", DATA)
+@pytest.mark.slow
 def test_the_subsample_null_matches_the_permutation_null(data):
     x, y = DATA[data](np.random.default_rng(0), 700)
     run = gpudep.mgc
@@ -33,6 +34,7 @@ def test_the_subsample_null_matches_the_permutation_null(data):
 
 
 @pytest.mark.parametrize("data", ["lognormal", "counts"])
+@pytest.mark.slow
 def test_mgc_on_blocks_holds_its_level(data):
     g = np.random.default_rng(0)
     settings = {"method": "blocks", "scales": 8, "n_resamples": 99, "rng": g, "workers": 1}

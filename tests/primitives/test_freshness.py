@@ -2,6 +2,8 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 FILES = {
     "__init__.py": "",
     "constants.py": "SHIFT = 100\n",
@@ -24,6 +26,7 @@ def total(): return twice() + SHIFT
 }
 
 
+@pytest.mark.slow
 def test_a_cached_loop_is_compiled_again_only_when_what_it_inlines_has_changed(tmp_path):
     (package := tmp_path / "loops").mkdir()
     for name, text in FILES.items():

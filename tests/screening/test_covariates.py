@@ -244,3 +244,11 @@ def test_with_gaps_two_labels_get_the_t_test_of_the_complete_pairs():
     found = gpudep.screen(x[:, None], y, rng=0).iloc[0]
     expected = stats.linregress(x[11:], y[11:])
     assert found["linear_pvalue"] == pytest.approx(expected.pvalue)
+
+
+def test_many_covariates_leave_the_null_statistic_centred():
+    g = np.random.default_rng(0)
+    z = g.integers(2, size=(60, 15))
+    y = z.sum(axis=1) + g.normal(size=60)
+    statistics = gpudep.screen(g.poisson(1, (60, 1000)), y, covariates=z, null=None)["statistic"]
+    assert abs(statistics.mean()) < 3 * statistics.sem()

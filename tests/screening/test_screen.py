@@ -392,3 +392,10 @@ def test_the_formula_ranks_shuffles_of_one_feature_as_the_unbiased_statistic_doe
     table = gpudep.screen(x, g.choice(list("abc"), N, p=[0.6, 0.3, 0.1]), rng=0)
     by_formula = table[table["null"] == "chi2"].sort_values("statistic")
     assert len(by_formula) > 80 and (np.diff(by_formula["pvalue"]) < 1e-9).all()
+
+
+def test_sequential_p_values_of_null_features_are_uniform():
+    g = np.random.default_rng(0)
+    table = gpudep.screen(g.normal(size=(60, 400)), g.normal(size=60), null="permutation", rng=0)
+    for level in (0.2, 0.5, 0.8):
+        assert np.mean(table["pvalue"] <= level) == pytest.approx(level, abs=0.07)

@@ -56,3 +56,14 @@ def test_the_null_holds_its_level_when_strata_confound(size, monkeypatch):
     for level in (0.5, 0.2, 0.05):
         error = np.sqrt(level * (1 - level) / len(pvalues))
         assert level / 3 - error < np.mean(np.array(pvalues) <= level) < level + 2.5 * error
+
+
+def test_only_a_large_p_value_ends_the_test_at_the_first_look():
+    x, y = np.random.default_rng(0).normal(size=(2, 120))
+    shuffles = Shuffles.of(120, (1, 2), x)
+    null, found = (
+        nulls.block_permutation_null(on_a_grid(x, values, 5, None), shuffles, None, 8, 199)
+        for values in (y, x + y)
+    )
+    assert null.n_resamples == 99 and null.pvalue > 0.3
+    assert (found.n_resamples, found.pvalue) == (199, 1 / 200)
