@@ -120,11 +120,28 @@ def _from_frame(frame: Any) -> Features:
         )
     codes = np.empty(frame.shape, dtype=np.float32, order="F")
     for position, (name, column) in enumerate(frame.items()):
-        codes[:, position], distinct = pd.factorize(column)
+        appearances, distinct = pd.factorize(column)
+        ranks = np.argsort(np.argsort(np.asarray(distinct, dtype=str)))
+        codes[:, position] = np.append(ranks, np.nan)[appearances]  # a missing one is -1
         if not isinstance(column.dtype, pd.CategoricalDtype):
             refuse_distinct_text(f"feature {name!r}", distinct, column.count())
-    codes[codes < 0] = np.nan
-    return InMemory(codes, names, ids, discrete=True)
+    return _Labels(codes, names, ids, discrete=True)
+
+
+class _Labels(InMemory):
+    """Labels, numbered in the order of their text.
+
+    Where there are many, neighbouring codes share coordinates. Numbered as they appear, those would
+    follow the order of the rows, and so seem to depend on any y by which the rows are sorted.
+    """
+
+    def _hash_values(self, digest: Any) -> None:
+        """Stored checkpoints numbered the labels as they appear."""
+        codes = np.empty_like(self.matrix)
+        for position, column in enumerate(self.matrix.T):
+            codes[:, position] = require("pandas", "screen").factorize(column)[0]
+        codes[codes < 0] = np.nan
+        InMemory(codes)._hash_values(digest)
 
 
 def _from_matrix(

@@ -46,7 +46,7 @@ def feature(features: Any, y: Any, name: Any, *, ax: Axes | None = None, **desig
     if is_pandas(features) and features.ndim == 2 and name in features:
         # As in `pairwise`, a frame may mix labels and numbers.
         own = features[[name]].iloc[:, :1]
-        feature_labels = own[name].dropna().unique()
+        feature_labels = np.sort(np.asarray(own[name].dropna().unique(), dtype=str))
         is_number = own[name].dtype.kind in "biuf"
         features = features.select_dtypes(["number", "bool"]) if is_number else own
     study = study_of(features, y, Request(**design))
@@ -79,7 +79,7 @@ def feature(features: Any, y: Any, name: Any, *, ax: Axes | None = None, **desig
     grouped = study.discrete or len(levels) <= FEW_VALUES
     level_names = [f"{level:.3g}" for level in levels]
     if study.features.discrete and feature_labels is not None:
-        level_names = [str(feature_labels[int(level)]) for level in levels]
+        level_names = feature_labels[levels.astype(np.intp)].tolist()
     labels = np.unique(sample.values) if study.label_names is None else study.label_names
     upright = max(len(_short(label)) for label in labels) if sample.labels else 0
     ax = _axes(ax, (4.4, 3.4 + 0.06 * upright * (len(labels) > 2)))  # room for the labels

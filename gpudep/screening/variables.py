@@ -19,7 +19,7 @@ from gpudep.screening.levels import compared, levels_of
 from gpudep.screening.singly import dense
 
 RANK = 4  # coordinates, which hold 99.8% of a uniform variable's squared kernel
-LABEL_RANK = 16
+LABEL_RANK = 64  # Fewer would hide an effect in the rarer labels
 WIDEST_BLOCK = 512
 BLOCK_VALUES = 1 << 20
 CUDA_FACTOR = 8

@@ -9,6 +9,7 @@ from scipy import sparse
 
 from gpudep.features import spool
 from gpudep.features.adapters import as_features
+from gpudep.features.matrix import InMemory
 
 anndata = pytest.importorskip("anndata")
 pa = pytest.importorskip("pyarrow")
@@ -164,3 +165,10 @@ def test_a_table_of_labels_is_coded():
 def test_unusable_input_is_refused_with_its_cause(data, options, message):
     with pytest.raises(ValueError, match=message):
         as_features(data, **options)
+
+
+def test_labels_keep_the_fingerprint_that_stored_checkpoints_have():
+    as_they_appear = np.array([[0], [1], [0], [np.nan]], dtype=np.float32)
+    stored = InMemory(as_they_appear, np.array(["a"]), np.arange(4), discrete=True)
+    labels = as_features(pd.DataFrame({"a": ["z", "x", "z", None]}))
+    assert labels.fingerprint() == stored.fingerprint()

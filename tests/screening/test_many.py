@@ -213,3 +213,16 @@ def test_many_strata_are_the_same_as_few(monkeypatch):
     monkeypatch.setattr("gpudep.geometry.strata.MOST_INDICATORS", 800)
     few = gpudep.pairwise(x[:, 1:], fdr=0.05, rng=0, **design)
     pd.testing.assert_frame_equal(many, few, rtol=1e-3)
+
+
+def test_many_labels_neither_follow_the_order_of_the_rows_nor_hide_a_rare_one():
+    g = np.random.default_rng(0)
+    labels = pd.DataFrame(g.integers(200, size=(1500, 3))).astype("category")
+    labels["y"] = np.arange(1500) < 400
+    assert not gpudep.pairwise(labels, fdr=0.05, rng=0)["significant"].any()
+    assert not gpudep.screen(labels[[0, 1, 2]], labels["y"], rng=0)["significant"].any()
+
+    guides = pd.Series(np.minimum(np.arange(1500) // 38, 39), dtype="category")
+    y = g.normal(size=1500) + 4 * (guides == 39)
+    found = gpudep.screen_many(guides, y, rng=0)["statistic"].item()
+    assert found == pytest.approx(gpudep.dcor(guides, y, null=None).statistic, rel=0.3)
