@@ -159,3 +159,12 @@ def test_a_covariate_may_have_its_own_slope_in_each_stratum():
     assert gpudep.dcor(x[:, 0], x[:, 1], **design).pvalue > 0.01
     assert not gpudep.screen(x[:, 1:], x[:, 0], **design)["significant"].any()
     assert not gpudep.pairwise(x, fdr=0.05, **design)["significant"].any()
+
+
+def test_resamples_are_centred_with_many_coordinates():
+    g = np.random.default_rng(0)
+    x, y = g.integers(60, size=(2, 400)).astype(str)
+    drawn = gpudep.dcor(
+        x, y, covariates=g.normal(size=400), n_resamples=99, rng=0
+    ).null_distribution
+    assert abs(drawn.mean()) < 0.4 * drawn.std()

@@ -56,6 +56,11 @@ class AdjustedCovariance:
         return np.linalg.eigvalsh(to_numpy(covariance)).clip(0)
 
 
+def _means(values: Array, cells: Codes) -> Array:
+    """(n,) the mean in each sample's cell."""
+    return values - centred_within(values[None, :], cells)[0, :]
+
+
 class Studentised:
     """The statistic under permutations of y's residuals within `cells`, which lie within `strata`.
 
@@ -71,8 +76,15 @@ class Studentised:
         beyond_means = beside(1 - 1 / np.bincount(strata)[strata], statistic.kept)
         self.y = centred_within(statistic.y.T * xp.sqrt(beyond_means / statistic.kept), cells)
         # Own terms that are small by chance, as when two rare labels never meet, mean nothing.
-        cell_means = self.y_squares - centred_within(self.y_squares[None, :], cells)[0, :]
-        self.least = float(xp.vecdot(statistic.x_squares, cell_means)) or 1.0
+        self.least = float(xp.vecdot(statistic.x_squares, _means(self.y_squares, cells))) or 1.0
+        # Centring within cells shrinks a resample's sum, but not its own terms. That is made up
+        # for, or with many coordinates the resamples would lie far below 0.
+        x = centred_within(statistic.x.T, cells)
+        sizes = np.bincount(cells)[cells]
+        y_variances = _means(xp.sum(self.y**2, axis=0), cells)
+        y_variances *= beside(sizes / np.maximum(sizes - 1, 1), x)
+        expected = float(xp.vecdot(xp.sum(x**2, axis=0), y_variances))
+        self.y *= math.sqrt(self.least / (expected or self.least))
         own = float(xp.vecdot(statistic.x_squares, self.y_squares))
         self.scale = max(own, self.least) / statistic.norm
         self.resample_bytes = 32 * len(cells)
