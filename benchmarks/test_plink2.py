@@ -58,7 +58,7 @@ def test_beside_plink2(row, tmp_path, trait, missing, chromosomes, target):
     theirs = "plink2 --bfile people --pheno y.txt --covar z.txt --glm hide-covar --out hits"
     run = partial(subprocess.run, cwd=tmp_path, check=True, capture_output=True)
     run([sys.executable, *ours.split(), "--region", "1"])  # compiles
-    theirs += f" --chr 1-{chromosomes} --threads {usable_cores()}"
+    theirs += f" --threads {usable_cores()}" + " --chr 1" * (chromosomes == 1)
     row(
         f"`gpudep screen`, {SNPS:,} SNPs x {PEOPLE:,} people, {trait}, {missing:.0%} missing",
         lambda: run([sys.executable, *ours.split()]),
