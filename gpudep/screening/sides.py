@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from gpudep.features.adapters import as_features
 from gpudep.features.filters import apply_filters
-from gpudep.features.matrix import Features
+from gpudep.features.matrix import Features, dense
 from gpudep.geometry.adjustment import Regression, adjusted
 from gpudep.geometry.basis import Basis
 from gpudep.geometry.thinning import MOST_LEFT_OUT, scattered_ranks
@@ -23,7 +23,6 @@ from gpudep.runtime.devices import Place
 from gpudep.runtime.extras import require
 from gpudep.screening.parts import items_of
 from gpudep.screening.sex import X, Y, kinds_of, sexes
-from gpudep.screening.singly import dense
 from gpudep.screening.study import Request, Study, study_of
 from gpudep.screening.variables import Design, Variables, coordinates
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpudep.features.matrix import Features
+from gpudep.features.matrix import Features, dense
 from gpudep.geometry.adjustment import Regression
 from gpudep.geometry.strata import sums_by_group
 from gpudep.nulls.resampling import Codes
@@ -16,7 +16,6 @@ from gpudep.runtime.threads import spans
 from gpudep.screening.association import ratio
 from gpudep.screening.embedded import KNOTS, LABEL_KNOTS, Knots
 from gpudep.screening.levels import compared, levels_of
-from gpudep.screening.singly import dense
 
 RANK = 4  # coordinates, which hold 99.8% of a uniform variable's squared kernel
 LABEL_RANK = 64  # Fewer would hide an effect in the rarer labels
