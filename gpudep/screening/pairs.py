@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpudep.features.filters import Filters
+from gpudep.features.matrix import dense
 from gpudep.geometry.dissimilarity import Dissimilarity
 from gpudep.geometry.measure import Measure
 from gpudep.inference.registry import named_test
@@ -25,7 +26,7 @@ from gpudep.screening.all_pairs import Search
 from gpudep.screening.exact import Exact
 from gpudep.screening.levels import compared, levels_of
 from gpudep.screening.sides import sides_of
-from gpudep.screening.singly import Side, dense
+from gpudep.screening.singly import Side
 from gpudep.screening.study import Request, Study
 from gpudep.screening.variables import Variables
 from gpudep.statistics import many_pairs
