@@ -13,7 +13,7 @@ from gpudep.inputs.covariates import Covariates
 from gpudep.nulls.resampling import Codes, first_members
 from gpudep.runtime.caching import cached_property
 from gpudep.screening.phenotype import Phenotype, phenotype_of
-from gpudep.screening.sex import MALE, MT, OTHER, X, Y, kinds_of_tests, sexes
+from gpudep.screening.sex import MALE, MT, OTHER, X, Y, kinds_of_tests, sexes, with_sex_as_strata
 from gpudep.screening.study import Study
 
 ROUNDING = 1e-6  # of a logarithm
@@ -125,10 +125,9 @@ def parts_of(study: Study, *, by_sex: bool) -> list[Part]:
 
 
 def _within_sexes(study: Study, sex: Codes) -> Study:
-    """Sex as strata: a male's one allele is stored as two, so even the spread differs."""
+    """Sex as strata or, where a unit holds both sexes, as a covariate."""
     if study.units is None or (sex == sex[first_members(study.units)][study.units]).all():
-        strata = sex if study.strata is None else 3 * study.strata + sex
-        return replace(study, strata=np.unique(strata, return_inverse=True)[1])
+        return with_sex_as_strata(study, sex)
     if not named_test(study.test).is_dcor:
         raise ValueError(f'test="{study.test}" cannot compare units that hold both sexes')
     return with_covariates(study, (sex == MALE)[:, None].astype(np.float64), "sex")

@@ -1,5 +1,7 @@
 """Which tests are on the sex chromosomes, and each sample's sex."""
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -70,6 +72,12 @@ def sexes(genome: Features) -> tuple[Codes, list[str]]:
             notes.append("X has too few SNPs to be sure of it, so hits there may come from sex.")
     sex[lacking] = np.where(male, MALE, FEMALE)[lacking]
     return sex, notes
+
+
+def with_sex_as_strata(study: Study, sex: Codes) -> Study:
+    """A male's one allele is stored as two, so even the spread differs between the sexes."""
+    strata = sex if study.strata is None else 3 * study.strata + sex
+    return replace(study, strata=np.unique(strata, return_inverse=True)[1])
 
 
 def _genotypes(genome: Features, columns: Codes) -> NDArray[np.float32]:

@@ -22,7 +22,7 @@ from gpudep.nulls.resampling import Codes
 from gpudep.runtime.devices import Place
 from gpudep.runtime.extras import require
 from gpudep.screening.parts import items_of
-from gpudep.screening.sex import X, Y, kinds_of, sexes
+from gpudep.screening.sex import X, Y, kinds_of, sexes, with_sex_as_strata
 from gpudep.screening.study import Request, Study, study_of
 from gpudep.screening.variables import Design, Variables, coordinates
 
@@ -123,12 +123,11 @@ def sides_of(features: Any, others: Any, name: str, request: Request) -> Sides:
 
 
 def _within_sexes(study: Study, features: Features) -> tuple[Study, list[str]]:
-    """Sex as strata, if any genotype is on X or Y: a male's one allele is stored as two."""
+    """Sex as strata, if any genotype is on X or Y."""
     if not np.isin(kinds_of(features), (X, Y)).any():
         return study, []
     sex, notes = sexes(features)
-    strata = np.unique(sex if study.strata is None else 3 * study.strata + sex, return_inverse=True)
-    return replace(study, strata=strata[1]), ["Sex is a stratum, for the SNPs on X or Y.", *notes]
+    return with_sex_as_strata(study, sex), ["Sex is a stratum, for the SNPs on X or Y.", *notes]
 
 
 def _probes(y: Features, units: Codes | None) -> NDArray[np.float64]:
