@@ -17,10 +17,10 @@ from scipy import stats
 import gpudep
 from gpudep.io import read_features
 from gpudep.runtime.devices import Place
-from gpudep.screening.products import Products
-from gpudep.screening.sides import design_of, sides_of
-from gpudep.screening.study import Request
-from gpudep.screening.variables import coordinates
+from gpudep.screening.design.study import Request
+from gpudep.screening.pairs.products import Products
+from gpudep.screening.pairs.sides import design_of, sides_of
+from gpudep.screening.pairs.variables import coordinates
 from gpudep.simulations.relationships import RELATIONSHIPS
 
 GEUVADIS = Path(__file__).parents[2] / "shared" / "data" / "geuvadis_chr22"

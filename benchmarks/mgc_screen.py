@@ -16,7 +16,7 @@ from gpudep.geometry.measure import Measure
 from gpudep.inputs.conversion import as_sample
 from gpudep.nulls.resampling import Shuffles
 from gpudep.runtime.threads import spans
-from gpudep.screening.mgc import log_extrapolated
+from gpudep.screening.engine.mgc import log_extrapolated
 from gpudep.statistics.mgc.many_features import AgainstY, Feature
 
 N = 500

@@ -21,12 +21,12 @@ _HOMES = {
     "joint": "inference.joint",
     "ksample": "inference.ksample",
     "lagged": "inference.lags",
-    "energy_distances": "screening.energy",
+    "energy_distances": "screening.groups.energy",
     "feature_scores": "screening.scores",
-    "markers": "screening.markers",
-    "pairwise": "screening.pairs",
+    "markers": "screening.groups.markers",
+    "pairwise": "screening.pairs.pairwise",
     "screen": "screening.screen",
-    "screen_many": "screening.many",
+    "screen_many": "screening.pairs.many",
     "shuffled_control": "screening.screen",
     "partial_dcor": "inference.partial",
     "power": "simulations.power",
@@ -52,10 +52,10 @@ if TYPE_CHECKING:
     from gpudep.inference.results import DcorResult as DcorResult
     from gpudep.inference.results import MGCResult as MGCResult
     from gpudep.primitives.dispatch import array_api_only as array_api_only
-    from gpudep.screening.energy import energy_distances as energy_distances
-    from gpudep.screening.many import screen_many as screen_many
-    from gpudep.screening.markers import markers as markers
-    from gpudep.screening.pairs import pairwise as pairwise
+    from gpudep.screening.groups.energy import energy_distances as energy_distances
+    from gpudep.screening.groups.markers import markers as markers
+    from gpudep.screening.pairs.many import screen_many as screen_many
+    from gpudep.screening.pairs.pairwise import pairwise as pairwise
     from gpudep.screening.scores import feature_scores as feature_scores
     from gpudep.screening.screen import screen as screen
     from gpudep.screening.screen import shuffled_control as shuffled_control

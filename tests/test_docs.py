@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 import gpudep
-from gpudep.screening.records import Status
+from gpudep.screening.engine.records import Status
 
 matplotlib.use("agg")
 ROOT = Path(__file__).parents[1]

@@ -15,12 +15,12 @@ from gpudep import __version__
 from gpudep.cli.printing import Facts, counted, readable
 from gpudep.features.filters import apply_filters
 from gpudep.features.matrix import Features
-from gpudep.nulls.resampling import Codes
 from gpudep.plots import feature, manhattan, qq, top_hits
 from gpudep.plots.screening import strongest
 from gpudep.runtime.atomic import replacing
 from gpudep.runtime.caching import cached_property
 from gpudep.runtime.extras import require
+from gpudep.runtime.groups import Codes
 from gpudep.screening.leads import LEAST_R2, WINDOW, lead_snps
 from gpudep.screening.table import missed_by_linear
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from gpudep.inputs.strata import crossed, refuse_continuous
 from gpudep.inputs.wording import listing
 from gpudep.io import Metadata
+from gpudep.runtime.groups import Codes
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Variables:
     """The variables by role (x, y, covariates, strata, units), over the samples that have all."""
 
     frames: dict[str, Any]
-    rows: NDArray[np.intp]
+    rows: Codes
     notes: list[str]
 
     def arguments(self) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from gpudep.features.names import NameIndex
 from gpudep.features.regions import chromosomes, in_regions
 from gpudep.features.tallies import Tally, tally
 from gpudep.inputs.wording import listing, not_found
+from gpudep.runtime.groups import Codes
 
 ROUNDING = 1e-12  # a frequency that equals its limit passes
 
@@ -112,7 +113,7 @@ def _listed(features: Features, names: Collection[Any]) -> NDArray[np.bool_]:
 
 
 def _by_values(
-    features: Features, columns: NDArray[np.intp], filters: Filters
+    features: Features, columns: Codes, filters: Filters
 ) -> dict[str, NDArray[np.bool_]]:
     """The masks of the filters that read values. Only the features in `columns` are read."""
     if features.discrete and (filters.min_maf, filters.min_nonzero) != (None, None):

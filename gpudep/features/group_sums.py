@@ -10,6 +10,7 @@ from scipy import sparse
 from gpudep.features.matrix import Features
 from gpudep.runtime.blocks import blocks
 from gpudep.runtime.caching import cached_property
+from gpudep.runtime.groups import Codes
 
 FEWEST_GENES = 100  # The total of fewer follows the markers themselves, and not depth
 LARGEST_LOGARITHM = 30
@@ -63,7 +64,7 @@ class GroupSums:
         }
 
 
-def group_sums(features: Features, codes: NDArray[np.intp]) -> GroupSums:
+def group_sums(features: Features, codes: Codes) -> GroupSums:
     """One pass over the features. `codes` is each sample's group, from 0."""
     n = features.n_samples
     sizes = np.bincount(codes)

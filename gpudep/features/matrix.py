@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from gpudep.features.packed import Packed
 from gpudep.runtime.caching import cached_property
+from gpudep.runtime.groups import Codes
 
 Block: TypeAlias = Any  # a NumPy array or a SciPy CSC matrix: (n_samples, width)
 
@@ -102,7 +103,7 @@ class Features(ABC):
     def _read(self, start: int, stop: int) -> Block:
         """A dense block, or a CSC block that shares no memory with the caller's data."""
 
-    def _take(self, columns: NDArray[np.intp]) -> Block:
+    def _take(self, columns: Codes) -> Block:
         if not len(columns):
             return self._read(0, 0)
         wanted, order = np.unique(columns, return_inverse=True)
@@ -157,7 +158,7 @@ class Deferred(Features):
     def _read(self, start: int, stop: int) -> Block:
         return self._built._read(start, stop)
 
-    def _take(self, columns: NDArray[np.intp]) -> Block:
+    def _take(self, columns: Codes) -> Block:
         return self._built._take(columns)
 
     def _hash_values(self, digest: Any) -> None:
@@ -170,8 +171,8 @@ class Selection(Features):
     def __init__(
         self,
         base: Features,
-        rows: NDArray[np.intp] | None = None,
-        columns: NDArray[np.intp] | None = None,
+        rows: Codes | None = None,
+        columns: Codes | None = None,
         labels: tuple[NDArray[Any], NDArray[Any]] | None = None,
     ) -> None:
         self.base = base
@@ -209,7 +210,7 @@ class Selection(Features):
             return self._pick_rows(self.base._read(start, stop))
         return self._take(np.arange(start, stop))
 
-    def _take(self, columns: NDArray[np.intp]) -> Block:
+    def _take(self, columns: Codes) -> Block:
         columns = columns if self.columns is None else self.columns[columns]
         return self._pick_rows(self.base._take(columns))
 
@@ -255,7 +256,7 @@ class InMemory(Features):
         arrays = matrix.data[stored].copy(), matrix.indices[stored].copy(), indptr - indptr[0]
         return type(matrix)(arrays, shape=(self.n_samples, stop - start))
 
-    def _take(self, columns: NDArray[np.intp]) -> Block:
+    def _take(self, columns: Codes) -> Block:
         return self.matrix[:, columns]
 
 

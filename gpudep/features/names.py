@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpudep.features.matrix import Deferred, Features, Selection
+from gpudep.runtime.groups import Codes
 
 SECOND_NAMES = ("gene_id", "original_name")  # the annotations that also name a feature
 
@@ -37,7 +38,7 @@ class NameIndex:
                 if name in self._positions:
                     self._positions[name].add(position)
 
-    def positions(self, names: Iterable[Any]) -> NDArray[np.intp]:
+    def positions(self, names: Iterable[Any]) -> Codes:
         """Every feature that has one of these names, in the order of the data."""
         found = set().union(*(self._positions[str(name)] for name in names))
         return np.array(sorted(found), dtype=np.intp)

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpudep.runtime.blocks import blocks
+from gpudep.runtime.groups import Codes
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +27,7 @@ class Packed:
     """
 
     codes: NDArray[np.uint8]
-    rows: NDArray[np.intp] | None = None
+    rows: Codes | None = None
 
 
 def pack(calls: NDArray[np.int8], out: NDArray[np.uint8]) -> None:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from gpudep.features.matrix import Features
 from gpudep.inputs.wording import not_found
 from gpudep.runtime.extras import require
+from gpudep.runtime.groups import Codes
 
 PLINK_CODES = {"23": "X", "24": "Y", "25": "XY", "26": "MT"}  # of human chromosomes
 _STRETCH = re.compile(r"(.+):([\d,_]+)-([\d,_]+)")
@@ -23,7 +24,7 @@ def _plain(label: object) -> str:
     return "MT" if name == "M" else name
 
 
-def chromosomes(features: Features) -> tuple[NDArray[np.intp], list[str]]:
+def chromosomes(features: Features) -> tuple[Codes, list[str]]:
     """Each feature's code, and each code's chromosome, as in "1" or "X", without "chr"."""
     codes, labels = require("pandas", "screen").factorize(features.annotations["chromosome"])
     names = [_plain(label) for label in labels]

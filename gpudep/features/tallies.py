@@ -12,6 +12,7 @@ from gpudep.features.packed import Packed
 from gpudep.primitives.levels import genotype_counts
 from gpudep.runtime import threads
 from gpudep.runtime.blocks import blocks
+from gpudep.runtime.groups import Codes
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +25,7 @@ class Tally:
     beyond_alleles: NDArray[np.bool_]  # whether a value is below 0 or above 2
 
 
-def tally(features: Features, columns: NDArray[np.intp]) -> Tally:
+def tally(features: Features, columns: Codes) -> Tally:
     size = features.n_features
     result = Tally(
         present=np.zeros(size, dtype=np.int64),
@@ -35,7 +36,7 @@ def tally(features: Features, columns: NDArray[np.intp]) -> Tally:
     empty = features.packed([])
     rows = None if empty is None else _study_rows(empty, features.n_samples)
 
-    def count(block: NDArray[np.intp]) -> None:
+    def count(block: Codes) -> None:
         packed = None if rows is None else features.packed(block)
         if rows is not None and packed is not None:
             part = _of_packed(packed, rows)
@@ -66,7 +67,7 @@ def log_depth(features: Features) -> NDArray[np.float64]:
     return np.log1p(totals)
 
 
-def _cut(features: Features, columns: NDArray[np.intp]) -> list[NDArray[np.intp]]:
+def _cut(features: Features, columns: Codes) -> list[Codes]:
     # Packed calls take a sixteenth of their unpacked size, so blocks may be a few caches large.
     spans = blocks(len(columns), columns, item_bytes=features.bytes_per_feature / 4, in_cache=True)
     return [columns[span] for span in spans]

@@ -14,16 +14,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from gpudep.geometry.basis import Basis, centred_within, grow_and_fit
+from gpudep.geometry.basis import Basis, grow_and_fit
 from gpudep.geometry.embedding import embed, one_hot
 from gpudep.geometry.measure import Measure
 from gpudep.geometry.strata import METRICS_OF_DIFFERENCES, is_quantity, shifted
 from gpudep.inputs.conversion import Sample
 from gpudep.inputs.covariates import Covariates
 from gpudep.inputs.wording import listing
+from gpudep.runtime.groups import Codes, centred_within, means_by_group, or_one_group
 
 Matrix = NDArray[np.float64]
-Codes = NDArray[np.intp]
 
 MOST_COORDINATES = 64
 KEPT_SHARE = 0.9999
@@ -75,17 +75,10 @@ class Regression:
         """Of freedom, in the residuals."""
         return int(len(self.strata) - self.strata.max() - 1 - self.basis.shape[1])
 
-    def stratum_sums(self, values: Matrix) -> Matrix:
-        """(strata, columns)."""
-        order = np.argsort(self.strata, kind="stable")
-        sizes = np.bincount(self.strata)
-        return np.add.reduceat(values[order], np.cumsum(sizes) - sizes, axis=0)
-
     def residuals(self, values: Matrix) -> Matrix:
         """Of (n, columns) values."""
         values = values - values[0]  # exact for constants, and spares the digits of an offset
-        means = self.stratum_sums(values) / np.bincount(self.strata)[:, None]
-        centred = values - means[self.strata]
+        centred = centred_within(values.T, self.strata).T
         return np.asarray(centred - self.basis @ (self.basis.T @ centred))
 
 
@@ -116,7 +109,7 @@ def adjusted(y: Sample, measure: Measure, strata: Codes | None, z: Covariates | 
     """The three steps. Without covariates, y's embedding is centred within `strata`."""
     n = len(y.values)
     regression, collinear = Regression.on(
-        np.zeros(n, dtype=np.intp) if strata is None else strata,
+        or_one_group(strata, n),
         np.empty((n, 0)) if z is None else z.columns,
     )
     notes = []
@@ -183,11 +176,11 @@ def _standardised(y: Sample, measure: Measure, basis: Basis) -> Sample:
     residuals = values - grow_and_fit([values], basis, MEAN_PENALTY, indices=1, robust=True)[0]
     spread = _fitted_spread(np.linalg.norm(residuals, axis=0), basis)
     if np.ptp(spread):  # one step of weighted least squares
-        centred = Regression(basis.strata, np.empty((len(spread), 0)))
-        weights = spread[:, None] ** -2
-        both = np.c_[basis.terms.T, values.T]
-        both -= (centred.stratum_sums(weights * both) / centred.stratum_sums(weights))[basis.strata]
-        terms, scaled = np.hsplit(both / spread[:, None], [len(basis.terms)])
+        weights = spread**-2
+        both = np.vstack([basis.terms, values])
+        means = means_by_group(weights * both, basis.strata) / means_by_group(weights, basis.strata)
+        both -= means[:, basis.strata]
+        terms, scaled = np.hsplit((both / spread).T, [len(basis.terms)])
         residuals = (scaled - terms @ np.linalg.lstsq(terms, scaled, rcond=COLLINEAR)[0]).T
     return replace(y, values=np.where(is_quantity(y.values), residuals.T * unit, y.values))
 

@@ -19,12 +19,12 @@ from numpy.typing import NDArray
 from gpudep.geometry.embedding import principal_axes
 from gpudep.geometry.strata import is_quantity
 from gpudep.primitives.shuffle import fixed_order
-from gpudep.runtime.arrays import Array, beside, joined, namespace, sum_by_bin, to_numpy
+from gpudep.runtime.arrays import Array, beside, joined, namespace, to_numpy
 from gpudep.runtime.blocks import blocks
+from gpudep.runtime.groups import Codes, centred_within, renumbered
 from gpudep.runtime.memory import reserve
 
 Matrix = NDArray[np.float64]
-Codes = NDArray[np.intp]
 Product: TypeAlias = list[Array]  # a candidate, as its (n,) factors
 
 KNOTS = (0, 0.02, 0.2, 0.5, 0.8, 0.98, 1)  # quantiles, between which `evened` spreads values alike
@@ -87,17 +87,6 @@ def smoothest_products(highest: tuple[int, ...]) -> list[dict[int, int]]:
         ]
         terms = sorted(terms, key=lambda term: term[0])[: MOST_POLYNOMIALS + 1]
     return [degrees for _, degrees in terms[1:]]
-
-
-def centred_within(rows: Array, strata: Codes) -> Array:
-    """(k, n) values less their stratum's mean."""
-    xp = namespace(rows)
-    if not strata.any():
-        return rows - xp.mean(rows, axis=1, keepdims=True)
-    codes = beside(strata, rows)
-    sizes = beside(np.bincount(strata), rows, xp.float64)
-    sums = [sum_by_bin(codes, rows[k, :], sizes.shape[0]) for k in range(rows.shape[0])]
-    return rows - xp.take(xp.stack(sums) / sizes, codes, axis=1)
 
 
 def candidates(z: Array, strata: Codes) -> list[Product]:
@@ -172,7 +161,7 @@ class Basis:
         # A part of a large sample is enough to choose the terms. The fit uses all of it.
         choosing = np.sort(fixed_order(n)[: max(FEWEST_CHOOSING, n // 6)])
         self.choosing = beside(choosing, z)
-        self.choosing_strata = np.unique(strata[choosing], return_inverse=True)[1]
+        self.choosing_strata = renumbered(strata[choosing])
         self.freedom = len(choosing) - int(self.choosing_strata.max()) - 1
         self.most_terms = p + (self.freedom - p) // SAMPLES_PER_TERM
         self.candidates: list[Product] = []

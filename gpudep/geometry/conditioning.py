@@ -19,9 +19,7 @@ from gpudep.geometry.basis import (
     COLLINEAR,
     INDEX_DEGREE,
     Basis,
-    Codes,
     Matrix,
-    centred_within,
     grow_and_fit,
     legendre,
     quantiles,
@@ -33,6 +31,7 @@ from gpudep.geometry.strata import METRICS_OF_DIFFERENCES, is_quantity
 from gpudep.primitives.distances import NORMS
 from gpudep.primitives.shuffle import fixed_order
 from gpudep.runtime.arrays import Array, beside, contiguous, namespace, to_numpy
+from gpudep.runtime.groups import Codes, centred_within, first_members
 
 MOST_COORDINATES = 32
 KEPT_SHARE = 0.998
@@ -90,7 +89,7 @@ def coordinates(variable: Dissimilarity) -> Array:
 
 def _centred(points: Array, strata: Codes) -> Array:
     """(k, n) from (n, k). What is constant within the strata becomes exactly 0."""
-    first = np.unique(strata, return_index=True)[1][strata] if strata.any() else strata[:1]
+    first = first_members(strata)[strata] if strata.any() else strata[:1]
     moved = points - namespace(points).take(points, beside(first, points), axis=0)
     return centred_within(contiguous(moved.T), strata)
 

@@ -11,6 +11,7 @@ from gpudep.geometry.dissimilarity import Dissimilarity
 from gpudep.primitives.shuffle import fixed_order, mix
 from gpudep.runtime.arrays import Array, beside, joined, namespace, to_numpy
 from gpudep.runtime.blocks import blocks
+from gpudep.runtime.groups import first_members
 
 LANDMARKS = 256
 OUTLYING = 32  # of the landmarks. A sample beyond all of them would look like the nearest one
@@ -73,7 +74,7 @@ def principal_axes(centred: Array, most: int, kept_share: float) -> Array:
 def _landmarks(variable: Dissimilarity, count: int) -> Array:
     """One sample of each distinct value if they are few, or else scattered and outlying ones."""
     xp = namespace(variable.points)
-    first = np.unique(to_numpy(variable.distinct.codes), return_index=True)[1]
+    first = first_members(to_numpy(variable.distinct.codes))
     candidates = beside(first[fixed_order(len(first))], variable.points)
     if len(first) <= count:
         return candidates

@@ -14,9 +14,8 @@ from gpudep.geometry.centring import u_centre
 from gpudep.geometry.measure import RADIAL_KERNELS, Measure
 from gpudep.geometry.metrics import ALIASES
 from gpudep.inputs.conversion import Sample
-from gpudep.runtime.arrays import Array, beside, namespace, to_numpy
-
-Indices = NDArray[np.intp]
+from gpudep.runtime.arrays import Array, beside, namespace
+from gpudep.runtime.groups import Codes, members_by_size
 
 # Under these a shift leaves the distances within a stratum as they are. The other metrics, and
 # functions, may give the origin a meaning or need values that are not negative.
@@ -25,35 +24,9 @@ METRICS_OF_DIFFERENCES = (
     *ALIASES,
 )
 SMALLEST_U_CENTRED = 4  # a smaller block is all row effects, so nothing is left of it
-MOST_INDICATORS = 128  # groups whose sums come from one matrix product
 
 
-def members_by_size(strata: Indices) -> list[Indices]:
-    """For each size that occurs, the samples of the strata that have it, as (strata, size).
-
-    n samples have fewer than √(2n) sizes, so a loop over this list is short even for matched pairs.
-    """
-    sizes = np.bincount(strata)[strata]
-    order = np.lexsort((strata, sizes))
-    distinct, starts = np.unique(sizes[order], return_index=True)
-    runs = np.split(order, starts[1:])
-    return [run.reshape(-1, size) for run, size in zip(runs, distinct, strict=True)]
-
-
-def sums_by_group(values: Array, groups: Array, count: int) -> Array:
-    """(..., count) sums of (..., n) values. Each of the groups, numbered from 0, has a sample."""
-    xp = namespace(values)
-    if count <= MOST_INDICATORS:
-        return values @ xp.astype(groups[:, None] == xp.arange(count), xp.float64)
-    codes = to_numpy(groups)
-    sums = xp.zeros((*values.shape[:-1], count), dtype=xp.float64)
-    for members in members_by_size(codes):
-        own = beside(codes[members[:, 0]], values)
-        sums[..., own] = xp.sum(values[..., beside(members, values)], axis=-1)
-    return sums
-
-
-def stratum_medians(values: Array, strata: Indices) -> Array:
+def stratum_medians(values: Array, strata: Codes) -> Array:
     """(n, p): for each sample, the median of each column in its stratum. NaN is left out."""
     xp = namespace(values)
     medians = []
@@ -83,7 +56,7 @@ def is_quantity(values: Array) -> Array:
     return second_lowest < second_highest
 
 
-def shift_to_medians(values: Array, strata: Indices) -> Array:
+def shift_to_medians(values: Array, strata: Codes) -> Array:
     """(n, p) values less their stratum's median, plus a constant. Codes stay as they are."""
     xp = namespace(values)
     medians = stratum_medians(values, strata)
@@ -94,7 +67,7 @@ def shift_to_medians(values: Array, strata: Indices) -> Array:
     return xp.where(is_quantity(values), (values - medians) + common, values)
 
 
-def shifted(sample: Sample, measure: Measure, strata: Indices | None) -> Sample:
+def shifted(sample: Sample, measure: Measure, strata: Codes | None) -> Sample:
     """The sample whose distances are taken. Labels and precomputed matrices are not shifted."""
     if strata is None or sample.labels:
         return sample
@@ -103,7 +76,7 @@ def shifted(sample: Sample, measure: Measure, strata: Indices | None) -> Sample:
     return sample
 
 
-def centre_by_blocks(d: NDArray[np.float64], strata: Indices, bias: bool = False) -> Array:
+def centre_by_blocks(d: NDArray[np.float64], strata: Codes, bias: bool = False) -> Array:
     """The definition of the centred (n, n) matrix, on the host.
 
     A block between two strata is double-centred. A stratum's own block is U-centred, or with
@@ -122,7 +95,7 @@ def centre_by_blocks(d: NDArray[np.float64], strata: Indices, bias: bool = False
     return centred
 
 
-def degrees_of_freedom(strata: Indices) -> float:
+def degrees_of_freedom(strata: Codes) -> float:
     """The dimension of the centred matrices, which makes their product an unbiased covariance.
 
     For one stratum it is n (n - 3).

@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 from gpudep.inputs.conversion import Sample, distinct_rows
 from gpudep.primitives.shuffle import fixed_order
 from gpudep.runtime.arrays import to_numpy
+from gpudep.runtime.groups import Codes, members_of
+from gpudep.runtime.runs import places_in_runs
 
-Integers = NDArray[np.intp]
 Reals = NDArray[np.float64]
 
 FEW_VALUES = 4  # a numeric y with no more, such as a genotype, has one class for each
@@ -24,7 +25,7 @@ MOST_LEFT_OUT = 0.1  # of the units. Where donors differ, that costs about 0.04 
 MOST_EXCESS = 1.05
 
 
-def kept_rows(units: Integers, y: Sample, strata: Integers | None) -> Integers:
+def kept_rows(units: Codes, y: Sample, strata: Codes | None) -> Codes:
     """The rows to keep, in ascending order.
 
     `units` and `strata` are (n,) codes. y and the stratum must be constant within each unit.
@@ -39,18 +40,16 @@ def kept_rows(units: Integers, y: Sample, strata: Integers | None) -> Integers:
     return np.flatnonzero(scattered_ranks(units) < targets[units])
 
 
-def scattered_ranks(groups: Integers) -> Integers:
+def scattered_ranks(groups: Codes) -> Codes:
     """Each row's place within its group, in a fixed order that is unrelated to the rows'."""
     scattered = fixed_order(len(groups))
     order = scattered[np.argsort(groups[scattered], kind="stable")]
-    sizes = np.bincount(groups)
-    starts = np.cumsum(sizes) - sizes
     ranks = np.empty_like(order)
-    ranks[order] = np.arange(len(order)) - starts[groups[order]]
+    ranks[order] = places_in_runs(np.bincount(groups))
     return ranks
 
 
-def thinned_sizes(sizes: Integers, y: Reals, labels: bool, strata: Integers) -> Integers:
+def thinned_sizes(sizes: Codes, y: Reals, labels: bool, strata: Codes) -> Codes:
     """How many samples each unit keeps. All arguments have one row for each unit."""
     values = distinct_rows(y)[1]
     numeric = not labels and values.max() >= FEW_VALUES
@@ -60,7 +59,7 @@ def thinned_sizes(sizes: Integers, y: Reals, labels: bool, strata: Integers) -> 
     harmless = stray.sum() == 1 and (labels or values.max() == 1) and _balanced(values, strata)
     targets = np.where(stray & harmless, sizes, 0)
     usable = np.flatnonzero(~stray)
-    for members in _groups(strata[usable]):
+    for members in members_of(strata[usable]):
         inside = usable[members]
         if numeric:
             matched = _matched(sizes[inside], _ranges(y[inside]))
@@ -70,25 +69,19 @@ def thinned_sizes(sizes: Integers, y: Reals, labels: bool, strata: Integers) -> 
     return targets
 
 
-def _groups(codes: Integers) -> list[Integers]:
-    """The positions that hold each code."""
-    order = np.argsort(codes, kind="stable")
-    return np.split(order, np.flatnonzero(np.diff(codes[order])) + 1)
-
-
-def _balanced(classes: Integers, strata: Integers) -> bool:
+def _balanced(classes: Codes, strata: Codes) -> bool:
     """Whether there is one stratum, and every class has as many units."""
     return bool(np.ptp(strata) == 0 and np.ptp(np.bincount(classes)) == 0)
 
 
-def _ranges(y: Reals) -> Integers:
+def _ranges(y: Reals) -> Codes:
     """Classes of a numeric y, from halving it along its widest column. Ties stay together.
 
     There are about as many as the cube root of the number of units, and four at least.
     """
     classes = np.zeros(len(y), dtype=np.intp)
     for _ in range(max(2, round(np.log2(len(y)) / 3))):
-        for members in _groups(classes):
+        for members in members_of(classes):
             column = y[members, np.ptp(y[members], axis=0).argmax()]
             median = np.median(column)
             above = column > median
@@ -98,9 +91,9 @@ def _ranges(y: Reals) -> Integers:
     return classes
 
 
-def _stray(sizes: Integers, classes: Integers) -> NDArray[np.bool_]:
+def _stray(sizes: Codes, classes: Codes) -> NDArray[np.bool_]:
     """The few units so small that leaving them out costs less than thinning others to match."""
-    by_class = [np.sort(sizes[members]) for members in _groups(classes)]
+    by_class = [np.sort(sizes[members]) for members in members_of(classes)]
     medians = [ordered[len(ordered) // 2] for ordered in by_class if len(ordered) > 1]
     typical = min(medians, default=np.median(sizes))
     allowed = max(int(MOST_LEFT_OUT * len(sizes)), int(len(sizes) > FEWEST_UNITS))
@@ -108,9 +101,9 @@ def _stray(sizes: Integers, classes: Integers) -> NDArray[np.bool_]:
     return np.asarray(sizes < min(np.sqrt(typical), smallest_kept))
 
 
-def _matched(sizes: Integers, classes: Integers) -> Integers:
+def _matched(sizes: Codes, classes: Codes) -> Codes:
     """Each unit's size, cut to the least that any class has at the same quantile."""
-    by_class = _groups(classes)
+    by_class = members_of(classes)
     # Above this, sizes are cut anyway. Their order would only carry a trend in y into the result.
     ceiling = min(sizes[members].max() for members in by_class)
     sizes = np.minimum(sizes, ceiling)
@@ -119,14 +112,14 @@ def _matched(sizes: Integers, classes: Integers) -> Integers:
     for members in by_class:
         ascending = members[np.lexsort((tie_breaks[members], sizes[members]))]
         quantiles[ascending] = (np.arange(len(members)) + 0.5) / len(members)
-    matched: Integers = sizes
+    matched: Codes = sizes
     for members in by_class:
         at_quantile = np.sort(sizes[members])[(quantiles * len(members)).astype(np.intp)]
         matched = np.minimum(matched, at_quantile)
     return matched
 
 
-def _quiet_at_extremes(sizes: Integers, y: Reals) -> Integers:
+def _quiet_at_extremes(sizes: Codes, y: Reals) -> Codes:
     """Thin the units near the centre of y, until those far from it are no noisier than the rest.
 
     A unit weighs on a slope by its leverage, which differs within a class too.

@@ -11,7 +11,6 @@ Half of it is used, which for units of one sample is the samples' own dissimilar
 import numpy as np
 
 from gpudep.geometry.dissimilarity import ALL, Dissimilarity
-from gpudep.geometry.thinning import Integers
 from gpudep.primitives.tiles import LABEL, tile_spans
 from gpudep.runtime.arrays import (
     Array,
@@ -24,6 +23,7 @@ from gpudep.runtime.arrays import (
     without_diagonal,
 )
 from gpudep.runtime.blocks import blocks
+from gpudep.runtime.groups import Codes
 from gpudep.runtime.memory import reserve
 from gpudep.runtime.threads import serial_blas, spread, stop_if_failed
 
@@ -33,7 +33,7 @@ SORTED_TERMS = 256  # and one sample of a sorted column, for each unit
 TABLE_CELLS = 1 << 24  # distinct values times units
 
 
-def between_units(x: Dissimilarity, units: Integers, *, for_ranks: bool = False) -> Dissimilarity:
+def between_units(x: Dissimilarity, units: Codes, *, for_ranks: bool = False) -> Dissimilarity:
     """Half the unbiased energy distances. `units` is (n,) codes from 0, without gaps.
 
     An unbiased distance can be negative. `for_ranks` adds a constant to them all, so that each
@@ -62,14 +62,14 @@ def between_units(x: Dissimilarity, units: Integers, *, for_ranks: bool = False)
     return Dissimilarity(matrix, "precomputed", x.unit, 2 * inherited + ROUNDING * largest)
 
 
-def _mean_within(sums: Array, sizes: Integers) -> Array:
+def _mean_within(sums: Array, sizes: Codes) -> Array:
     """m[u, u]. A unit of one sample has none, and takes the mean of the others'."""
     several = sizes > 1
     means = sums / np.maximum(sizes * (sizes - 1.0), 1)
     return np.where(several, means, means[several].mean())
 
 
-def _sums(x: Dissimilarity, units: Integers, count: int) -> Array:
+def _sums(x: Dissimilarity, units: Codes, count: int) -> Array:
     """(units, units): the dissimilarities summed over pairs of different samples."""
     if x.metric == "precomputed":
         return _sums_by_tiles(x, units, count)
@@ -88,7 +88,7 @@ def _is_line(x: Dissimilarity) -> bool:
     return x.points.shape[1] == 1 and x.metric == "cityblock" and x.kernel is None
 
 
-def _sums_by_tiles(x: Dissimilarity, units: Integers, count: int) -> Array:
+def _sums_by_tiles(x: Dissimilarity, units: Codes, count: int) -> Array:
     """Any dissimilarity, a tile of pairs at a time."""
     xp = namespace(x.points)
     order = np.argsort(units, kind="stable")
@@ -118,7 +118,7 @@ def _sums_by_tiles(x: Dissimilarity, units: Integers, count: int) -> Array:
     return lower + lower.T
 
 
-def _sums_by_table(x: Dissimilarity, units: Integers, count: int) -> Array:
+def _sums_by_table(x: Dissimilarity, units: Codes, count: int) -> Array:
     """Labels and counts, from how often each unit holds each distinct value."""
     xp = namespace(x.points)
     values = x.distinct.values
@@ -137,7 +137,7 @@ def _sums_by_table(x: Dissimilarity, units: Integers, count: int) -> Array:
     return (sums + sums.T) / 2
 
 
-def _sums_by_sorting(x: Dissimilarity, units: Integers, count: int) -> Array:
+def _sums_by_sorting(x: Dissimilarity, units: Codes, count: int) -> Array:
     """One column, in O(n) for each unit: a gap counts once for each pair that spans it."""
     xp = namespace(x.points)
     order = xp.argsort(x.points[:, 0], stable=False)

@@ -4,7 +4,7 @@ import warnings
 
 import numpy as np
 
-from gpudep.geometry.adjustment import Codes, Regression, check_degrees, fitted_strata
+from gpudep.geometry.adjustment import Regression, check_degrees, fitted_strata
 from gpudep.geometry.conditioning import Residuals, conditioned, shared_misfit
 from gpudep.geometry.measure import Measure
 from gpudep.inference.dcor_run import Request
@@ -16,6 +16,7 @@ from gpudep.nulls.resampling import Shuffles
 from gpudep.planning.conditional import METHOD, NULLS, Facts
 from gpudep.planning.rules import Plan, choose
 from gpudep.runtime.arrays import beside, to_numpy
+from gpudep.runtime.groups import Codes, or_one_group
 from gpudep.runtime.threads import serial_blas
 from gpudep.statistics.dcor.adjusted import AdjustedCovariance, Studentised
 
@@ -31,7 +32,7 @@ def conditional_test(
             'with covariates, bias must be False, method "auto", and null "auto", "permutation" '
             "or None"
         )
-    strata = np.zeros(pair.n, dtype=np.intp) if pair.strata is None else pair.strata
+    strata = or_one_group(pair.strata, pair.n)
     # Only the regression's size matters to this check.
     check_degrees(Regression(strata, pair.covariates.columns), pair.covariates)
     z = beside(pair.covariates.columns, pair.x.points)

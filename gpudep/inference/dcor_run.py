@@ -6,7 +6,6 @@ from functools import cache, partial
 
 import numpy as np
 
-from gpudep.geometry.strata import Indices
 from gpudep.inference.pairing import Design, Pair
 from gpudep.inputs.options import check_choice, check_count, check_flag
 from gpudep.nulls import chi_square
@@ -17,6 +16,7 @@ from gpudep.nulls.subsample import check_subsample_options
 from gpudep.planning.dcor import METHODS, NULLS, Facts
 from gpudep.planning.rules import Choice, Plan, Rule, choose
 from gpudep.runtime.caching import cached_property
+from gpudep.runtime.groups import Codes
 from gpudep.statistics.dcor import spectrum
 from gpudep.statistics.dcor.eigenfunctions import Eigenfunctions
 from gpudep.statistics.dcor.embedded import EmbeddedCovariance
@@ -62,7 +62,7 @@ class Outcome:
     plan: Plan
 
 
-def facts_of(x: Variable, y: Variable, strata: Indices | None) -> Facts:
+def facts_of(x: Variable, y: Variable, strata: Codes | None) -> Facts:
     sizes = None if strata is None else np.unique(strata, return_counts=True)[1]
     return Facts(x.shape, y.shape, sizes, cache(partial(orbits_keep_power, x, y, strata)))
 

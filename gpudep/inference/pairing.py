@@ -15,16 +15,10 @@ from gpudep.geometry.units import between_units
 from gpudep.inputs.covariates import Covariates, covariate_columns, design_matrix
 from gpudep.inputs.samples import complete_samples, samples_at
 from gpudep.inputs.strata import crossed
-from gpudep.nulls.resampling import (
-    Codes,
-    RandomSource,
-    Shuffles,
-    check_design,
-    draw_seed,
-    label_codes,
-)
+from gpudep.nulls.resampling import RandomSource, Shuffles, check_design, draw_seed, label_codes
 from gpudep.runtime.arrays import to_numpy
 from gpudep.runtime.devices import Execution, Place, home
+from gpudep.runtime.groups import Codes, renumbered
 
 
 @dataclass(frozen=True)
@@ -110,7 +104,7 @@ def paired(
         samples[second] = samples_at(samples[second], rows[first_rows])
         covariates = covariates and covariates.at(rows).means(units)
         if strata is not None:
-            sample_strata = np.unique(strata[rows], return_inverse=True)[1]
+            sample_strata = renumbered(strata[rows])
             strata = sample_strata[first_rows]
     if strata is not None and not strata.any():  # one stratum
         strata = sample_strata = None

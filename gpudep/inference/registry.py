@@ -25,8 +25,9 @@ from gpudep.inference.pairing import Design, paired
 from gpudep.inference.results import Result, null_fields
 from gpudep.inputs.options import check_choice, check_count
 from gpudep.nulls.permutation import NO_NULL, Permutable, permutation_null
-from gpudep.nulls.resampling import Codes, RandomSource
+from gpudep.nulls.resampling import RandomSource
 from gpudep.runtime.devices import Execution
+from gpudep.runtime.groups import Codes
 from gpudep.statistics.dcor.statistic import DistanceCovariance
 from gpudep.statistics.mgc.exact import graph_correlation
 

@@ -21,6 +21,7 @@ from gpudep.runtime.arrays import (
     stays_in_its_library,
     to_numpy,
 )
+from gpudep.runtime.groups import Codes
 from gpudep.runtime.memory import reserve
 
 EXACT_INTEGERS = 2**53
@@ -36,7 +37,7 @@ class Sample:
     values: Array  # (n, p) float64
     labels: bool = False
     kept: NDArray[np.bool_] | None = None  # which of the given rows remain, if some were dropped
-    given_rows: NDArray[np.intp] | None = None  # where the caller has each row, if not in place
+    given_rows: Codes | None = None  # where the caller has each row, if not in place
     square: bool = False  # a precomputed (n, n) matrix
     holds_distances: bool = False  # by its type or its form, so that it cannot be a kernel
 
@@ -244,7 +245,7 @@ def _from_objects(array: NDArray[Any], name: str, discrete: bool) -> Sample:
     return _labels(name, np.where(absent[codes], np.nan, codes))
 
 
-def distinct_rows(matrix: NDArray[Any]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+def distinct_rows(matrix: NDArray[Any]) -> tuple[Codes, Codes]:
     """Where each distinct row first appears, in that order, and each row's place in that list."""
     rows = np.ascontiguousarray(matrix + 0.0)  # -0.0 becomes 0.0
     keys = rows[:, 0] if rows.shape[1] == 1 else rows.view(f"V{rows.shape[1] * 8}")[:, 0]

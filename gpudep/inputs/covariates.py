@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from gpudep.inputs.containers import familiar, has_index
 from gpudep.inputs.conversion import Sample, as_numpy, as_sample, is_pandas, mostly_distinct
 from gpudep.runtime.arrays import to_numpy
+from gpudep.runtime.groups import Codes
 from gpudep.runtime.memory import reserve
 
 
@@ -20,10 +21,10 @@ class Covariates:
     columns: NDArray[np.float64]  # (n, p)
     names: list[str]  # for each column, the covariate that it comes from
 
-    def at(self, rows: NDArray[np.intp]) -> "Covariates":
+    def at(self, rows: Codes) -> "Covariates":
         return Covariates(self.columns[rows], self.names)
 
-    def means(self, units: NDArray[np.intp]) -> "Covariates":
+    def means(self, units: Codes) -> "Covariates":
         """One row for each unit."""
         sums = [np.bincount(units, column) for column in self.columns.T]
         return Covariates(np.transpose(sums / np.bincount(units)), self.names)

@@ -12,6 +12,7 @@ from gpudep.inputs.containers import familiar, has_index, is_distance_matrix
 from gpudep.inputs.conversion import Sample, as_sample
 from gpudep.inputs.options import check_choice
 from gpudep.runtime.arrays import beside, namespace, on_its_device, to_numpy
+from gpudep.runtime.groups import Codes
 from gpudep.runtime.memory import reserve
 
 ONE_MATRIX = 'For one matrix and one sample, pass a pair such as ("precomputed", "euclidean")'
@@ -159,7 +160,7 @@ def present_rows(sample: Sample, nan_policy: str) -> NDArray[np.bool_]:
     return np.asarray(~missing)
 
 
-def samples_at(sample: Sample, positions: NDArray[np.intp]) -> Sample:
+def samples_at(sample: Sample, positions: Codes) -> Sample:
     """Some rows, and a matrix's columns too. Labels are numbered afresh."""
     if np.array_equal(positions, np.arange(sample.values.shape[0])):
         return sample

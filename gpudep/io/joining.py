@@ -17,6 +17,7 @@ from gpudep.io.metadata import Metadata
 from gpudep.io.naming import ID_NAME, UNNAMED
 from gpudep.io.plink.samples import PlinkSamples
 from gpudep.io.tables import Table
+from gpudep.runtime.groups import Codes
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,7 +105,7 @@ def pair(
     files: Sequence[Metadata],
     column: str | None,
     data_name: str,
-) -> tuple[NDArray[np.intp], list[NDArray[np.intp]], list[str]]:
+) -> tuple[Codes, list[Codes], list[str]]:
     """The samples that some file has, their rows in each file (-1 for none), and notes."""
     rows = []
     notes = []
@@ -157,7 +158,7 @@ def _is_placeholder(families: NDArray[Any], ids: NDArray[Any]) -> bool:
 
 def _pair_rows(
     sample_ids: NDArray[Any], row_ids: NDArray[Any], data_name: str, source: str
-) -> NDArray[np.intp]:
+) -> Codes:
     """Each sample's row, or -1."""
     samples = pd.Index(sample_ids)
     rows = pd.Index(row_ids)

@@ -18,6 +18,7 @@ from gpudep.inputs.wording import not_found
 from gpudep.io import cells
 from gpudep.io.naming import UNNAMED
 from gpudep.io.tables import Table
+from gpudep.runtime.groups import Codes
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,14 +129,14 @@ class Metadata:
             self._check_spelling(column)
         return column
 
-    def take(self, rows: NDArray[np.intp]) -> Metadata:
+    def take(self, rows: Codes) -> Metadata:
         def pick(load: Callable[[], Any]) -> Callable[[], Any]:
             return lambda: np.asarray(load())[rows]
 
         matrices = {name: pick(load) for name, load in self.matrices.items()}
         return replace(self, frame=self.frame.iloc[rows], matrices=matrices)
 
-    def lined_up(self, rows: NDArray[np.intp], ids: NDArray[Any]) -> Metadata:
+    def lined_up(self, rows: Codes, ids: NDArray[Any]) -> Metadata:
         """These rows, under these sample IDs. Row -1 is empty."""
         frame = self.frame.reset_index(drop=True).reindex(rows)
         return replace(self, frame=frame.set_axis(pd.Index(ids)))

@@ -26,6 +26,7 @@ from gpudep.io.plink.samples import PlinkSamples
 from gpudep.io.sample_files import merge_column, read_sample_file
 from gpudep.io.source import Source
 from gpudep.io.tables import Axis
+from gpudep.runtime.groups import Codes
 
 File: TypeAlias = str | os.PathLike[str]
 
@@ -63,7 +64,7 @@ class Study:
         """A variable, indexed by sample ID. See `Metadata.column`."""
         return self.table_with(name).column(name, labels=labels, covariate=covariate)
 
-    def take(self, rows: NDArray[np.intp]) -> Study:
+    def take(self, rows: Codes) -> Study:
         """The study of the samples at these positions."""
         features = self.features.select_samples(rows)
         if features is self.features:
@@ -98,7 +99,7 @@ class Study:
         labels = other.features.names, as_ids(study.features.sample_ids)
         return study, replace(other, features=Selection(other.features, labels=labels))
 
-    def _shared_with(self, table: Metadata, files: list[Path]) -> tuple[Study, NDArray[np.intp]]:
+    def _shared_with(self, table: Metadata, files: list[Path]) -> tuple[Study, Codes]:
         """The study of the samples that a table has too, and their rows in it."""
         own = self.tables[-1] if self.own_table else None
         ids = as_ids(self.features.sample_ids)

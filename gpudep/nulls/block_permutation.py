@@ -6,8 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from gpudep.nulls.permutation import Null, permutation_null
-from gpudep.nulls.resampling import Codes, Shuffles
+from gpudep.nulls.resampling import Shuffles
 from gpudep.runtime.arrays import Array
+from gpudep.runtime.groups import Codes
 from gpudep.statistics.blocks import Blocks
 from gpudep.statistics.mgc.block_permutation import BlockCopies, copies_of_all_pairs, tile_sides
 from gpudep.statistics.mgc.grid import GridCorrelation

@@ -11,11 +11,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpudep.nulls.permutation import Null, monte_carlo, reserve_distribution
-from gpudep.nulls.resampling import Codes, others_within
+from gpudep.nulls.resampling import others_within
 from gpudep.primitives.orbits import SLOTS, Tiles, action, is_binary, orbit_sums
 from gpudep.primitives.shuffle import GOLDEN, Seed, fixed_order, mix
 from gpudep.runtime.arrays import Array, beside, device_of, joined, namespace
 from gpudep.runtime.blocks import blocks
+from gpudep.runtime.groups import Codes, or_one_group
+from gpudep.runtime.runs import places_in_runs
 from gpudep.runtime.threads import spans
 from gpudep.statistics.dcor.statistic import DistanceCovariance
 from gpudep.statistics.dcor.stratum_effects import StratumEffects
@@ -32,15 +34,10 @@ FEWEST_SHIFTED = 3
 PASS_RESAMPLES = 1 << 14  # that one pass over the pairs serves
 
 
-def _places(counts: Codes) -> Codes:
-    """0, 1, 2 ... up to each count in turn."""
-    return np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
-
-
 def _orbit_sizes(counts: Codes) -> Codes:
     """The size of each item's orbit, for items sorted into strata of these counts."""
     total = np.repeat(counts, counts)
-    place = _places(counts)
+    place = places_in_runs(counts)
     # The highest bit in which the two differ is the binary digit of the total that holds the item.
     digit = np.minimum(1 << (np.frexp(place ^ total)[1] - 1), SLOTS)
     rest = total % (SLOTS // 2)
@@ -72,7 +69,7 @@ class Orbits:
     @classmethod
     def of(cls, n: int, strata: Codes | None = None) -> "Orbits":
         """Orbits of n samples, in a scattered order that the design alone fixes."""
-        strata = np.zeros(n, np.intp) if strata is None else strata
+        strata = or_one_group(strata, n)
         counts = np.bincount(strata)
         keys = fixed_order(len(counts), 1)[strata]
         items = fixed_order(n, 1)
@@ -163,7 +160,7 @@ class Orbits:
 def orbits_keep_power(x: Variable, y: Variable, strata: Codes | None) -> bool:
     """Whether they do so in all, and among the strata in which both x and y vary."""
     n = x.n
-    strata = np.zeros(n, np.intp) if strata is None else strata
+    strata = or_one_group(strata, n)
     others = others_within(strata, x.codes, y.codes)
     if others.sum() < FEWEST_SHIFTED or not Orbits.of(n, strata).keeps_power:
         return False

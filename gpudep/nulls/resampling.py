@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from gpudep.inputs.conversion import Sample
 from gpudep.primitives.shuffle import Seed, shuffled_positions
 from gpudep.runtime.arrays import Array, beside, lookup, namespace, to_numpy
+from gpudep.runtime.groups import Codes, first_members
 
 RandomSource: TypeAlias = int | np.random.Generator | np.random.SeedSequence | None
-Codes: TypeAlias = NDArray[np.intp]
 
 
 def draw_seed(rng: RandomSource) -> Seed:
@@ -78,10 +78,6 @@ class Shuffles:
 
 def label_codes(sample: Sample | None) -> Codes | None:
     return None if sample is None else to_numpy(sample.values)[:, 0].astype(np.intp)
-
-
-def first_members(groups: Codes) -> Codes:
-    return np.unique(groups, return_index=True)[1]
 
 
 def others_within(strata: Codes, *variables: Array | None) -> Codes:

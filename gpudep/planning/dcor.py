@@ -3,12 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import numpy as np
-from numpy.typing import NDArray
-
 from gpudep.planning.dcor_work import SHUFFLE, Shape, Work, cheapest, in_one_pass, strata_work
 from gpudep.planning.rules import EARLY_RESOLUTION, RESOLUTION, Rule, always
 from gpudep.runtime.caching import cached_property
+from gpudep.runtime.groups import Codes
 
 # In the steps of `dcor_work`. One core takes some three billion a second.
 CHEAP_PERMUTATION = 3e6
@@ -34,7 +32,7 @@ class Facts:
 
     x: Shape
     y: Shape
-    strata: NDArray[np.intp] | None  # their sizes
+    strata: Codes | None  # their sizes
     orbits_keep_power: Callable[[], bool]
     few_dominate: Callable[[], bool] = lambda: True
     held: Callable[[], float] = lambda: 1.0  # by the poorer of the two embeddings

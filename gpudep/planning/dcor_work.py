@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from gpudep.geometry.dissimilarity import Dissimilarity
 from gpudep.primitives.distances import NORMS
+from gpudep.runtime.groups import Codes
 
 # A line is one numeric column, with the distance |u - v|.
 Kind = Literal["line", "labels", "general"]
@@ -151,7 +152,7 @@ def in_one_pass(work: Work, x: Shape, y: Shape) -> bool:
     return work.algorithm == "streamed" and not (x.sparse or y.sparse)
 
 
-def keeps_products(sizes: NDArray[np.intp]) -> NDArray[np.bool_]:
+def keeps_products(sizes: Codes) -> NDArray[np.bool_]:
     """For strata of these sizes, whether each keeps the products of its rows, or else the rows."""
     fast = min(FREELY_KEPT_PRODUCTS // int(sizes.sum()), 32 * len(sizes))
     return sizes <= max(2 * len(sizes), fast)
@@ -162,7 +163,7 @@ def sorts_by_stratum(x: Shape, samples: int, strata: int) -> bool:
     return x.kind != "general" and min(samples / strata, x.m) * x.distance > SORTED
 
 
-def strata_work(x: Shape, y: Shape, sizes: NDArray[np.intp]) -> Work:
+def strata_work(x: Shape, y: Shape, sizes: Codes) -> Work:
     """What comparing within strata of these sizes adds."""
     count = len(sizes)
     setup = 12.0 * x.n * count

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from gpudep.plots.screening import _axes
 from gpudep.runtime.extras import require
+from gpudep.runtime.groups import Codes
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -61,7 +62,7 @@ def _matrix(edges: pd.DataFrame, most: int) -> pd.DataFrame:
     return pd.DataFrame(values, names, names)
 
 
-def _clustered(values: NDArray[Any], most: int, square: bool) -> NDArray[np.intp]:
+def _clustered(values: NDArray[Any], most: int, square: bool) -> Codes:
     """The strongest rows, in the order of the leaves of their tree by average linkage."""
     from scipy.cluster.hierarchy import leaves_list, linkage
     from scipy.spatial.distance import pdist, squareform

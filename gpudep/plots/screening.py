@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpudep.runtime.extras import require
+from gpudep.runtime.groups import Codes, first_members
 from gpudep.screening.table import missed_by_linear
 
 if TYPE_CHECKING:
@@ -123,7 +124,7 @@ def strongest(table: pd.DataFrame, n: int) -> pd.DataFrame:
     return table.iloc[order[table["statistic"].notna().to_numpy()[order]][:n]]
 
 
-def _tested(table: pd.DataFrame) -> tuple[NDArray[np.intp], NDArray[Any], NDArray[np.bool_]]:
+def _tested(table: pd.DataFrame) -> tuple[Codes, NDArray[Any], NDArray[np.bool_]]:
     """The rows that have a p-value, their heights, and which are hits."""
     if "neg_log10_p" not in table:
         raise ValueError("table has no neg_log10_p column: pass a screen that computed p-values")
@@ -182,7 +183,7 @@ def _dots(ax: Axes, x: NDArray[Any], y: NDArray[Any], colour: str, label: str = 
         np.round((values - values.min()) * (size / (np.ptp(values) or 1))).astype(np.int64)
         for values, size in zip((x, np.log1p(np.abs(y))), GRID, strict=True)
     ]
-    kept = np.unique(cells[0] * (GRID[1] + 1) + cells[1], return_index=True)[1]
+    kept = first_members(cells[0] * (GRID[1] + 1) + cells[1])
     many = len(kept) > 5000  # as an image inside a PDF or SVG, to keep it small
     ax.plot(x[kept], y[kept], "o", ms=3, mew=0, color=colour, label=label, rasterized=many)
 

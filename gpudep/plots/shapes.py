@@ -14,9 +14,9 @@ from gpudep.geometry.adjustment import adjusted
 from gpudep.inputs.conversion import is_pandas
 from gpudep.inputs.wording import not_found
 from gpudep.plots.screening import DARK, HIT, LIGHT, _axes, _short
-from gpudep.screening.comparisons import label_order
-from gpudep.screening.parts import items_of
-from gpudep.screening.study import Request, study_of
+from gpudep.screening.design.parts import items_of
+from gpudep.screening.design.study import Request, study_of
+from gpudep.screening.groups.comparisons import label_order
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -8,8 +8,8 @@ weights, so each listed sample costs two rows of the product, whatever the embed
 from typing import NamedTuple
 
 from gpudep.primitives.dispatch import primitive
-from gpudep.primitives.levels import owners
 from gpudep.runtime.arrays import Array, namespace, sum_by_bin
+from gpudep.runtime.runs import owners
 
 
 class Hats(NamedTuple):

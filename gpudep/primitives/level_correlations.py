@@ -17,6 +17,7 @@ from typing import NamedTuple
 from gpudep.primitives.dispatch import primitive
 from gpudep.primitives.levels import Levels, level_of_samples
 from gpudep.runtime.arrays import Array, namespace, without_diagonal
+from gpudep.runtime.groups import indicators
 
 DISTANCE, LABELS = 0.0, -1.0  # in place of a bandwidth
 # A centred matrix that keeps less than this share of its squared norm has lost too many digits.
@@ -85,11 +86,6 @@ def walked(index: Array, present: Array) -> Array:
 
 def _matrix(x: Compared, feature: int, level: Array) -> Array:
     return kernel_between(x, feature)[level[:, None], level]
-
-
-def indicators(strata: Array, n_strata: int) -> Array:
-    xp = namespace(strata)
-    return xp.astype(strata[:, None] == xp.arange(n_strata), xp.float64)
 
 
 @primitive

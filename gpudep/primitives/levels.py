@@ -2,10 +2,9 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
 from gpudep.primitives.dispatch import primitive
 from gpudep.runtime.arrays import Array, namespace, sum_by_bin
+from gpudep.runtime.runs import owners
 
 # PLINK's two-bit codes of no, one and two copies of an allele, and of a missing call.
 GENOTYPE_CODES = (3, 2, 0, 1)
@@ -25,19 +24,6 @@ class Levels(NamedTuple):
     row_starts: Array  # (L + 1,) int64: each level's first place in `rows`
     missing: Array  # int32: the samples without a value, feature by feature
     missing_starts: Array  # (F + 1,) int64
-
-
-def owners(starts: Array) -> Array:
-    """For runs that begin at `starts`, the run that each item belongs to."""
-    xp = namespace(starts)
-    if isinstance(starts, np.ndarray):  # CuPy's `repeat` takes no array of counts
-        return np.repeat(np.arange(len(starts) - 1), np.diff(starts))
-    return xp.searchsorted(starts, xp.arange(int(starts[-1])), side="right") - 1
-
-
-def run_starts(lengths: Array) -> Array:
-    xp = namespace(lengths)
-    return xp.cumulative_sum(lengths, dtype=xp.int64, include_initial=True)
 
 
 def level_of_samples(x: Levels, feature: int, n: int) -> Array:

@@ -15,11 +15,11 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpudep.primitives.dispatch import primitive
 from gpudep.primitives.tiles import LABEL, Shifted
 from gpudep.runtime.arrays import Array, beside, device_of, lookup, namespace, on_cuda
+from gpudep.runtime.groups import Codes
 from gpudep.runtime.progress import progress_bar
 from gpudep.runtime.threads import serial_blas, spans, spread
 
@@ -33,13 +33,13 @@ def is_binary(size: Array) -> Array:
 class Action(NamedTuple):
     """How a tile's shifts move orbits of one size. Slots beyond the last whole orbit are idle."""
 
-    partners: NDArray[np.intp]  # (shifts, slots): the slot whose y each slot takes
-    frequencies: NDArray[np.intp]  # (slots,) the character of the shifts that each row follows
+    partners: Codes  # (shifts, slots): the slot whose y each slot takes
+    frequencies: Codes  # (slots,) the character of the shifts that each row follows
     transform: Array  # (64, 64): the Fourier transform of each orbit
     characters: Array  # (64, 64): each row's factor in each shift, over the orbits' size
 
 
-def _vectors(radix: int, digits: int) -> NDArray[np.intp]:
+def _vectors(radix: int, digits: int) -> Codes:
     return np.arange(radix**digits)[:, None] // radix ** np.arange(digits) % radix
 
 

@@ -9,10 +9,10 @@ These bits fix every seeded p-value, so they must not change.
 """
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpudep.primitives.dispatch import primitive
 from gpudep.runtime.arrays import Array, device_of, namespace
+from gpudep.runtime.groups import Codes
 
 Seed = tuple[int, int]  # two 32-bit integers
 
@@ -22,7 +22,7 @@ WORD = 0xFFFFFFFF
 GOLDEN = 0x9E3779B9
 
 
-def fixed_order(n: int, stream: int = 0) -> NDArray[np.intp]:
+def fixed_order(n: int, stream: int = 0) -> Codes:
     """A scattered order on the host that needs no seed. NumPy's legacy stream is frozen."""
     return np.random.RandomState(stream).permutation(n)
 

@@ -22,9 +22,9 @@ import numpy as np
 from gpudep.geometry.measure import Measure
 from gpudep.primitives.shuffle import Seed
 from gpudep.runtime.atomic import replacing
-from gpudep.screening.records import Records, new_records
+from gpudep.screening.design.study import Study
+from gpudep.screening.engine.records import Records, new_records
 from gpudep.screening.rounds import State
-from gpudep.screening.study import Study
 
 FORMAT = "gpudep screen checkpoint"
 VERSION = 2

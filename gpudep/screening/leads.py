@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpudep.features.matrix import Features
-from gpudep.nulls.resampling import Codes
 from gpudep.runtime.blocks import blocks
+from gpudep.runtime.groups import Codes
 
 WINDOW = 500_000  # base pairs, on each side of the lead
 LEAST_R2 = 0.1

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpudep.nulls.permutation import ENOUGH_EXCEEDANCES
-from gpudep.screening.records import Records, Status, were_tested
+from gpudep.screening.engine.records import Records, Status, were_tested
 
 FIRST_ROUND = 256
 MOST_RESAMPLES = 1 << 17  # beyond it, a tail method decides

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpudep.inputs.conversion import as_numpy
-from gpudep.screening.cautions import MOST_CODES
+from gpudep.screening.design.cautions import MOST_CODES
 from gpudep.screening.screen import screen
 
 

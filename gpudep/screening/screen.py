@@ -11,19 +11,20 @@ from gpudep.features.filters import Filters
 from gpudep.geometry.measure import Metric
 from gpudep.inference.registry import named_test
 from gpudep.inputs.options import check_choice, check_share
-from gpudep.nulls.resampling import RandomSource, Shuffles, draw_seed, first_members
+from gpudep.nulls.resampling import RandomSource, Shuffles, draw_seed
 from gpudep.planning.rules import choose
 from gpudep.planning.screen import NULLS, Facts
 from gpudep.runtime.devices import Execution
 from gpudep.runtime.extras import require
-from gpudep.screening.cautions import cautions
+from gpudep.runtime.groups import first_members
 from gpudep.screening.checkpoint import Checkpoint
-from gpudep.screening.kinship import identity, kinship_of, with_kinship
-from gpudep.screening.parts import parts_of
-from gpudep.screening.records import Status, new_records
+from gpudep.screening.design.cautions import cautions
+from gpudep.screening.design.parts import parts_of
+from gpudep.screening.design.study import Request, Study, study_of
+from gpudep.screening.engine.records import Status, new_records
+from gpudep.screening.kinship.keyword import identity, kinship_of, with_kinship
 from gpudep.screening.rounds import State, conduct
 from gpudep.screening.shards import runner
-from gpudep.screening.study import Request, Study, study_of
 from gpudep.screening.table import table_of
 
 if TYPE_CHECKING:

@@ -11,15 +11,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpudep.inference.registry import named_test
-from gpudep.nulls.resampling import Codes
 from gpudep.runtime import threads
 from gpudep.runtime.devices import Execution
 from gpudep.runtime.extras import require
+from gpudep.runtime.groups import Codes
 from gpudep.runtime.progress import progress_bar
 from gpudep.screening.checkpoint import Checkpoint
-from gpudep.screening.engine import Engines, is_sortable, run_block
-from gpudep.screening.parts import Part
-from gpudep.screening.records import Records
+from gpudep.screening.design.parts import Part
+from gpudep.screening.engine.block import Engines, is_sortable, run_block
+from gpudep.screening.engine.records import Records
 from gpudep.screening.rounds import State, Step
 
 BLOCK_BYTES = 64 << 20  # as stored

@@ -9,8 +9,8 @@ from scipy.special import ndtri, ndtri_exp
 
 from gpudep.inference.registry import named_test
 from gpudep.screening import rounds
-from gpudep.screening.records import Records, Status, were_tested
-from gpudep.screening.study import Study
+from gpudep.screening.design.study import Study
+from gpudep.screening.engine.records import Records, Status, were_tested
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -6,8 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpudep.primitives.shuffle import fixed_order
-
-Indices = NDArray[np.intp]
+from gpudep.runtime.groups import Codes, cross
 
 # Members of a stratum too small to put this many in every block stay together in runs of this many.
 RUN = 8
@@ -17,11 +16,11 @@ RUN = 8
 class Blocks:
     """Every sample in one block, on the host."""
 
-    order: Indices  # (n,) the samples, block after block
-    bounds: Indices  # (count + 1,) where each block starts in `order`
+    order: Codes  # (n,) the samples, block after block
+    bounds: Codes  # (count + 1,) where each block starts in `order`
 
     @classmethod
-    def of(cls, n: int, most: int, strata: Indices | None = None) -> "Blocks":
+    def of(cls, n: int, most: int, strata: Codes | None = None) -> "Blocks":
         """The fewest blocks of at most `most` samples, in a scattered order that n fixes.
 
         Sizes differ by at most one, the larger first.
@@ -42,28 +41,28 @@ class Blocks:
         return len(self.bounds) - 1
 
     @property
-    def codes(self) -> Indices:
+    def codes(self) -> Codes:
         """(n,) each sample's block."""
         codes = np.empty_like(self.order)
         codes[self.order] = np.repeat(np.arange(self.count), np.diff(self.bounds))
         return codes
 
     @property
-    def places(self) -> Indices:
+    def places(self) -> Codes:
         """(n,) each sample's place within its block."""
         return np.argsort(self.order) - self.bounds[self.codes]
 
-    def members(self, block: int) -> Indices:
+    def members(self, block: int) -> Codes:
         return self.order[self.bounds[block] : self.bounds[block + 1]]
 
-    def crossed(self, strata: Indices | None) -> Indices:
+    def crossed(self, strata: Codes | None) -> Codes:
         """(n,) strata for `Shuffles` that keep each sample in its block and in its own stratum."""
         if strata is None:
             return self.codes
-        return np.unique(self.codes * (strata.max() + 1) + strata, return_inverse=True)[1]
+        return cross(self.codes, strata)
 
 
-def _runs_together(strata: Indices, small: NDArray[np.bool_]) -> Indices:
+def _runs_together(strata: Codes, small: NDArray[np.bool_]) -> Codes:
     """An order that moves each member of a small stratum up to the first of its run."""
     grouped = np.argsort(strata, kind="stable")
     position = np.arange(len(strata))

@@ -151,5 +151,5 @@ def test_restart_discards_a_checkpoint(run, study):
 def test_a_short_screen_of_large_data_does_not_pay_for_a_checkpoint(run, study, monkeypatch):
     monkeypatch.setattr("gpudep.screening.checkpoint.DIGEST_SECONDS", 1.0)
     monkeypatch.setattr("gpudep.screening.checkpoint.LONGEST_UNSAVED_SECONDS", 1e6)
-    monkeypatch.delattr("gpudep.screening.study.Study.fingerprint")
+    monkeypatch.delattr("gpudep.screening.design.study.Study.fingerprint")
     assert run(f"{SCREEN} --y dose").code == 0

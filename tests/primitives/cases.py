@@ -256,7 +256,7 @@ def _features(g, n, gaps):
 
 
 def _compared(values, kernel):
-    from gpudep.screening.levels import compared, levels_of
+    from gpudep.screening.engine.levels import compared, levels_of
 
     n = values.shape[1]
     return compared(levels_of(values, n), n, kernel=kernel, labels=False)

@@ -233,7 +233,7 @@ def test_float32_changes_no_count_of_permutations(monkeypatch):
     x, z = g.poisson(0.1, (90, 40)), g.integers(2, size=90)  # many permutations tie
     options = {"covariates": z + g.integers(2, size=90), "null": "permutation", "rng": 0}
     table = gpudep.screen(x, z + x[:, 0] > 0, **options)
-    monkeypatch.setattr("gpudep.screening.permuting.FLOAT32_ERROR", np.inf)
+    monkeypatch.setattr("gpudep.screening.engine.permuting.FLOAT32_ERROR", np.inf)
     assert table.equals(gpudep.screen(x, z + x[:, 0] > 0, **options))
 
 

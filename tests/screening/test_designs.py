@@ -7,7 +7,7 @@ import pytest
 from scipy import sparse
 
 import gpudep
-from gpudep.geometry.strata import sums_by_group
+from gpudep.runtime.groups import sums_by_group
 
 
 @pytest.mark.parametrize("test", ["dcor", "hsic", "mgc"])

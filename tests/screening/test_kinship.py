@@ -8,8 +8,9 @@ from scipy import sparse, stats
 import gpudep
 from gpudep.geometry.adjustment import Regression
 from gpudep.io import read_features
-from gpudep.screening import checkpoint, kinship
-from gpudep.screening.kinship_model import Spectrum
+from gpudep.screening import checkpoint
+from gpudep.screening.kinship import keyword as kinship
+from gpudep.screening.kinship.mixed_model import Spectrum
 from tests.screening.genotypes import families, polygenic, sibling_kinship, write_bed
 
 N, SNPS, SIBLINGS = 400, 4000, 8

@@ -7,7 +7,7 @@ from scipy import stats
 
 import gpudep
 from gpudep.features.matrix import InMemory
-from gpudep.screening import all_pairs
+from gpudep.screening.pairs import search as all_pairs
 
 
 def pairs_in(table, second="phenotype"):
@@ -65,9 +65,9 @@ def test_blocks_threads_and_the_share_kept_do_not_change_the_hits(monkeypatch, n
     np.testing.assert_allclose(
         everything["qvalue"], stats.false_discovery_control(everything["pvalue"])
     )
-    monkeypatch.setattr("gpudep.screening.variables.WIDEST_BLOCK", 16)
+    monkeypatch.setattr("gpudep.screening.pairs.variables.WIDEST_BLOCK", 16)
     monkeypatch.setattr(all_pairs, "KEPT_NULL_PAIRS", 0.5)
-    monkeypatch.setattr("gpudep.screening.pairs.MOST_LISTED", 0)
+    monkeypatch.setattr("gpudep.screening.pairs.pairwise.MOST_LISTED", 0)
     hits = gpudep.pairwise(x, fdr=0.05, workers=2)
     assert hits["significant"].all() and pairs_in(hits, "other") == pairs_in(everything, "other")
 
@@ -210,7 +210,7 @@ def test_many_strata_are_the_same_as_few(monkeypatch):
     x[::7, 1] = np.nan
     design = {"units": np.arange(800) // 2, "strata": np.arange(800) // 8, "covariates": x[:, 0]}
     many = gpudep.pairwise(x[:, 1:], fdr=0.05, rng=0, **design)
-    monkeypatch.setattr("gpudep.geometry.strata.MOST_INDICATORS", 800)
+    monkeypatch.setattr("gpudep.runtime.groups.MOST_INDICATORS", 800)
     few = gpudep.pairwise(x[:, 1:], fdr=0.05, rng=0, **design)
     pd.testing.assert_frame_equal(many, few, rtol=1e-3)
 

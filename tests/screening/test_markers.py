@@ -5,7 +5,7 @@ import pytest
 from scipy import sparse, stats
 
 import gpudep
-from gpudep.screening import markers as module
+from gpudep.screening.groups import markers as module
 
 SHARED = ["statistic", "pvalue", "n", "nonzero", "effect", "linear_pvalue"]
 

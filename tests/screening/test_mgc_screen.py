@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 import gpudep
-from gpudep.screening.mgc import log_extrapolated
+from gpudep.screening.engine.mgc import log_extrapolated
 
 
 def genotypes(n=900, count=60):

@@ -4,7 +4,7 @@ import pytest
 from scipy import sparse
 
 import gpudep
-from gpudep.screening import pairs
+from gpudep.screening.pairs import pairwise as pairs
 
 
 @pytest.fixture(scope="module")

@@ -5,7 +5,7 @@ from scipy import sparse, stats
 
 import gpudep
 from gpudep.screening import rounds, shards
-from gpudep.screening.exact import Exact
+from gpudep.screening.engine.exact import Exact
 from tests.conftest import forcing
 
 N = 120

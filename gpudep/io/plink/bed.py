@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from gpudep.features.matrix import Block
 from gpudep.features.packed import Packed
@@ -15,6 +15,7 @@ from gpudep.features.stored import Stored
 from gpudep.io.plink.listings import describe, fileset
 from gpudep.runtime.caching import cached_property
 from gpudep.runtime.extras import require
+from gpudep.runtime.groups import Codes
 
 MAGIC = b"\x6c\x1b"  # a third byte is 1 if the calls are stored by variant, and 0 if by sample
 
@@ -77,5 +78,5 @@ class Bed(Stored):
     def _read(self, start: int, stop: int) -> Block:
         return self._take(np.arange(start, stop))
 
-    def _take(self, columns: NDArray[np.intp]) -> Block:
+    def _take(self, columns: Codes) -> Block:
         return self._bed.read(index=np.s_[:, columns], dtype="float32", order="F")

@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from gpudep.features.matrix import Block
 from gpudep.features.packed import Packed, pack
 from gpudep.features.stored import Stored, damage_named
 from gpudep.io.plink.listings import describe, fileset
 from gpudep.runtime.extras import require
+from gpudep.runtime.groups import Codes
 
 CACHE_BYTES = 2**18  # Pgenlib's output is converted in pieces that stay in the cache
 REFERENCE = 0  # Pgenlib's number for that allele
@@ -50,7 +51,7 @@ class Pgen(Stored):
     def _read(self, start: int, stop: int) -> Block:
         return self._take(np.arange(start, stop))
 
-    def _take(self, columns: NDArray[np.intp]) -> Block:
+    def _take(self, columns: Codes) -> Block:
         variants = columns.astype(np.uint32)
         dosages = np.empty((len(variants), self.n_samples), dtype=np.float32)
         step = max(1, CACHE_BYTES // (4 * self.n_samples))

@@ -13,6 +13,7 @@ from gpudep.nulls.tails.splitting import split
 from gpudep.primitives.walks import WALKERS
 from gpudep.runtime import threads
 from gpudep.runtime.arrays import Array
+from gpudep.runtime.groups import renumbered
 
 __all__ = ["SparseRows", "log_tails"]
 
@@ -60,7 +61,7 @@ def log_tails(
     log_p = np.zeros(len(seeds))
     if not len(x.rows) or not y.any():
         return log_p
-    strata = np.unique(strata, return_inverse=True)[1]
+    strata = renumbered(strata)
     order = np.argsort(strata, kind="stable")
     x = replace(x, rows=np.argsort(order)[x.rows])
     rows = TiedRows.of(y[order], y_diagonal[order], strata[order])

@@ -6,13 +6,14 @@ import numpy as np
 
 from gpudep.nulls.tails.rows import SparseRows, TiedRows
 from gpudep.runtime.arrays import Array
+from gpudep.runtime.groups import first_members
 
 MOST_WAYS = 2**13  # to give each entry a value of y. More take longer than simulation
 
 
 def most_entries(y: TiedRows) -> int:
     """That are not absent, in a feature that can be enumerated."""
-    values = np.bincount(y.strata[np.unique(y.codes, return_index=True)[1]]).max()
+    values = np.bincount(y.strata[first_members(y.codes)]).max()
     return int(math.log2(MOST_WAYS) / math.log2(max(values, 2)))
 
 

@@ -7,6 +7,8 @@ import numpy as np
 from scipy import sparse
 
 from gpudep.runtime.arrays import Array
+from gpudep.runtime.groups import renumbered
+from gpudep.runtime.runs import runs_at
 
 BITS = 26  # rows that agree to this many are tied
 TIE = 1e-9  # so are statistics, as a share of their terms
@@ -30,7 +32,7 @@ class TiedRows(NamedTuple):
     def of(cls, points: Array, diagonal: Array, strata: Array) -> "TiedRows":
         values = fingerprints(points)
         values = np.rint(values / (np.abs(values).max() or 1) * 2**BITS).astype(np.int64)
-        codes = np.unique((strata << BITS + 2) + values, return_inverse=True)[1]
+        codes = renumbered((strata << BITS + 2) + values)
         return cls(points.astype(np.float64), diagonal.astype(np.float64), strata, codes)
 
 
@@ -57,9 +59,7 @@ class SparseRows:
         return np.add.reduceat(values, self.starts[:-1], axis=0)
 
     def take(self, features: Array) -> "SparseRows":
-        sizes = self.sizes[features]
-        starts = np.append(0, np.cumsum(sizes))
-        entries = np.arange(starts[-1]) + np.repeat(self.starts[features] - starts[:-1], sizes)
+        entries, starts = runs_at(self.starts, features)
         columns = (self.rows, self.coordinates, self.diagonal, self.absent)
         return SparseRows(starts, *(np.take(column, entries, axis=0) for column in columns))
 

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from gpudep.primitives.cuda.launcher import launch, limits
 from gpudep.primitives.cuda.level_kernels import Kernels, kernels_of, level_table, levels_of_samples
 from gpudep.primitives.level_correlations import LABELS, Compared
-from gpudep.primitives.levels import owners
 from gpudep.runtime.arrays import Array, contiguous, joined, namespace, sum_by_bin
+from gpudep.runtime.runs import owners
 from gpudep.runtime.threads import spans
 
 MOST_CELLS = 1 << 24  # features times levels times strata, in each of about ten arrays

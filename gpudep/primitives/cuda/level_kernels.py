@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from gpudep.primitives.knot_sums import Hats, knot_moments
 from gpudep.primitives.level_correlations import CANCELLED, DISTANCE, LABELS, UNEXPLAINED, Compared
-from gpudep.primitives.levels import owners
 from gpudep.runtime.arrays import Array, contiguous, namespace
+from gpudep.runtime.runs import owners
 
 
 class Kernels(NamedTuple):

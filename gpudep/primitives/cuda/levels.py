@@ -1,8 +1,8 @@
 """Genotypes stay packed, and a median distance is found by bisection."""
 
 from gpudep.primitives.cuda.launcher import blocks, launch
-from gpudep.primitives.levels import run_starts
 from gpudep.runtime.arrays import Array, contiguous, namespace
+from gpudep.runtime.runs import run_starts
 
 
 def _find_genotypes(codes: Array, rows: Array, *outputs: Array) -> None:

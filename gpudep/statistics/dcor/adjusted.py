@@ -4,10 +4,11 @@ import math
 
 import numpy as np
 
-from gpudep.geometry.basis import Codes, Matrix, centred_within
+from gpudep.geometry.basis import Matrix
 from gpudep.geometry.conditioning import Residuals
 from gpudep.runtime.arrays import Array, beside, lookup, namespace, to_numpy
 from gpudep.runtime.blocks import blocks
+from gpudep.runtime.groups import Codes, centred_within
 
 
 class AdjustedCovariance:

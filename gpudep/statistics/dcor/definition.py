@@ -11,12 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpudep.geometry.centring import u_centre
-from gpudep.geometry.strata import Indices, centre_by_blocks, degrees_of_freedom
+from gpudep.geometry.strata import centre_by_blocks, degrees_of_freedom
+from gpudep.runtime.groups import Codes
 
 Matrix = NDArray[np.float64]  # (n, n) dissimilarities between the samples
 
 
-def centred(d: Matrix, strata: Indices | None = None, bias: bool = False) -> Matrix:
+def centred(d: Matrix, strata: Codes | None = None, bias: bool = False) -> Matrix:
     """The matrix with its row and column effects removed, within each block of two strata."""
     if strata is not None:
         return np.asarray(centre_by_blocks(d, strata, bias))
@@ -25,7 +26,7 @@ def centred(d: Matrix, strata: Indices | None = None, bias: bool = False) -> Mat
     return np.asarray(u_centre(d))
 
 
-def divisor(n: int, strata: Indices | None = None, bias: bool = False) -> float:
+def divisor(n: int, strata: Codes | None = None, bias: bool = False) -> float:
     """What turns a sum of products of centred matrices into a covariance."""
     if bias:
         return float(n * n)
@@ -34,13 +35,13 @@ def divisor(n: int, strata: Indices | None = None, bias: bool = False) -> float:
     return degrees_of_freedom(strata)
 
 
-def dcov(dx: Matrix, dy: Matrix, strata: Indices | None = None, bias: bool = False) -> float:
+def dcov(dx: Matrix, dy: Matrix, strata: Codes | None = None, bias: bool = False) -> float:
     a = centred(dx, strata, bias)
     b = centred(dy, strata, bias)
     return float(np.sum(a * b)) / divisor(len(a), strata, bias)
 
 
-def dcor(dx: Matrix, dy: Matrix, strata: Indices | None = None, bias: bool = False) -> float:
+def dcor(dx: Matrix, dy: Matrix, strata: Codes | None = None, bias: bool = False) -> float:
     x_variance = dcov(dx, dx, strata, bias)
     y_variance = dcov(dy, dy, strata, bias)
     if x_variance == 0 or y_variance == 0:

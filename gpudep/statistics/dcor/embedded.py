@@ -13,11 +13,13 @@ from typing import TypeVar
 
 import numpy as np
 
-from gpudep.geometry.strata import Indices, degrees_of_freedom, members_by_size
+from gpudep.geometry.strata import degrees_of_freedom
 from gpudep.primitives.shuffle import fixed_order
 from gpudep.runtime import threads
 from gpudep.runtime.arrays import Array, beside, namespace, to_numpy
+from gpudep.runtime.groups import Codes, members_by_size, or_one_group
 from gpudep.runtime.progress import progress_bar
+from gpudep.runtime.runs import places_in_runs
 from gpudep.statistics.dcor import definition
 from gpudep.statistics.dcor.eigenfunctions import Eigenfunctions
 
@@ -30,14 +32,14 @@ MOST_AT_ONCE = 16  # bands, each of which takes about 100 MB
 ROUNDING = 1e-11  # of a sum of squares
 
 
-def orbits_of(n: int, strata: Indices | None) -> Indices:
+def orbits_of(n: int, strata: Codes | None) -> Codes:
     """(n,) each sample's orbit, in a scattered order that the design alone fixes."""
-    strata = np.zeros(n, np.intp) if strata is None else strata
+    strata = or_one_group(strata, n)
     order = fixed_order(n, 1)
     keys = fixed_order(int(strata.max()) + 1, 1)[strata[order]]
     order = order[np.argsort(keys, kind="stable")]
     counts = np.unique(keys, return_counts=True)[1]
-    places = np.arange(n) - np.repeat(np.cumsum(counts) - counts, counts)
+    places = places_in_runs(counts)
     orbits = np.empty(n, np.intp)
     orbits[order] = np.cumsum(places % ORBIT == 0) - 1
     return orbits
@@ -84,7 +86,7 @@ class EmbeddedCovariance:
     """`observed` estimates the correlation, and `covariance` is on the user's scale."""
 
     def __init__(
-        self, x: Eigenfunctions, y: Eigenfunctions, bias: bool, strata: Indices | None
+        self, x: Eigenfunctions, y: Eigenfunctions, bias: bool, strata: Codes | None
     ) -> None:
         xp = namespace(x.sizes)
         self.x = x

@@ -14,12 +14,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpudep.geometry.basis import centred_within
 from gpudep.geometry.conditioning import coordinates
 from gpudep.geometry.dissimilarity import Dissimilarity
-from gpudep.geometry.strata import Indices
 from gpudep.primitives.shuffle import fixed_order
 from gpudep.runtime.arrays import beside, to_numpy
+from gpudep.runtime.groups import Codes, centred_within, or_one_group, renumbered
 from gpudep.statistics.dcor import definition
 
 Vector = NDArray[np.float64]
@@ -41,12 +40,12 @@ class Kept:
 
     x: Dissimilarity
     y: Dissimilarity
-    strata: Indices | None
+    strata: Codes | None
     n: int  # of the test
     null_variance: float  # of the test's statistic
 
     @classmethod
-    def of(cls, x: Dissimilarity, y: Dissimilarity, strata: Indices | None) -> "Kept":
+    def of(cls, x: Dissimilarity, y: Dissimilarity, strata: Codes | None) -> "Kept":
         n = x.n
         null_variance = _null_variance(n, strata)
         width = max(x.points.shape[1], y.points.shape[1])
@@ -56,16 +55,16 @@ class Kept:
         if count < n:
             rows = np.flatnonzero(fixed_order(n)[_clusters(n, strata)] < count)
             x, y = (d.take(beside(rows, d.points)) for d in (x, y))
-            strata = None if strata is None else np.unique(strata[rows], return_inverse=True)[1]
+            strata = None if strata is None else renumbered(strata[rows])
         x, y = (replace(d, points=to_numpy(d.points).copy()) for d in (x, y))
         return cls(x, y, strata, n, null_variance)
 
 
-def _null_variance(n: int, strata: Indices | None) -> float:
+def _null_variance(n: int, strata: Codes | None) -> float:
     return 2 / max(definition.divisor(n, strata), 1)
 
 
-def _clusters(n: int, strata: Indices | None) -> Indices:
+def _clusters(n: int, strata: Codes | None) -> Codes:
     """(n,) each sample's own number or, in a small stratum, that of the stratum's first."""
     if strata is None:
         return np.arange(n)
@@ -85,8 +84,8 @@ def _row_products(kept: Kept) -> list[Vector]:
     ]
 
 
-def _centred(points: Vector, strata: Indices | None) -> Vector:
-    strata = np.zeros(len(points), dtype=np.intp) if strata is None else strata
+def _centred(points: Vector, strata: Codes | None) -> Vector:
+    strata = or_one_group(strata, len(points))
     return np.asarray(centred_within(points.T, strata).T)
 
 

@@ -3,9 +3,9 @@
 import math
 from functools import partial
 
-from gpudep.geometry.strata import Indices
 from gpudep.runtime.arrays import Array
 from gpudep.runtime.caching import cached_property
+from gpudep.runtime.groups import Codes
 from gpudep.statistics.dcor.statistic import DistanceCovariance
 from gpudep.statistics.dcor.variable import Variable
 
@@ -21,7 +21,7 @@ class PartialCorrelation:
     """
 
     def __init__(
-        self, x: Variable, y: Variable, z: Variable, strata: Indices | None, resamples: int
+        self, x: Variable, y: Variable, z: Variable, strata: Codes | None, resamples: int
     ) -> None:
         correlation = partial(DistanceCovariance, strata=strata, resamples=resamples)
         self._three = [correlation(x, y), correlation(x, z), correlation(z, y)]

@@ -8,11 +8,11 @@ from typing import Protocol
 import numpy as np
 
 from gpudep.geometry.dissimilarity import Dissimilarity
-from gpudep.geometry.strata import Indices
 from gpudep.planning import dcor_work
 from gpudep.planning.dcor_work import Work
 from gpudep.runtime import memory
 from gpudep.runtime.arrays import Array, beside, device_of, inverse, namespace, on_cuda, to_numpy
+from gpudep.runtime.groups import Codes
 from gpudep.runtime.threads import spread
 from gpudep.statistics.dcor import definition
 from gpudep.statistics.dcor.centred import ROUNDING, Centred, centre, centre_together
@@ -69,7 +69,7 @@ class DistanceCovariance:
         y: Dissimilarity | Variable,
         *,
         bias: bool = False,
-        strata: Indices | None = None,
+        strata: Codes | None = None,
         resamples: int = 0,
     ) -> None:
         x, y = (v if isinstance(v, Variable) else Variable.of(v, bias) for v in (x, y))
@@ -90,7 +90,7 @@ class DistanceCovariance:
             self.covariance = covariance * x.samples.unit * y.samples.unit
 
     def _prepare(
-        self, x: Variable, y: Variable, bias: bool, strata: Indices | None, resamples: int
+        self, x: Variable, y: Variable, bias: bool, strata: Codes | None, resamples: int
     ) -> float:
         """Centre both matrices and set up the algorithm. Returns their sum of products."""
         work = _cheapest_that_fits(x, y, resamples)
@@ -180,7 +180,7 @@ def _cancels(x: Centred, norm_left: float) -> bool:
     return affordable and norm_left < CANCELLED * x.norm
 
 
-def _centred_whole(x: Variable, strata: Indices, bias: bool) -> Variable:
+def _centred_whole(x: Variable, strata: Codes, bias: bool) -> Variable:
     d = x.samples
     memory.reserve(40.0 * x.n**2, np.empty(0), "centring by strata", "Use fewer samples.")
     matrix = to_numpy(d.block())

@@ -16,7 +16,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpudep.geometry.strata import Indices, members_by_size
 from gpudep.planning.dcor_work import keeps_products, sorts_by_stratum, strata_work
 from gpudep.primitives.tiles import group_sums
 from gpudep.runtime.arrays import (
@@ -31,6 +30,7 @@ from gpudep.runtime.arrays import (
     to_numpy,
 )
 from gpudep.runtime.blocks import blocks
+from gpudep.runtime.groups import Codes, members_by_size
 from gpudep.runtime.memory import reserve
 from gpudep.runtime.progress import progress_bar
 from gpudep.runtime.threads import serial_blas, spans, spread
@@ -39,7 +39,7 @@ from gpudep.statistics.dcor.centred import Centred
 MOST_COLUMNS = 256  # of the tables at a time
 
 
-def _stratum_sums(x: Centred, members: Indices, sizes: Indices) -> Array:
+def _stratum_sums(x: Centred, members: Codes, sizes: Codes) -> Array:
     """(values, strata) sums of the centred entries between a value and a stratum's samples.
 
     `members` lists the samples, stratum after stratum. Each column is multiplied by √(2 / size).
@@ -66,10 +66,10 @@ class Band(NamedTuple):
     """Consecutive strata of one size."""
 
     strata: slice
-    members: Indices  # (strata, size)
+    members: Codes  # (strata, size)
 
 
-def _bands(strata: Indices, most_samples: int) -> list[Band]:
+def _bands(strata: Codes, most_samples: int) -> list[Band]:
     """The strata, numbered afresh from the smallest to the largest."""
     bands = []
     first = 0
@@ -124,7 +124,7 @@ def _inner(a: Array, b: Array) -> Array:
 class StratumEffects:
     """The removed sums of products: `xy`, `xx` and `yy`, and that of x with a permuted y."""
 
-    def __init__(self, x: Centred, y: Centred, strata: Indices) -> None:
+    def __init__(self, x: Centred, y: Centred, strata: Codes) -> None:
         self.x = x
         self.y = y
         like = x.effects

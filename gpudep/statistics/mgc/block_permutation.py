@@ -15,10 +15,11 @@ import numpy as np
 from gpudep.primitives.binned import pair_histograms
 from gpudep.primitives.regions import Smoothing, smoothed_maxima
 from gpudep.runtime.arrays import Array, beside, device_of, lookup, namespace
+from gpudep.runtime.groups import Codes
 from gpudep.runtime.memory import reserve
 from gpudep.runtime.progress import progress_bar
 from gpudep.runtime.threads import spread, workers
-from gpudep.statistics.blocks import Blocks, Indices
+from gpudep.statistics.blocks import Blocks
 from gpudep.statistics.mgc.grid import GridCorrelation
 from gpudep.statistics.mgc.tile_sums import TILE_BYTES_PER_PAIR, both_ways
 
@@ -59,7 +60,7 @@ class BlockCopies:
         return smoothed_maxima(xp.sum(terms, axis=1), self.smoothing, False).statistic
 
 
-def tile_sides(blocks: Blocks, strata: Indices | None) -> Blocks:
+def tile_sides(blocks: Blocks, strata: Codes | None) -> Blocks:
     """Each block split into as many sides of tiles, which break as few strata as they can."""
     order = blocks.order
     if strata is not None:

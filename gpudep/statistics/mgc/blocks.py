@@ -8,9 +8,10 @@ import numpy as np
 from gpudep.geometry.dissimilarity import Dissimilarity
 from gpudep.primitives.regions import Scales, smoothed_maxima
 from gpudep.runtime.arrays import Array, beside, contiguous, device_of, joined, lookup, namespace
+from gpudep.runtime.groups import Codes
 from gpudep.runtime.memory import reserve
 from gpudep.runtime.threads import spread, workers
-from gpudep.statistics.blocks import Blocks, Indices
+from gpudep.statistics.blocks import Blocks
 from gpudep.statistics.mgc.binning import Binned, Grid, Ranks, edges_up_to
 from gpudep.statistics.mgc.block_permutation import BlockCopies
 from gpudep.statistics.mgc.grid import CACHE_BYTES, PermutedHistograms
@@ -47,7 +48,7 @@ def block_correlation(
     x: Dissimilarity,
     y: Dissimilarity,
     grid: Grid,
-    strata: Indices | None,
+    strata: Codes | None,
     blocks: Blocks,
     permutations: Array,
 ) -> tuple[LocalMap, BlockCopies]:

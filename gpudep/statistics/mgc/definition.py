@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from gpudep.geometry.strata import centre_by_blocks
 from gpudep.primitives.regions import MARGIN
+from gpudep.runtime.groups import Codes
 
 Matrix = NDArray[np.float64]
 
@@ -28,9 +29,7 @@ class MGC(NamedTuple):
     local_correlations: Matrix  # (K, L)
 
 
-def mgc(
-    x: Matrix, y: Matrix, strata: NDArray[np.intp] | None = None, strata_alone: float = 0.0
-) -> MGC:
+def mgc(x: Matrix, y: Matrix, strata: Codes | None = None, strata_alone: float = 0.0) -> MGC:
     """MGC of two (n, n) distance matrices.
 
     `strata_alone` is the largest local correlation that permutations within the strata give on
@@ -47,7 +46,7 @@ def mgc(
     return MGC(float(correlations[k, l]), (k + 1, l + 1), correlations)
 
 
-def centred(distances: Matrix, strata: NDArray[np.intp] | None) -> Matrix:
+def centred(distances: Matrix, strata: Codes | None) -> Matrix:
     """Step 1: each column less its mean. With strata, Dcor's centring of each block."""
     if strata is not None and np.ptp(strata) > 0:
         return np.asarray(centre_by_blocks(distances, strata))

@@ -15,8 +15,8 @@ from gpudep.primitives.regions import Maxima, Scales, Smoothing, smoothed_maxima
 from gpudep.primitives.sampled_rows import is_large, sampled_maxima
 from gpudep.runtime.arrays import Array, device_of, lookup, namespace
 from gpudep.runtime.caching import cached_property
+from gpudep.runtime.groups import Codes
 from gpudep.runtime.memory import reserve
-from gpudep.statistics.blocks import Indices
 from gpudep.statistics.mgc.local_map import LocalMap, smoothing_for
 from gpudep.statistics.mgc.ranking import as_centres, as_neighbours
 from gpudep.statistics.mgc.strata_threshold import StratumSums
@@ -32,7 +32,7 @@ class Prepared:
     A screen keeps y's for all of its features.
     """
 
-    def __init__(self, samples: Dissimilarity, strata: Indices | None = None) -> None:
+    def __init__(self, samples: Dissimilarity, strata: Codes | None = None) -> None:
         self.variable = Variable.of(samples, strata)
         self.strata = None if self.variable.strata is None else strata
 
@@ -46,7 +46,7 @@ class Prepared:
 
 
 def graph_correlation(
-    x: Dissimilarity, y: Dissimilarity, strata: Indices | None = None
+    x: Dissimilarity, y: Dissimilarity, strata: Codes | None = None
 ) -> "FromPairs | FromTable":
     """MGC of x with y, and with any permutation of y that keeps to the strata."""
     return of_prepared(Prepared(x, strata), Prepared(y, strata))

@@ -10,9 +10,9 @@ from gpudep.primitives.binned import pair_histograms
 from gpudep.primitives.regions import smoothed_maxima
 from gpudep.runtime.arrays import Array, lookup, on_cuda
 from gpudep.runtime.caching import cached_property
+from gpudep.runtime.groups import Codes
 from gpudep.runtime.memory import batch_bytes, free_bytes, reserve
 from gpudep.runtime.threads import spans
-from gpudep.statistics.blocks import Indices
 from gpudep.statistics.mgc.binning import Binned, Grid, zero_diagonal
 from gpudep.statistics.mgc.local_map import LocalMap, smoothing_for
 from gpudep.statistics.mgc.strata_threshold import strata_alone
@@ -43,7 +43,7 @@ class GridCorrelation:
     shares_work = True  # a batch of permutations meets each stripe of x once
 
     def __init__(
-        self, x: Dissimilarity, y: Dissimilarity, grid: Grid, strata: Indices | None = None
+        self, x: Dissimilarity, y: Dissimilarity, grid: Grid, strata: Codes | None = None
     ) -> None:
         self.x = _binned(x, grid, strata, "x")
         self.y = _binned(y, grid, strata, "y")
@@ -71,7 +71,7 @@ class GridCorrelation:
         return smoothed_maxima(self._histograms(index), self.smoothing, False).statistic
 
 
-def _binned(measure: Dissimilarity, grid: Grid, strata: Indices | None, name: str) -> Binned:
+def _binned(measure: Dissimilarity, grid: Grid, strata: Codes | None, name: str) -> Binned:
     ranks = grid.ranks(measure, measure.n)
     needed = BYTES_PER_SAMPLE_AND_SCALE * measure.n * (len(ranks) + 1)
     what = f"MGC on {len(ranks) + 1} scales of {measure.n:,} samples"

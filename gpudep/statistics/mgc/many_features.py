@@ -10,7 +10,7 @@ from gpudep.primitives.sparse_pairs import Margins, sparse_histogram
 from gpudep.runtime.arrays import Array, beside, device_of, joined, namespace, sum_by_bin, to_numpy
 from gpudep.runtime.blocks import blocks
 from gpudep.runtime.caching import cached_property
-from gpudep.statistics.blocks import Indices
+from gpudep.runtime.groups import Codes
 from gpudep.statistics.mgc.exact import (
     FromPairs,
     FromTable,
@@ -31,7 +31,7 @@ CHEAP_PAIRS = 400**2  # in one permutation
 class AgainstY:
     """What the features share."""
 
-    def __init__(self, y: Dissimilarity, strata: Indices | None) -> None:
+    def __init__(self, y: Dissimilarity, strata: Codes | None) -> None:
         self.y = Prepared(y, strata)
         self.strata = strata
         self._rounded: dict[int, Prepared] = {}

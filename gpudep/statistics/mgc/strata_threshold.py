@@ -14,7 +14,8 @@ from gpudep.geometry.dissimilarity import Dissimilarity
 from gpudep.geometry.metrics import row_keys
 from gpudep.primitives.regions import Scales, local_correlations
 from gpudep.runtime.arrays import Array, beside, lookup, namespace, submatrix, sum_by_bin, to_numpy
-from gpudep.statistics.blocks import Blocks, Indices
+from gpudep.runtime.groups import Codes
+from gpudep.statistics.blocks import Blocks
 from gpudep.statistics.mgc.ranking import as_neighbours
 from gpudep.statistics.mgc.variable import Variable
 
@@ -24,7 +25,7 @@ MOST_SAMPLES = 2048
 MOST_STRATA = 512  # whose pairs' sums take 34 MB
 
 
-def strata_alone(x: Dissimilarity, y: Dissimilarity, strata: Indices | None) -> float:
+def strata_alone(x: Dissimilarity, y: Dissimilarity, strata: Codes | None) -> float:
     """The largest local correlation that permutations within strata give on average, or 0."""
     if strata is None or np.ptp(strata) == 0:
         return 0.0
@@ -38,7 +39,7 @@ class StratumSums(NamedTuple):
     scales: Scales
 
     @classmethod
-    def of(cls, variable: Dissimilarity, strata: Indices) -> "StratumSums":
+    def of(cls, variable: Dissimilarity, strata: Codes) -> "StratumSums":
         xp = namespace(variable.points)
         sorted_strata = np.sort(strata)
         places = _typical_places(sorted_strata)
@@ -75,14 +76,14 @@ class StratumSums(NamedTuple):
         return max(float(xp.max(mean_map)), 0.0)
 
 
-def _typical_places(sorted_strata: Indices) -> Indices:
+def _typical_places(sorted_strata: Codes) -> Codes:
     """All places, or a scattered share of them that keeps small strata whole."""
     n = len(sorted_strata)
     share = min(MOST_SAMPLES / n, MOST_STRATA / len(np.unique(sorted_strata)))
     return Blocks.of(n, round(share * n), sorted_strata).members(0)
 
 
-def _at_places(variable: Dissimilarity, strata: Indices, places: Indices) -> Dissimilarity:
+def _at_places(variable: Dissimilarity, strata: Codes, places: Codes) -> Dissimilarity:
     """Samples by their place once sorted by stratum and value, which no permutation changes."""
     points = variable.points
     precomputed = variable.metric == "precomputed"

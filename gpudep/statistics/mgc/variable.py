@@ -26,8 +26,8 @@ from gpudep.runtime.arrays import (
 )
 from gpudep.runtime.blocks import blocks
 from gpudep.runtime.caching import cached_property
+from gpudep.runtime.groups import Codes, renumbered
 from gpudep.runtime.threads import spread
-from gpudep.statistics.blocks import Indices
 
 # The table of effects has a column per stratum. Beyond this many cells, like strata are pooled.
 MOST_EFFECTS = 1 << 25
@@ -92,10 +92,10 @@ class Variable:
     strata: Array | None = None  # (m,) int64, counted from 0
 
     @classmethod
-    def of(cls, samples: Dissimilarity, strata: Indices | None = None) -> "Variable":
+    def of(cls, samples: Dissimilarity, strata: Codes | None = None) -> "Variable":
         if strata is None or np.ptp(strata) == 0:
             return cls(samples, samples.distinct)
-        strata = _pooled(samples, np.unique(strata, return_inverse=True)[1])
+        strata = _pooled(samples, renumbered(strata))
         values = to_numpy(samples.distinct.codes)
         first, codes = distinct_rows(np.column_stack([values, strata]))
         like = samples.points
@@ -118,7 +118,7 @@ class Variable:
         return None if self.strata is None else StratumEffects.of(self.distinct, self.strata)
 
 
-def _pooled(samples: Dissimilarity, strata: Indices) -> Indices:
+def _pooled(samples: Dissimilarity, strata: Codes) -> Codes:
     """The strata or, if they are too many, pools of those that lie equally far from the centre.
 
     Permutations still keep to the strata, so the test stays exact.
@@ -132,5 +132,5 @@ def _pooled(samples: Dissimilarity, strata: Indices) -> Indices:
     # Rounded, so that the order in which a stratum's samples are added cannot matter.
     places = np.unique(means.astype(np.float32), return_inverse=True)[1]
     count = places.max() + 1
-    pools: Indices = places * min(most, count) // count
+    pools: Codes = places * min(most, count) // count
     return pools[strata]

@@ -1,0 +1,1 @@
+"""From a screen's arguments to its samples, its parts and its adjusted phenotype."""

@@ -1,0 +1,1 @@
+"""The statistics, effects and p-values of one block of features."""

@@ -1,0 +1,202 @@
+"""The test of embedded features against an embedded y.
+
+The statistic is T = ‖ΦᵀΨ‖² less its diagonal. Under permutation within strata ΦᵀΨ is about normal,
+so T is a weighted sum of chi-squares. The weights are the eigenvalues of its covariance, taken as
+the Kronecker product of the feature's scatter and y's covariance where the feature varies.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import log_ndtr, ndtri_exp
+
+from gpudep.nulls.tails import log_tails
+from gpudep.nulls.tails.cumulants import AXES, Cumulants, checked
+from gpudep.nulls.tails.formula import log_mixture_tails
+from gpudep.runtime.arrays import Array, beside, namespace, to_numpy
+from gpudep.runtime.caching import cached_property
+from gpudep.runtime.groups import Codes
+from gpudep.runtime.threads import spans
+from gpudep.screening.engine.embedded import DIAGONAL, PHI, ROUNDING, Embedded
+
+Vector = NDArray[np.float64]
+
+LARGE_P = np.log(0.15)  # above it the formula decides nothing, so it is kept
+MOST_VARIANCE_CHANGE = 0.1  # by missing values, which then go with y
+NEARLY_DIAGONAL = 1.001  # a matrix's norm over that of its diagonal
+MOST_FOR_EIGENVALUES = 16  # coordinates of y
+TAIL_VALUES = 1 << 22  # in the entries that go to an exact tail at once
+
+
+def _trace(matrices: Array) -> Array:
+    return namespace(matrices).linalg.trace(matrices)
+
+
+def ratio(numerator: Array, denominator: Array) -> Array:
+    """0 where the denominator is not positive."""
+    xp = namespace(denominator)
+    return numerator / xp.where(denominator > 0, denominator, xp.inf)
+
+
+def _more_skewed(log_p: Vector, normal: Vector, factor: float) -> Vector:
+    """Exact tails, had the third cumulant been `factor` times as large.
+
+    In Bernstein's form of a tail, 1 / z² is linear in that cumulant. The `normal` tail has none.
+    """
+    z = ndtri_exp(log_p).clip(max=0)  # a skewed score has one tail, and a normal one has two
+    from_skew = np.maximum(1 - (z / ndtri_exp(normal - np.log(2))) ** 2, 0)
+    return np.asarray(np.maximum(log_p, log_ndtr(z / np.sqrt(1 + (factor - 1) * from_skew))))
+
+
+@dataclass(frozen=True)
+class Association:
+    x: Embedded
+
+    @cached_property
+    def value(self) -> Array:
+        """(F,): T."""
+        product = self.x.moments.product
+        y = self.x.y
+        squares = namespace(product).sum(product[:, PHI, y.embedding] ** 2, axis=(1, 2))
+        return squares - product[:, DIAGONAL, y.diagonal]
+
+    @cached_property
+    def _scatter(self) -> Array:
+        """(F, r, r): the weighted scatter of Φ's residuals, from its products with Q and WQ."""
+        moments = self.x.moments
+        y = self.x.y
+        xp = namespace(moments.product)
+        fitted = moments.product[:, PHI, y.basis]
+        weighted = moments.product[:, PHI, y.weighted_basis]
+        half = fitted @ xp.matrix_transpose(weighted - fitted @ (y.basis_gram / 2))
+        scatter = moments.scatter - half - xp.matrix_transpose(half)
+        left = (_trace(scatter) > ROUNDING * _trace(moments.scatter)) & (self._free_mean > 0)
+        return scatter * left[:, None, None]
+
+    @cached_property
+    def _free_mean(self) -> Array:
+        """(F,): T's mean under permutation of all samples, with no second regression."""
+        return self.x.moments.traces @ self.x.y.weights
+
+    @cached_property
+    def variances(self) -> Array:
+        """(F, S): the trace of y's covariance on the samples that each feature has."""
+        moments = self.x.moments
+        y = self.x.y
+        xp = namespace(y.weights)
+        if moments.absent_sums is None:
+            return xp.broadcast_to(y.weights, moments.counts.shape)
+        squares = y.weights * (y.sizes - 1) - moments.absent_sums[:, :, -1]
+        of_mean = ratio(xp.sum(moments.absent_sums[:, :, :-1] ** 2, axis=2), moments.counts)
+        variances = ratio(squares - of_mean, moments.counts - 1)
+        return xp.where(variances > ROUNDING * y.weights, variances, 0.0)
+
+    @cached_property
+    def _kept_variance(self) -> Array:
+        """(F,): what missing values do to T's mean, as a factor."""
+        xp = namespace(self._free_mean)
+        return ratio(xp.sum(self.x.moments.traces * self.variances, axis=1), self._free_mean)
+
+    @cached_property
+    def mean(self) -> Array:
+        """(F,): of T under the null."""
+        return _trace(self._scatter) * self._kept_variance * self.x.y.inflation
+
+    def statistic(self) -> Vector:
+        """The correlation of the two adjusted kernels, less its mean under the null."""
+        y = self.x.y
+        xp = namespace(y.weights)
+        points = y.columns[:, y.embedding]
+        y_norm = xp.linalg.matrix_norm(points.T @ points) * self._kept_variance
+        mean_weight = ratio(self._free_mean, xp.sum(self.x.moments.traces, axis=1))
+        x_norm = ratio(xp.linalg.matrix_norm(self._scatter), mean_weight)
+        used = xp.sum(self.x.moments.counts, axis=1) / points.shape[0]
+        return to_numpy(ratio(self.value - self.mean, x_norm * y_norm * used)).clip(-1, 1)
+
+    def _y_eigenvalues(self) -> Array:
+        """(F or 1, q): of y's covariance, averaged over the strata where each feature varies."""
+        y = self.x.y
+        xp = namespace(y.weights)
+        n_strata, rank, _ = y.covariances.shape
+        if n_strata == 1:
+            return ratio(xp.linalg.eigvalsh(y.covariances), y.weights[:, None])
+        shares = ratio(self.x.moments.traces, self._free_mean[:, None])
+        flat = xp.reshape(y.covariances, (n_strata, -1))
+        # Where it is nearly diagonal or large, its diagonal stands in, scaled to the same norm.
+        diagonal = shares @ flat[:, :: rank + 1]
+        if n_strata < rank**2:
+            squares = xp.vecdot(shares @ (flat @ flat.T), shares)
+        else:
+            squares = xp.sum((shares @ flat) ** 2, axis=1)
+        scale = xp.sqrt(ratio(squares, xp.vecdot(diagonal, diagonal)))
+        eigenvalues = diagonal * scale[:, None]
+        if rank <= MOST_FOR_EIGENVALUES:
+            oblique = scale > NEARLY_DIAGONAL
+            matrices = xp.reshape(shares[oblique] @ flat, (-1, rank, rank))
+            eigenvalues[oblique] = xp.linalg.eigvalsh(matrices)
+        return eigenvalues
+
+    @cached_property
+    def weights(self) -> Array:
+        """(F, r q): of the chi-squares."""
+        xp = namespace(self._scatter)
+        scale = self._kept_variance * self.x.y.inflation
+        of_x = xp.maximum(xp.linalg.eigvalsh(self._scatter), 0.0) * scale[:, None]
+        of_y = xp.maximum(self._y_eigenvalues(), 0.0)
+        return xp.reshape(of_x[:, :, None] * of_y[:, None, :], (of_x.shape[0], -1))
+
+    def formula(self) -> Vector:
+        """(F,) log p-values from the weighted chi-square."""
+        return log_mixture_tails(self.value - self.mean, self.weights)
+
+    def log_pvalues(self, seeds: Codes) -> tuple[Vector, NDArray[np.bool_]]:
+        """(F,) log p-values, and which came from an exact tail."""
+        moments = self.x.moments
+        y = self.x.y
+        xp = namespace(y.weights)
+        log_p = self.formula()
+        small = np.flatnonzero(log_p < LARGE_P)
+        exact = np.zeros(len(log_p), dtype=bool)
+        if not len(small):
+            return log_p, exact
+        features = beside(small, y.weights)
+        axes = xp.flip(xp.linalg.eigh(moments.scatter[features])[1], axis=2)
+        x_sums = self.x.power_sums(features, axes[:, :, :AXES])
+        cumulants = Cumulants.of(to_numpy(x_sums), to_numpy(y.power_sums), to_numpy(y.sizes))
+        largest = xp.max(self.weights, axis=1)
+        excess = ratio(self.value - self.mean, largest)[features]
+        normal = log_p.copy()
+        log_p[small], doubtful = checked(log_p[small], cumulants, to_numpy(excess))
+        doubtful |= np.abs(to_numpy(self._kept_variance[features]) - 1) > MOST_VARIANCE_CHANGE
+        # The feature varies where y does not, so the formula rests on the regression's errors.
+        doubtful |= cumulants.variance.max(axis=1) < to_numpy(largest[features]) / 4
+        exact[small] = doubtful
+        chosen = small[doubtful]
+        axes = to_numpy(axes)[doubtful]
+        per_feature = y.strata.shape[0] * axes.shape[1]
+        for span in spans(len(chosen), max(TAIL_VALUES // per_feature, 1)):
+            some = chosen[span]
+            log_p[some] = self._exact_tails(some, axes[span], log_p[some], seeds[some])
+        if y.skew_factor > 1:
+            log_p[chosen] = _more_skewed(log_p[chosen], normal[chosen], y.skew_factor)
+        return log_p, exact
+
+    def _exact_tails(self, chosen: Codes, axes: Vector, guess: Vector, seeds: Codes) -> Array:
+        y = self.x.y
+        entries = self.x.entries(chosen)
+        rotated = np.empty_like(entries.coordinates)
+        for start, stop, own in zip(entries.starts[:-1], entries.starts[1:], axes, strict=True):
+            rotated[start:stop] = entries.coordinates[start:stop] @ own
+        # Regression changes T's variance, which permutation alone would not (Zhou et al., 2018).
+        factor = to_numpy(ratio(self._free_mean, _trace(self._scatter) * y.inflation))[chosen]
+        return log_tails(
+            replace(entries, coordinates=rotated),
+            to_numpy(y.permuted[:, :-1]),
+            to_numpy(y.permuted[:, -1]),
+            to_numpy(y.strata),
+            factor=factor if y.inflation > 1 else np.ones(len(chosen)),
+            guess=guess,
+            seeds=seeds,
+            ceiling=to_numpy(self.value)[chosen] if y.retied else None,
+        )

@@ -1,0 +1,1 @@
+"""Each group of samples against the rest, or against a reference."""

@@ -1,0 +1,1 @@
+"""Allowing for relatedness, by a mixed model."""

@@ -1,0 +1,1 @@
+"""Every pair from one or two sets of variables."""

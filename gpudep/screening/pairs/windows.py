@@ -1,0 +1,93 @@
+"""Which features lie near each phenotype, and a p-value for the best of them."""
+
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import chdtrc
+
+from gpudep.features.matrix import Features, Selection
+from gpudep.features.regions import chromosomes
+from gpudep.inputs.wording import listing, not_found
+from gpudep.runtime.groups import Codes
+
+CHROMOSOME = 1 << 40  # longer than any, and than any window
+DRAWS = 1000  # of a null phenotype, which all windows share
+ANCHOR = 0.1  # the quantile of the draws' best p-values, below which their law is extrapolated
+SLOPE = 0.95  # on log scales. It is below 1 because further out, more features count as distinct
+
+
+@dataclass(frozen=True)
+class Windows:
+    """Places on the chromosomes, laid end to end."""
+
+    places: Codes  # (F,)
+    starts: Codes  # (P,)
+    ends: Codes  # (P,)
+    width: int
+
+    def distances(self, features: Codes, phenotypes: Codes) -> Codes:
+        """Negative before a phenotype's start, and 0 within it."""
+        places = self.places[features]
+        return places - np.clip(places, self.starts[phenotypes], self.ends[phenotypes])
+
+    def runs(self, features: Codes, phenotypes: Codes) -> tuple[Codes, Codes]:
+        """Where each window starts among features that are in order of place, and its length."""
+        first = np.searchsorted(self.places[features], self.starts[phenotypes] - self.width)
+        last = np.searchsorted(self.places[features], self.ends[phenotypes] + self.width, "right")
+        return first, last - first
+
+
+def located(features: Features, positions: Any, name: str) -> Features:
+    """With the chromosomes and positions of its file, or else those in the caller's table."""
+    if {"chromosome", "position"} <= set(features.annotations):
+        return features
+    if not {"chromosome", "position"} <= set(getattr(positions, "columns", ())):
+        raise ValueError(
+            f"window needs the places of the {name}. PLINK and BED files have them. Otherwise pass "
+            "positions, a table of chromosome and position that is indexed by name"
+        )
+    known = positions.dropna(subset=["chromosome", "position"])
+    known = known[~known.index.duplicated()]
+    rows = known.index.get_indexer(features.names)
+    if (rows < 0).any():
+        raise ValueError(not_found("name", features.names[rows.argmin()], known.index, "positions"))
+    features = Selection(features)
+    places = {key: known[key].to_numpy()[rows] for key in ("chromosome", "position")}
+    features.annotations = {**features.annotations, **places}
+    return features
+
+
+def windows_of(features: Features, phenotypes: Features, width: Any) -> Windows:
+    if not (isinstance(width, Real) and 0 <= float(width) < CHROMOSOME / 4):
+        raise ValueError(f"window must be a number of base pairs, such as 1e6, not {width!r}")
+    both = chromosomes(features), chromosomes(phenotypes)
+    if set(both[0][1]).isdisjoint(both[1][1]):
+        raise ValueError(
+            f"the features are on the chromosomes {listing(both[0][1])}, and the phenotypes on "
+            f"{listing(both[1][1])}, so no window holds a feature"
+        )
+    known = np.unique([*both[0][1], *both[1][1]])
+    x_origins, y_origins = (CHROMOSOME * np.searchsorted(known, names)[at] for at, names in both)
+    starts = phenotypes.annotations["position"]
+    return Windows(
+        places=x_origins + features.annotations["position"].astype(np.int64),
+        starts=y_origins + starts.astype(np.int64),
+        ends=y_origins + phenotypes.annotations.get("end", starts).astype(np.int64),
+        width=int(float(width)),
+    )
+
+
+def window_log_pvalues(log_p: NDArray[Any], scores: NDArray[Any], counts: Codes) -> NDArray[Any]:
+    """(P,): the chance that a window's best p-value is this small, from its (P, DRAWS) null scores.
+
+    It lies between the best p-value and Bonferroni's bound for `counts` features.
+    """
+    null = chdtrc(1, np.maximum(scores, 0))
+    counted = (1 + np.count_nonzero(null <= np.exp(log_p)[:, None], axis=1)) / (1 + DRAWS)
+    anchor = np.log(np.quantile(null, ANCHOR, axis=1))
+    extrapolated = np.log(ANCHOR) + SLOPE * (log_p - anchor)
+    estimate = np.where(log_p < anchor, extrapolated, np.log(counted))
+    return np.asarray(np.clip(estimate, log_p, log_p + np.log(counts)))
