@@ -26,6 +26,7 @@ from gpudep.inference.results import Result, null_fields
 from gpudep.inputs.options import check_choice, check_count
 from gpudep.nulls.permutation import NO_NULL, Permutable, permutation_null
 from gpudep.nulls.resampling import RandomSource
+from gpudep.planning.rules import ALWAYS_EXACT, ONLY_PERMUTATION, Plan, choose
 from gpudep.runtime.devices import Execution
 from gpudep.runtime.groups import Codes
 from gpudep.statistics.dcor.statistic import DistanceCovariance
@@ -101,6 +102,7 @@ class IndependenceTest:
                 test=self.title,
                 statistic=statistic.observed,
                 method="exact",
+                _plan=Plan(ALWAYS_EXACT, choose(ONLY_PERMUTATION, None, null)),
                 **pair.sizes,
                 **null_fields(drawn, pair.home),
             )

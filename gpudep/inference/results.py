@@ -50,7 +50,7 @@ class Result:
     null: str | None
     n_resamples: int
     null_distribution: Array | None
-    _plan: Plan | None = None  # for `explain`
+    _plan: Plan  # for `explain`
     _null_law: Mixture | None = None  # for `plot`, if the null drew no resamples
 
     def __iter__(self) -> Iterator[float]:
@@ -58,8 +58,6 @@ class Result:
 
     def explain(self) -> str:
         """A few lines on the method and the null: why they were chosen, and what they cost."""
-        if self._plan is None:
-            return f"method: {self.method}.\nnull: {self.null or 'none'}."
         return self._plan.explain()
 
     def _details(self) -> dict[str, str]:

@@ -82,6 +82,12 @@ def always(facts: object) -> bool:
     return True
 
 
+# For a statistic that has no rules of its own.
+ONLY_PERMUTATION: tuple[Rule[None], ...] = (
+    Rule("permutation", "it holds for any statistic", always, RESOLUTION),
+)
+
+
 def markdown(rules: Sequence[Rule[Facts]], keyword: str) -> str:
     """A table for the manual, where `keyword` is "method" or "null"."""
     lines = [f"| `result.{keyword}` | chosen if | cost |", "|---|---|---|"]

@@ -1,10 +1,11 @@
 """The `device`, `workers` and `progress` keywords: where a call runs, and how."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
 
@@ -179,4 +180,19 @@ class Execution:
                 pools.setdefault(place.device.id, (place, held))
             stack.callback(threads.workers.reset, threads.workers.set(count))
             stack.callback(progress.wanted.reset, progress.wanted.set(self.progress))
+            yield place
+
+    def on_host(self) -> AbstractContextManager[Place]:
+        """For the steps of a call that never use a GPU."""
+        return replace(self, device="cpu").running((), 0.0)
+
+    def settled(self, inputs: Sequence[object], cpu_seconds: float) -> "Execution":
+        """With the device named outright, so that every thread finds the same one."""
+        with self.running(inputs, cpu_seconds) as place:
+            return replace(self, device=f"cuda:{place.device.id}" if place.is_cuda else "cpu")
+
+    @contextmanager
+    def in_task(self) -> Iterator[Place]:
+        """For one of many tasks that run side by side. On a cluster, "auto" takes any GPU."""
+        with replace(self, progress=False).running((), math.inf) as place, threads.serial_blas():
             yield place

@@ -146,11 +146,11 @@ def screen(
             from_format_1 = False
 
     chosen = choose(NULLS, Facts(named_test(test).is_dcor, test == "mgc"), null).name
-    with replace(execution, device="cpu").running((), 0.0):
+    with execution.on_host():
         study = replace(study_of(features, y, request), seed=draw_seed(rng))
     if client is None:
         size = study.features.bytes_per_feature * study.features.n_features
-        execution = settled(execution, (features, y), size * SECONDS_PER_BYTE)
+        execution = execution.settled((features, y), size * SECONDS_PER_BYTE)
     related = kinship_of(kinship, study)
     state = State(new_records(len(study.names)))
     if file is not None:
@@ -160,7 +160,7 @@ def screen(
     if shuffle_y:
         study = _shuffled(study)
     parts = parts_of(study, by_sex=not from_format_1)
-    with replace(execution, device="cpu", progress=False).running((), 0.0):
+    with replace(execution, progress=False).on_host():
         parts, of_kinship = with_kinship(parts, related)
     warned = cautions(parts[0], len(study.names), rate)
     for caution in warned:
@@ -193,12 +193,6 @@ def shuffled_control(features: Any, y: Any, **options: Any) -> "pd.DataFrame":
     runs should have any.
     """
     return screen(features, y, **options, shuffle_y=True)
-
-
-def settled(execution: Execution, inputs: tuple[Any, ...], cpu_seconds: float) -> Execution:
-    """`execution` with its device named outright, so that every thread finds the same one."""
-    with execution.running(inputs, cpu_seconds) as place:
-        return replace(execution, device=f"cuda:{place.device.id}" if place.is_cuda else "cpu")
 
 
 def _shuffled(study: Study) -> Study:

@@ -122,7 +122,7 @@ def spreader(shared: Any, execution: Execution, client: Any) -> Iterator[Callabl
         # As bytes, the study passes through the scheduler without its files being opened there.
         as_bytes = require("cloudpickle", "dask").dumps(shared)
         sent = client.submit(pickle.loads, as_bytes, pure=False)
-    with replace(execution, device="cpu").running((), 0.0):
+    with execution.on_host():
         cores = threads.workers.get()
         if execution.names_a_gpu:
             threads.workers.set(min(cores, THREADS_FEEDING_A_GPU))

@@ -67,3 +67,8 @@ def test_the_command_line_has_it(xy, tmp_path, capsys):
     printed = json.loads(capsys.readouterr().out)
     assert (printed["test"], printed["pvalue"]) == ("Mantel", 0.001)
     assert printed["statistic"] == pytest.approx(mantel(*xy))
+
+
+def test_its_result_explains_its_null(xy):
+    result = TESTS["mantel"].run(*xy, n_resamples=19, rng=0)
+    assert "null: permutation, because it holds for any statistic" in result.explain()

@@ -8,9 +8,8 @@ under other metrics, are taken singly. Either way:
 3. Otherwise work out the exact statistic, which is also the one that permutations use.
 """
 
-import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -254,7 +253,6 @@ def run_block(
 ) -> Records:
     """The records of `tests` after `step`. It has no side effect, so it can be run again."""
     records = records.copy()
-    # On a cluster, "auto" takes any GPU.
-    with replace(execution, progress=False).running((), math.inf) as place, threads.serial_blas():
+    with execution.in_task() as place:
         engines.run(place, step, part, tests, records)
     return records

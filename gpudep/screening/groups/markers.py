@@ -26,7 +26,7 @@ from gpudep.screening.engine.records import Records, new_records
 from gpudep.screening.groups.comparisons import Groups
 from gpudep.screening.groups.scanpy_result import check_storable, store
 from gpudep.screening.rounds import State, Step
-from gpudep.screening.screen import SECONDS_PER_BYTE, settled
+from gpudep.screening.screen import SECONDS_PER_BYTE
 from gpudep.screening.shards import runner
 from gpudep.screening.table import category_names, control_fdr, table_of
 
@@ -111,9 +111,8 @@ def markers(
     if key_added is not None:
         check_storable(features, labels)
     execution = Execution(device, workers, progress)
-    on_host = replace(execution, device="cpu")
     request = Request(test, "euclidean", covariates, strata, units, layer=layer, use_raw=use_raw)
-    with on_host.running((), 0.0):
+    with execution.on_host():
         groups = Groups.of(features, labels, reference, request)
         study = groups.study
         if study.features.discrete or study.features.genotypes:
@@ -129,14 +128,14 @@ def markers(
     groups = replace(groups, study=study)
     if client is None:
         size = tested.bytes_per_feature * tested.n_features * len(groups.names)
-        execution = settled(execution, (features, labels), size * SECONDS_PER_BYTE)
+        execution = execution.settled((features, labels), size * SECONDS_PER_BYTE)
 
     tables = {}
     reasons: dict[int, str] = {}
     warned = []
     compared = groups.compared
     for span in threads.spans(len(compared), MOST_SAMPLES // tested.n_samples):
-        with on_host.running((), 0.0), threads.serial_blas():
+        with execution.on_host(), threads.serial_blas():
             made = dict(
                 zip(compared[span], threads.spread(groups.part, compared[span]), strict=True)
             )

@@ -27,7 +27,6 @@ from gpudep.screening.pairs.sides import Sides, design_of
 from gpudep.screening.pairs.variables import RANK, Coordinates, Design, Variables, coordinates
 from gpudep.screening.pairs.windows import DRAWS, Windows
 from gpudep.screening.rounds import log_qvalues
-from gpudep.screening.screen import settled
 from gpudep.screening.shards import spreader
 from gpudep.screening.table import NULLS
 
@@ -80,12 +79,12 @@ class Found(NamedTuple):
 
 
 def _embed(job: Job, execution: Execution, columns: Codes) -> None:
-    with replace(execution, progress=False).running((), math.inf) as place, threads.serial_blas():
+    with execution.in_task() as place:
         job.held(job.y, columns, place)
 
 
 def _first_pass(job: Job, execution: Execution, features: Codes, level: float) -> list[Found]:
-    with replace(execution, progress=False).running((), math.inf) as place, threads.serial_blas():
+    with execution.in_task() as place:
         blocks = job.y.blocks(job.wide)
         if job.x is job.y:
             start = [block[0] for block in blocks].index(features[0])
@@ -186,7 +185,7 @@ class Search:
         fdr = self.fdr
         if client is None:
             seconds = SECONDS_PER_VALUE * self.most_tests * job.x.features.n_samples
-            execution = settled(execution, inputs, seconds)
+            execution = execution.settled(inputs, seconds)
         on_cuda = execution.names_a_gpu
         if not on_cuda:
             size = job.y.features.n_features
