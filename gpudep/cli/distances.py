@@ -34,7 +34,7 @@ def run(options: Namespace) -> None:
         facts = [*variables.facts(), *(("note", note) for note in (*study.notes, *variables.notes))]
         if key == "X":
             features = study.features.select_samples(variables.rows)
-            arguments["x"], removed = apply_filters(features, filters_of(options))
+            arguments["x"], _, removed = apply_filters(features, filters_of(options))
             facts = [("x", size_of(arguments["x"])), *filter_facts(removed), *facts]
         if covariates:
             frame = variables.frames["covariates"]

@@ -43,7 +43,7 @@ def run(options: Namespace) -> None:
         if options.features and not options.features_from:  # in the order that they were typed
             features = _named(features, options.features)
             filters = replace(filters, features=None)
-        features, removed = apply_filters(features, filters)
+        features, _, removed = apply_filters(features, filters)
         others = [_named(study.features, options.against)] if options.against else []
         shape = features.n_features, (others or [features])[0].n_features
         pairs = options.top_k and min(options.top_k, math.prod(shape))

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Collection
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -70,13 +70,15 @@ class Filters:
             raise ValueError(f"min_nonzero is a number of samples, not {self.min_nonzero!r}")
 
 
-def apply_filters(features: Features, filters: Filters | None) -> tuple[Features, dict[str, int]]:
-    """The features that pass, and how many each filter removed of those left by the ones before.
+class Filtered(NamedTuple):
+    features: Features  # those that pass
+    columns: Codes  # their positions among all
+    removed: dict[str, int]  # by each filter that was set, of those left by the ones before
 
-    The counts are keyed by the names of the filters that were set.
-    """
+
+def apply_filters(features: Features, filters: Filters | None) -> Filtered:
     if filters is None:
-        return features, {}
+        return Filtered(features, np.arange(features.n_features), {})
     if not isinstance(filters, Filters):
         raise TypeError(f"filters must be a gpudep.Filters, not {type(filters).__name__}")
     passes = {}  # by filter, a mask of all features
@@ -96,7 +98,8 @@ def apply_filters(features: Features, filters: Filters | None) -> tuple[Features
     if not kept.any():
         counts = ", ".join(f"{name} removed {count:,}" for name, count in removed.items())
         raise ValueError(f"no feature passes the filters: {counts}")
-    return features if kept.all() else features.select_features(kept), removed
+    passing = features if kept.all() else features.select_features(kept)
+    return Filtered(passing, np.flatnonzero(kept), removed)
 
 
 def _listed(features: Features, names: Collection[Any]) -> NDArray[np.bool_]:

@@ -31,7 +31,7 @@ def test_filters_count_the_selected_samples(tmp_path, monkeypatch, kind, rows):
     matrix = sparse.csr_array(CALLS) if kind == "sparse" else CALLS
     features = bed(tmp_path) if kind == "packed" else as_features(matrix)
     filters = Filters(max_missing=0.2, min_maf=0.05, min_nonzero=12)
-    kept, removed = apply_filters(features.select_samples(rows), filters)
+    kept, _, removed = apply_filters(features.select_samples(rows), filters)
 
     calls = pd.DataFrame(CALLS[rows], dtype=float)
     called = calls.isna().mean() <= 0.2
@@ -53,7 +53,7 @@ def test_the_kept_variants_are_plink2s_on_x_and_y_too(tmp_path):
     features = bed(tmp_path, calls, chromosome=chromosome, sex=2 - males)
     line = "plink2 --bfile a --maf 0.1 --geno 0.15 --write-snplist --threads 1 --memory 700"
     subprocess.run(line.split(), cwd=tmp_path, check=True, capture_output=True)
-    kept, _ = apply_filters(features, Filters(min_maf=0.1, max_missing=0.15))
+    kept, _, _ = apply_filters(features, Filters(min_maf=0.1, max_missing=0.15))
     assert kept.names.tolist() == (tmp_path / "plink2.snplist").read_text().split()
 
 
@@ -70,7 +70,7 @@ def test_the_kept_variants_are_plink2s_on_x_and_y_too(tmp_path):
 def test_regions_are_found_however_they_are_spelt(tmp_path, regions, positions):
     chromosome = ["chr1"] * 50 + ["2"] * 50 + ["23"] * 20
     features = bed(tmp_path, chromosome=chromosome, bp_position=1000 * np.arange(120))
-    kept, removed = apply_filters(features, Filters(regions=regions))
+    kept, _, removed = apply_filters(features, Filters(regions=regions))
     assert (kept.annotations["position"] // 1000).tolist() == list(positions)
     assert removed == {"regions": 120 - len(positions)}
 
@@ -78,7 +78,7 @@ def test_regions_are_found_however_they_are_spelt(tmp_path, regions, positions):
 def test_listed_features_that_are_absent_are_named():
     features = as_features(pd.DataFrame(np.eye(4), columns=["a", "b", "a", 7]))
     with pytest.warns(UserWarning, match="1 of the listed features .*'z'"):
-        kept, _ = apply_filters(features, Filters(features=["7", "a", "z"]))
+        kept, _, _ = apply_filters(features, Filters(features=["7", "a", "z"]))
     assert kept.names.tolist() == ["a", "a", 7]
 
 

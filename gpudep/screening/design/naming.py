@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpudep.features.filters import Filtered
 from gpudep.features.matrix import Features, dense
 from gpudep.features.names import NameIndex
 from gpudep.features.tallies import log_depth
@@ -64,11 +65,11 @@ def _columns_named(name: str, data: Any, features: Features, keyword: str) -> di
     raise ValueError(not_found("feature", name, features.names[:50_000], "the data"))
 
 
-def group_members(groups: Any, features: Features, kept: Features) -> dict[Any, Codes]:
+def group_members(groups: Any, features: Features, kept: Filtered) -> dict[Any, Codes]:
     """Each set's positions among the `kept` ones of the features."""
     if isinstance(groups, Mapping):
-        return _members(groups, kept)
-    return _labelled_members(groups, features, kept)
+        return _members(groups, kept.features)
+    return _labelled_members(groups, features, kept.columns)
 
 
 def _members(groups: Any, features: Features) -> dict[Any, Codes]:
@@ -81,7 +82,7 @@ def _members(groups: Any, features: Features) -> dict[Any, Codes]:
     return found
 
 
-def _labelled_members(groups: Any, features: Features, kept: Features) -> dict[Any, Codes]:
+def _labelled_members(groups: Any, features: Features, kept: Codes) -> dict[Any, Codes]:
     """The same from a label for each of `features`, as positions among the `kept` ones."""
     pd = require("pandas", "screen")
     if isinstance(groups, str) or np.shape(groups) != (features.n_features,):
@@ -91,8 +92,7 @@ def _labelled_members(groups: Any, features: Features, kept: Features) -> dict[A
         )
     labels = np.asarray(aligned(groups, "groups", pd.Index(features.names), "the features"))
     codes, names = pd.factorize(labels)
-    if kept is not features:
-        codes = codes[kept.columns]  # type: ignore[attr-defined]
+    codes = codes[kept]
     return {name: np.flatnonzero(codes == code) for code, name in enumerate(names)}
 
 

@@ -218,8 +218,11 @@ def study_of(data: Any, y: Any, request: Request) -> Study:
     check_design(phenotype, strata, units)
 
     features = source.select_samples(rows)
-    tested, filtered = apply_filters(features, request.filters)
-    groups = None if request.groups is None else group_members(request.groups, features, tested)
+    kept_features = apply_filters(features, request.filters)
+    tested, tested_columns, filtered = kept_features
+    groups = None
+    if request.groups is not None:
+        groups = group_members(request.groups, features, kept_features)
     return Study(
         features=tested,
         y=phenotype,
@@ -233,7 +236,7 @@ def study_of(data: Any, y: Any, request: Request) -> Study:
         positive_label=positive_label(given["y"], names),
         rows=rows,
         source=source,
-        columns=slice(None) if tested is features else tested.columns,  # type: ignore[attr-defined]
+        columns=tested_columns,
         ids=ids,
         filtered=filtered,
     )

@@ -118,8 +118,7 @@ def markers(
         if study.features.discrete or study.features.genotypes:
             raise ValueError("markers takes measured values. For labels or genotypes, use screen")
         sums = group_sums(study.features, groups.codes)
-        tested, filtered = apply_filters(study.features, filters)
-    columns = getattr(tested, "columns", None) if tested is not study.features else None
+        tested, columns, filtered = apply_filters(study.features, filters)
     study = replace(study, features=tested, seed=draw_seed(rng))
     notes = [SCALE_NOTES[sums.scale]] if sums.scale in SCALE_NOTES else []
     if sums.are_counts if depth is None else check_flag("depth", depth):

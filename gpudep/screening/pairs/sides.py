@@ -116,8 +116,8 @@ def sides_of(features: Any, others: Any, name: str, request: Request) -> Sides:
 
     assert study.rows is not None
     used = x.features.select_samples(study.rows)
-    kept, filtered = apply_filters(used, request.filters)
-    x = Variables(kept, x.labels if kept is used else x.labels[kept.columns])  # type: ignore[attr-defined]
+    kept, columns, filtered = apply_filters(used, request.filters)
+    x = Variables(kept, x.labels[columns])
     y = x if others is None else replace(y, features=y.features.select_samples(study.rows))
     return Sides(x, y, study, filtered, notes if thinned else ())
 
