@@ -4,8 +4,9 @@ import warnings
 
 import numpy as np
 
-from gpudep.geometry.adjustment import Regression, check_degrees, fitted_strata
-from gpudep.geometry.conditioning import Residuals, conditioned, shared_misfit
+from gpudep.geometry.covariates.adjustment import check_degrees, fitted_strata
+from gpudep.geometry.covariates.conditioning import Residuals, conditioned, shared_misfit
+from gpudep.geometry.covariates.regression import Regression
 from gpudep.geometry.measure import Measure
 from gpudep.inference.dcor_run import Request
 from gpudep.inference.pairing import Pair
@@ -87,5 +88,5 @@ def _matched(statistic: AdjustedCovariance) -> Null:
 
 def _cells(residuals: Residuals, strata: Codes) -> Codes:
     """Groups within the strata, in each of which x and y have about one distribution."""
-    regression = Regression(strata, np.empty((len(strata), 0)))
+    regression = Regression.on(strata)
     return fitted_strata(to_numpy(residuals.fitted), regression)

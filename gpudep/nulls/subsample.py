@@ -7,13 +7,13 @@ from dataclasses import replace
 import numpy as np
 
 from gpudep.geometry.centring import u_centre
+from gpudep.geometry.concentration import concentration
 from gpudep.geometry.dissimilarity import ALL, Dissimilarity
 from gpudep.inputs.options import check_count
 from gpudep.nulls.permutation import Null, permutation_null
 from gpudep.nulls.resampling import Shuffles
 from gpudep.primitives.shuffle import Seed, fixed_order
 from gpudep.runtime.arrays import Array, beside, namespace
-from gpudep.statistics.dcor.spectrum import row_concentration
 from gpudep.statistics.mgc.subsample import SubsampleDraws, spread_subsample
 
 FEWEST_SAMPLES = 32
@@ -53,7 +53,7 @@ def _active_share(measure: Dissimilarity, size: int) -> float:
     carried = xp.sum(u_centre(block) ** 2, axis=1)
     if float(xp.sum(carried)) <= ROUNDING * float(xp.sum(block**2)):
         return 0.0
-    return 1 / row_concentration(carried, 1.0, size)
+    return 1 / (size * float(concentration(carried)))
 
 
 def spread_enough(x: Dissimilarity, y: Dissimilarity, size: int, permuted: int) -> bool:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from gpudep.features.matrix import dense
 from gpudep.features.names import NameIndex
-from gpudep.geometry.adjustment import adjusted
+from gpudep.geometry.covariates.adjustment import adjusted
 from gpudep.inputs.conversion import is_pandas
 from gpudep.inputs.wording import not_found
 from gpudep.plots.screening import DARK, HIT, LIGHT, _axes, _short

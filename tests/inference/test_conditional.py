@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import gpudep
-from gpudep.geometry.basis import Basis
+from gpudep.geometry.covariates.basis import Basis
 from gpudep.runtime.groups import centred_within
 
 TESTS = pytest.mark.parametrize("test", [gpudep.dcor, gpudep.hsic])

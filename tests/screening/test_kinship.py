@@ -6,7 +6,7 @@ import pytest
 from scipy import sparse, stats
 
 import gpudep
-from gpudep.geometry.adjustment import Regression
+from gpudep.geometry.covariates.regression import Regression
 from gpudep.io import read_features
 from gpudep.screening import checkpoint
 from gpudep.screening.kinship import keyword as kinship
@@ -38,10 +38,12 @@ def said(table, words):
 def test_the_heritability_and_whitening_are_those_of_a_full_eigendecomposition(related):
     x, _, y = related
     z = stats.zscore(x)
-    regression = Regression.on(np.arange(N) % 2, np.arange(N)[:, None] ** 2.0)[0]
-    residuals = regression.residuals(y[:, None])
+    regression = Regression.on(np.arange(N) % 2).with_columns(np.arange(N)[:, None] ** 2.0)[0]
+    residuals = regression.column_residuals(y[:, None])
     spectrum = Spectrum.of(lambda v: z @ (z.T @ v), regression, residuals)
-    values, vectors = np.linalg.eigh(regression.residuals(z) @ regression.residuals(z).T)
+    values, vectors = np.linalg.eigh(
+        regression.column_residuals(z) @ regression.column_residuals(z).T
+    )
     values, vectors = values[3:] / values[3:].mean(), vectors[:, 3:]
     rotated = vectors.T @ residuals[:, 0]
 
@@ -211,9 +213,9 @@ def test_one_linked_locus_is_not_taken_for_relatedness(tmp_path):
 
 def test_the_skew_factor_is_the_ratio_of_a_rare_variants_third_moments():
     g = np.random.default_rng(0)
-    regression = Regression.on(np.zeros(N, dtype=int), np.empty((N, 0)))[0]
+    regression = Regression.on(np.zeros(N, dtype=int))
     cases = polygenic(g, families(g, N, np.full(500, 0.5), SIBLINGS), 0.6) > 1
-    y = regression.residuals(cases[:, None] * 1.0)
+    y = regression.column_residuals(cases[:, None] * 1.0)
     spectrum = Spectrum.of(K.__matmul__, regression, y)
     white = spectrum.whitened(y)[:, 0]
     expected = 1 + 3 * white**2 @ (K - np.eye(N)) @ white / np.sum(white**3)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpudep.geometry.concentration import concentration
 from gpudep.nulls.tails.rows import Observed, SparseRows, TiedRows
 from gpudep.primitives.shuffle import WORD, mix
 from gpudep.primitives.walks import WALKERS, Sides, Stage, Walkers, walk_above
@@ -52,7 +53,7 @@ def sides_of(x: SparseRows, rows: TiedRows) -> tuple[Sides, Pace]:
     y_squares = np.sum(y**2, axis=1)
     y_influence = _influence(np.sum(y @ (y.T @ y) * y, axis=1), y_squares)
     y_shares = np.sqrt(y_influence) / np.sqrt(y_influence).sum()
-    y_count = 1 / np.sum(y_shares**2)
+    y_count = 1 / concentration(y_shares)
 
     squares = x.coordinates**2
     axes = x.totals(squares)  # (F, r)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import gammaln
 
-from gpudep.geometry.adjustment import Matrix, adjusted
+from gpudep.geometry.covariates.adjustment import Matrix, adjusted
 from gpudep.geometry.thinning import kept_rows
 from gpudep.inference.registry import named_test
 from gpudep.inputs.conversion import Sample, distinct_rows

@@ -6,7 +6,8 @@ from dataclasses import dataclass, fields, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from gpudep.geometry.adjustment import Adjusted, Regression, without_extremes
+from gpudep.geometry.covariates.adjustment import Adjusted, without_extremes
+from gpudep.geometry.covariates.regression import Regression
 from gpudep.geometry.embedding import MOST_LABELS, principal_axes
 from gpudep.inputs.conversion import Sample, distinct_rows
 from gpudep.nulls.tails.cumulants import y_power_sums
@@ -73,12 +74,14 @@ def phenotype_of(
     squares = np.sum(points**2, axis=1, keepdims=True)
     # U-centring within one stratum takes m / (m - 2) times the product of the two diagonals.
     scales = (sizes / np.maximum(sizes - 2, 2))[strata, None]
-    diagonal = regression.residuals(squares * scales)
+    diagonal = regression.column_residuals(squares * scales)
     tied = _with_ties(points, y, strata) if basis.size or whiten is not np.asarray else None
     permuted = np.hstack([points, diagonal])
     if tied is not None:
-        within_strata = replace(regression, basis=basis[:, :0])
-        tied_diagonal = within_strata.residuals(np.sum(tied**2, axis=1, keepdims=True) * scales)
+        within_strata = regression.on_strata_alone
+        tied_diagonal = within_strata.column_residuals(
+            np.sum(tied**2, axis=1, keepdims=True) * scales
+        )
         permuted = np.hstack([tied, tied_diagonal])
     reserve(
         8.0 * len(sizes) * rank**2, points, "y's covariances in the strata", "Use fewer strata."
@@ -127,7 +130,7 @@ def _with_ties(points: Matrix, y: Sample, strata: Codes) -> Matrix | None:
     """
     values = distinct_rows(y.values)[1]
     cells = cross(strata, values)
-    tied = points - Regression(cells, points[:, :0]).residuals(points)
+    tied = points - Regression.on(cells).column_residuals(points)
     share = np.sum(tied**2) / (np.sum(points**2) or 1)
     return tied / np.sqrt(share) if TIED_SHARE < share < 1 - 1e-9 else None
 
@@ -140,11 +143,13 @@ def _linear_columns(y: Sample, regression: Regression) -> tuple[Matrix, float]:
             return np.empty((len(y.values), 0)), 1.0
         what = f"an indicator of each of {count:,} labels"
         reserve(32.0 * count * len(y.values), y.values, what, "Merge or leave out the rare ones.")
-        return regression.residuals((y.values == np.arange(count)).astype(np.float64)), 1.0
+        return regression.column_residuals((y.values == np.arange(count)).astype(np.float64)), 1.0
     values = y.values - np.median(y.values, axis=0)
     unit = float(np.abs(values).max()) or 1.0
     values = values / unit
-    residuals = regression.residuals(values)
+    residuals = regression.column_residuals(values)
     if residuals.shape[1] > MOST_LINEAR:
         residuals = residuals @ principal_axes(residuals, MOST_LINEAR, 1.0)
-    return np.hstack([residuals, regression.residuals(without_extremes(values[:, :1]))]), unit
+    return np.hstack(
+        [residuals, regression.column_residuals(without_extremes(values[:, :1]))]
+    ), unit

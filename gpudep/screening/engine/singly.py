@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from gpudep.geometry.adjustment import KEPT_SHARE, MOST_COORDINATES, without_extremes
+from gpudep.geometry.covariates.adjustment import KEPT_SHARE, MOST_COORDINATES, without_extremes
 from gpudep.geometry.dissimilarity import Dissimilarity
 from gpudep.geometry.embedding import embed
 from gpudep.geometry.strata import shifted

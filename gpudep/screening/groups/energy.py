@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpudep.features.matrix import dense
-from gpudep.geometry.adjustment import KEPT_SHARE, MOST_COORDINATES
+from gpudep.geometry.covariates.adjustment import KEPT_SHARE, MOST_COORDINATES
 from gpudep.geometry.dissimilarity import Dissimilarity
 from gpudep.geometry.embedding import embed
 from gpudep.geometry.measure import Choice

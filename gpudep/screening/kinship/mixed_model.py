@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from gpudep.geometry.adjustment import COLLINEAR, Regression
+from gpudep.geometry.covariates.regression import COLLINEAR, Regression
 
 Matrix = NDArray[np.float64]
 Product = Callable[[Matrix], Matrix]  # of K with (n, columns)
@@ -56,11 +56,11 @@ class Spectrum:
         count = np.clip(RANDOM_VALUES // len(wanted), *RANDOM_COLUMNS)
         # Components that came from one draw would hold too much of it to be measured by it.
         noise = np.random.default_rng(wanted.shape).normal(size=(len(wanted), count))
-        noise = regression.residuals(noise)
+        noise = regression.column_residuals(noise)
         block = _orthonormal(_unit_columns(np.hstack([wanted, noise])), COLLINEAR)
         basis = images = np.empty((len(wanted), 0))
         for _ in range(products):
-            image = regression.residuals(times(block))
+            image = regression.column_residuals(times(block))
             basis = np.hstack([basis, block])
             images = np.hstack([images, image])
             block = _orthonormal(image - basis @ (basis.T @ image), SPANNED * np.linalg.norm(image))

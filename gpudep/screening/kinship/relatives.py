@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from gpudep.geometry.adjustment import Adjusted, Matrix, Regression
+from gpudep.geometry.covariates.adjustment import Adjusted, Matrix
+from gpudep.geometry.covariates.regression import Regression
 from gpudep.runtime.caching import cached_property
 from gpudep.runtime.groups import Codes
 from gpudep.screening.design.parts import Part, part_of, with_covariates
@@ -101,7 +102,7 @@ class Relatives:
         y = part.phenotype
         points = y.columns[:, y.embedding]
         linear = y.columns[:, y.linear]
-        features = self._regression.residuals(self._means @ self._typical_features())
+        features = self._regression.column_residuals(self._means @ self._typical_features())
         wanted = np.hstack([points, linear, y.columns[:, [y.inliers]], features])
         spectrum = self.spectrum(matrix.__matmul__, wanted)
         heritability, kept_effect = spectrum.leading_fit(linear, features)

@@ -9,7 +9,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from gpudep.geometry.adjustment import Regression
+from gpudep.geometry.covariates.regression import Regression
 from gpudep.nulls.tails import SparseRows, log_tails
 from gpudep.nulls.tails.formula import log_mixture_tails
 from gpudep.runtime.arrays import Array, namespace, to_numpy

@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from gpudep.features.adapters import as_features
 from gpudep.features.filters import apply_filters
 from gpudep.features.matrix import Features, dense
-from gpudep.geometry.adjustment import Regression, adjusted
-from gpudep.geometry.basis import Basis
+from gpudep.geometry.covariates.adjustment import adjusted
+from gpudep.geometry.covariates.basis import Basis
+from gpudep.geometry.covariates.regression import Regression
 from gpudep.geometry.thinning import MOST_LEFT_OUT, scattered_ranks
 from gpudep.inference.registry import named_test
 from gpudep.inputs.containers import familiar, has_index
@@ -154,7 +155,7 @@ def design_of(sides: Sides) -> tuple[Design, list[str]]:
     if m < 4:
         raise ValueError(f"this test needs at least 4 units, not {m}")
     codes = or_one_group(strata, m)
-    regression = Regression(codes, np.empty((m, 0)))
+    regression = Regression.on(codes)
     kernel = study.measures[0].kernel is not None
     design = Design(regression, None if strata is None else study.strata, study.units, kernel)
     if study.covariates is not None:

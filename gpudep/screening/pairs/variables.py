@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpudep.features.matrix import Features, dense
-from gpudep.geometry.adjustment import Regression
+from gpudep.geometry.concentration import concentration
+from gpudep.geometry.covariates.regression import Regression
 from gpudep.runtime.arrays import Array, contiguous, namespace
 from gpudep.runtime.devices import Place
 from gpudep.runtime.groups import Codes, sums_by_group
@@ -67,8 +68,7 @@ class Coordinates(NamedTuple):
     @property
     def concentration(self) -> Array:
         """(F,): about one over the number of items that matter."""
-        xp = namespace(self.squares)
-        return ratio(xp.vecdot(self.squares, self.squares), xp.sum(self.squares, axis=1) ** 2)
+        return concentration(self.squares)
 
     @property
     def kernel_size(self) -> Array:
@@ -87,25 +87,7 @@ class Coordinates(NamedTuple):
         return Coordinates._make([*narrow, self.length])
 
 
-class _Projection(NamedTuple):
-    """A `Regression` on a device."""
-
-    strata: Array  # (m,)
-    sizes: Array  # (strata,)
-    covariates: Array  # (m, B) orthonormal, and centred within the strata
-
-    def fitted(self, values: Array) -> Array:
-        """Of (..., m) values."""
-        xp = namespace(values)
-        flat = xp.reshape(values, (-1, values.shape[-1]))
-        means = sums_by_group(flat, self.strata, self.sizes.shape[0]) / self.sizes
-        fitted = xp.take(means, self.strata, axis=1)
-        if self.covariates.shape[1]:
-            fitted += flat @ self.covariates @ self.covariates.T
-        return xp.reshape(fitted, values.shape)
-
-
-def _residuals(values: Array, present: Array, basis: _Projection) -> Array:
+def _residuals(values: Array, present: Array, basis: Regression) -> Array:
     """(F, R, m) values less their fit, from the present items alone."""
     xp = namespace(values)
     residuals = values - basis.fitted(values)
@@ -115,8 +97,7 @@ def _residuals(values: Array, present: Array, basis: _Projection) -> Array:
     some -= mask * ratio(xp.sum(some, axis=2), xp.sum(mask, axis=2))[:, :, None]
     tolerance = NOTHING_LEFT**2 * xp.vecdot(some, some)
     # Projections that alternate between two subspaces end in their intersection (von Neumann).
-    terms = basis.sizes.shape[0] + basis.covariates.shape[1]
-    for _ in range(MOST_PROJECTIONS if terms > 1 else 0):
+    for _ in range(MOST_PROJECTIONS if basis.terms > 1 else 0):
         fit = basis.fitted(some)
         if bool(xp.all(xp.vecdot(fit, fit) <= tolerance + NOTHING_LEFT * xp.vecdot(some, some))):
             break
@@ -125,7 +106,7 @@ def _residuals(values: Array, present: Array, basis: _Projection) -> Array:
     return residuals
 
 
-def _less_fitted_means(values: Array, basis: _Projection) -> Array:
+def _less_fitted_means(values: Array, basis: Regression) -> Array:
     """Of (F, n) values. Those that are mostly ties, as counts are, would only be blurred."""
     xp = namespace(values)
     present = xp.isfinite(values)
@@ -142,12 +123,11 @@ def _less_fitted_means(values: Array, basis: _Projection) -> Array:
     return (values - (both - residuals)[:, 1]) * (left[:, :1] | ~continuous)
 
 
-def _trend(squares: Array, present: Array, basis: _Projection) -> Array:
+def _trend(squares: Array, present: Array, basis: Regression) -> Array:
     """Each stratum's mean, and the effects of the covariates that stand out from their noise."""
     xp = namespace(squares)
-    covariates = basis.covariates
-    strata_alone = basis._replace(covariates=covariates[:, :0])
-    residuals = _residuals(squares[:, None, :], present, strata_alone)[:, 0]
+    covariates = basis.basis
+    residuals = _residuals(squares[:, None, :], present, basis.on_strata_alone)[:, 0]
     means = xp.maximum(squares - residuals, 0.0)
     effects = residuals @ covariates
     noise = residuals**2 @ covariates**2
@@ -161,8 +141,7 @@ def coordinates(side: Variables, columns: Codes, design: Design, place: Place) -
     labels = bool(side.labels[columns[0]])
     xp = place.xp
     regression = design.regression
-    sizes = np.bincount(regression.strata).astype(np.float64)
-    basis = _Projection(*map(place.put, (regression.strata, sizes, regression.basis)))
+    basis = regression.placed(place.put)
 
     values = place.put(np.ascontiguousarray(dense(features.take(columns)).T))
     values = xp.where(xp.isfinite(values), values, xp.nan)
@@ -189,8 +168,7 @@ def coordinates(side: Variables, columns: Codes, design: Design, place: Place) -
     largest = eigenvalues[:, -1:]
     scaled_axes = ratio(xp.flip(axes, axis=2), xp.sqrt(xp.abs(largest))[:, :, None])
     points = xp.matrix_transpose(scaled_axes) @ phi
-    leverages = 1 / basis.sizes[basis.strata] + xp.vecdot(basis.covariates, basis.covariates)
-    kept = xp.maximum(1 - leverages, NOTHING_LEFT)  # of each item's variance
+    kept = xp.maximum(1 - basis.leverages(), NOTHING_LEFT)  # of each item's variance
     squares = xp.sum(points**2, axis=1) / xp.sqrt(kept)
     length = xp.sqrt(lengths[:, 0])
     return Coordinates(

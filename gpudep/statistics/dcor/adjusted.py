@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 
-from gpudep.geometry.basis import Matrix
-from gpudep.geometry.conditioning import Residuals
+from gpudep.geometry.concentration import concentration
+from gpudep.geometry.covariates.basis import Matrix
+from gpudep.geometry.covariates.conditioning import Residuals
 from gpudep.runtime.arrays import Array, beside, lookup, namespace, to_numpy
 from gpudep.runtime.blocks import blocks
 from gpudep.runtime.groups import Codes, centred_within
@@ -34,14 +35,9 @@ class AdjustedCovariance:
 
     def dominance(self) -> float:
         """About the excess kurtosis of the sum, with samples paired as they are or at random."""
-        xp = namespace(self.x)
-
-        def concentration(squares: Array) -> float:
-            total = float(xp.sum(squares))
-            return float(xp.sum((squares / total) ** 2)) if total else 1.0
-
-        at_random = self.x.shape[0] * concentration(self.x_squares) * concentration(self.y_squares)
-        return max(concentration(self.x_squares * self.y_squares), at_random)
+        weights = self.x_squares, self.y_squares, self.x_squares * self.y_squares
+        of_x, of_y, as_paired = (float(concentration(squares)) or 1.0 for squares in weights)
+        return max(as_paired, self.x.shape[0] * of_x * of_y)
 
     def weights(self) -> Matrix:
         """Of the limiting chi-squares: the eigenvalues of the covariance of the sum."""

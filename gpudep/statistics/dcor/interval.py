@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpudep.geometry.conditioning import coordinates
+from gpudep.geometry.covariates.conditioning import coordinates
 from gpudep.geometry.dissimilarity import Dissimilarity
 from gpudep.primitives.shuffle import fixed_order
 from gpudep.runtime.arrays import beside, to_numpy

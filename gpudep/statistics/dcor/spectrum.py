@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from gpudep.geometry.concentration import concentration
 from gpudep.runtime.arrays import Array, beside, namespace, to_numpy
 from gpudep.runtime.threads import serial_blas, spread
 from gpudep.statistics.dcor.centred import Centred, set_diagonal, stored
@@ -26,15 +27,6 @@ class Sketch:
     matrix: Array  # its eigenvalues estimate those of the centred matrix over its norm
     concentration: float
     trace: float = 0.0  # the cosine between the double-centred matrix and the centred identity
-
-
-def row_concentration(row_squares: Array, weights: Array | float, n: int) -> float:
-    """`n Σ r² / (Σ r)²`, for the rows' sums of squares r. Its inverse is the share that carries
-    the matrix's variance. Each row stands for `weights` of the n samples.
-    """
-    xp = namespace(row_squares)
-    shares = row_squares / xp.sum(weights * row_squares)
-    return n * float(xp.sum(weights * shares * shares))
 
 
 def dominance(x: Sketch, y: Sketch, n: int) -> float:
@@ -105,13 +97,13 @@ def sketch(x: Centred) -> Sketch:
         return Sketch(matrix, math.inf)
     row_fourths = xp.sum(squares * squares * weights, axis=1) + ties * own**4
     by_entry = n * math.sqrt(float(xp.sum(weights * row_fourths))) / seen
-    by_row = row_concentration(row_squares, weights, n)
-    concentration = max(by_row, by_entry, diagonal_spread / total)
+    by_row = n * float(concentration(row_squares, weights))
+    kurtosis = max(by_row, by_entry, diagonal_spread / total)
 
     roots = xp.sqrt(weights)
     matrix *= roots[:, None] * roots
     set_diagonal(matrix, ties * own)
-    return Sketch(matrix / math.sqrt(seen), concentration, trace)
+    return Sketch(matrix / math.sqrt(seen), kurtosis, trace)
 
 
 def sketches(x: Centred, y: Centred) -> list[Sketch]:

@@ -14,7 +14,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from gpudep.geometry.basis import Basis, grow_and_fit
+from gpudep.geometry.concentration import concentration
+from gpudep.geometry.covariates.basis import Basis, grow_and_fit
+from gpudep.geometry.covariates.regression import COLLINEAR, Matrix, Regression
 from gpudep.geometry.embedding import embed, one_hot
 from gpudep.geometry.measure import Measure
 from gpudep.geometry.strata import METRICS_OF_DIFFERENCES, is_quantity, shifted
@@ -23,11 +25,8 @@ from gpudep.inputs.covariates import Covariates
 from gpudep.inputs.wording import listing
 from gpudep.runtime.groups import Codes, centred_within, means_by_group, or_one_group
 
-Matrix = NDArray[np.float64]
-
 MOST_COORDINATES = 64
 KEPT_SHARE = 0.9999
-COLLINEAR = 1e-7  # what is left of a column, as a share of its length
 FEWEST_DEGREES = 10  # of freedom, after the covariates
 # In `Basis.choose`. Every term costs each feature two more columns, so many covariates, whose many
 # candidates would fit noise, get the higher penalty.
@@ -41,45 +40,6 @@ FEW_STRATA = 8
 SIZE_OFFSET = 0.3  # times the median residual, so that tiny ones have no large logarithm
 MOST_STRATA = 20
 SMALLEST_STRATUM = 25
-
-
-@dataclass(frozen=True)
-class Regression:
-    """Least squares on strata and on columns."""
-
-    strata: Codes  # (n,) from 0, without gaps
-    basis: Matrix  # (n, B): orthonormal, and centred within the strata
-
-    @classmethod
-    def on(cls, strata: Codes, columns: Matrix) -> tuple["Regression", list[int]]:
-        """The regression, and the columns that add nothing to the strata and the earlier ones."""
-        return cls(strata, np.empty((len(strata), 0))).with_columns(columns)
-
-    def with_columns(self, columns: Matrix) -> tuple["Regression", list[int]]:
-        lengths = np.linalg.norm(columns - columns.mean(axis=0), axis=0)
-        added = np.zeros((columns.shape[1], len(columns)))
-        collinear = []
-        for position, column in enumerate(self.residuals(columns).T):
-            for _ in range(2):  # the second pass removes the rounding of the first
-                column = column - (added[:position] @ column) @ added[:position]
-            length = np.linalg.norm(column)
-            if length > COLLINEAR * lengths[position]:
-                added[position] = column / length
-            else:
-                collinear.append(position)
-        basis = np.hstack([self.basis, np.delete(added, collinear, axis=0).T])
-        return Regression(self.strata, basis), collinear
-
-    @property
-    def degrees(self) -> int:
-        """Of freedom, in the residuals."""
-        return int(len(self.strata) - self.strata.max() - 1 - self.basis.shape[1])
-
-    def residuals(self, values: Matrix) -> Matrix:
-        """Of (n, columns) values."""
-        values = values - values[0]  # exact for constants, and spares the digits of an offset
-        centred = centred_within(values.T, self.strata).T
-        return np.asarray(centred - self.basis @ (self.basis.T @ centred))
 
 
 @dataclass(frozen=True)
@@ -108,19 +68,17 @@ def embedded(y: Sample, measure: Measure) -> Matrix:
 def adjusted(y: Sample, measure: Measure, strata: Codes | None, z: Covariates | None) -> Adjusted:
     """The three steps. Without covariates, y's embedding is centred within `strata`."""
     n = len(y.values)
-    regression, collinear = Regression.on(
-        or_one_group(strata, n),
-        np.empty((n, 0)) if z is None else z.columns,
-    )
+    regression = Regression.on(or_one_group(strata, n))
     notes = []
     if z is not None:
+        regression, collinear = regression.with_columns(z.columns)
         check_degrees(regression, z)
         dropped = sorted(set(z.names) - set(np.delete(z.names, collinear)), key=z.names.index)
         if dropped:
             notes.append(f"Left out {listing(dropped)}: constant, or collinear with the others.")
     if z is None or not regression.basis.shape[1]:
         points = embedded(shifted(y, measure, strata), measure)
-        return Adjusted(regression.residuals(points), regression, tuple(notes))
+        return Adjusted(regression.column_residuals(points), regression, tuple(notes))
 
     columns = np.delete(z.columns, collinear, axis=1)
     if 0 < regression.strata.max() < FEW_STRATA:  # so that a slope may differ between them
@@ -129,20 +87,16 @@ def adjusted(y: Sample, measure: Measure, strata: Codes | None, z: Covariates | 
     points = embedded(_standardised(y, measure, basis), measure)
     centred = centred_within(points.T, basis.strata)
     penalty = PENALTY if len(columns.T) <= FEW_COVARIATES else MEAN_PENALTY
-    scarcity = max(np.sqrt(FEW_SAMPLES / n), FEW_CASES / _samples_that_matter(centred))
+    # For a rare label, the concentration is about one over its count.
+    rarity = float(concentration(np.sum(centred**2, axis=0))) or 1.0
+    scarcity = max(np.sqrt(FEW_SAMPLES / n), FEW_CASES * rarity)
     penalty = max(penalty, PENALTY * scarcity)
     fitted = grow_and_fit([centred], basis, penalty, indices=1)[0].T
-    curved = Regression.on(basis.strata, basis.terms.T)[0]
-    final = Regression.on(fitted_strata(fitted, curved), curved.basis)[0]
-    residuals = final.residuals(points)
+    curved = Regression.on(basis.strata).with_columns(basis.terms.T)[0]
+    final = Regression.on(fitted_strata(fitted, curved)).with_columns(curved.basis)[0]
+    residuals = final.column_residuals(points)
     refuse_determined(residuals, points, y.name)
     return Adjusted(residuals, final, tuple(notes))
-
-
-def _samples_that_matter(centred: Matrix) -> float:
-    """The effective number among (k, n) values, which for a rare label is about its count."""
-    squares = np.sum(centred**2, axis=0)
-    return float(squares.sum() ** 2 / np.sum(squares**2)) if squares.any() else 1.0
 
 
 def check_degrees(regression: Regression, z: Covariates) -> None:

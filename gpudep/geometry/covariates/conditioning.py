@@ -13,9 +13,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gpudep.geometry.adjustment import refuse_determined
 from gpudep.geometry.bandwidth import median_distance
-from gpudep.geometry.basis import (
+from gpudep.geometry.covariates.adjustment import refuse_determined
+from gpudep.geometry.covariates.basis import (
     COLLINEAR,
     INDEX_DEGREE,
     Basis,
