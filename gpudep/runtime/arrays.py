@@ -135,6 +135,12 @@ def _sum_in_fixed_point(bins: Array, weights: Array, size: int) -> Array:
     return sums
 
 
+def ratio(numerator: Array, denominator: Array) -> Array:
+    """The quotient, or 0 where the denominator is not positive."""
+    xp = namespace(denominator)
+    return numerator / xp.where(denominator > 0, denominator, xp.inf)
+
+
 def diagonal(matrix: Array) -> Array:
     xp = namespace(matrix)
     index = xp.arange(matrix.shape[0], device=device_of(matrix))

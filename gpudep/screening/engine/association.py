@@ -14,7 +14,7 @@ from scipy.special import log_ndtr, ndtri_exp
 from gpudep.nulls.tails import log_tails
 from gpudep.nulls.tails.cumulants import AXES, Cumulants, checked
 from gpudep.nulls.tails.formula import log_mixture_tails
-from gpudep.runtime.arrays import Array, beside, namespace, to_numpy
+from gpudep.runtime.arrays import Array, beside, namespace, ratio, to_numpy
 from gpudep.runtime.caching import cached_property
 from gpudep.runtime.groups import Codes
 from gpudep.runtime.threads import spans
@@ -31,12 +31,6 @@ TAIL_VALUES = 1 << 22  # in the entries that go to an exact tail at once
 
 def _trace(matrices: Array) -> Array:
     return namespace(matrices).linalg.trace(matrices)
-
-
-def ratio(numerator: Array, denominator: Array) -> Array:
-    """0 where the denominator is not positive."""
-    xp = namespace(denominator)
-    return numerator / xp.where(denominator > 0, denominator, xp.inf)
 
 
 def _more_skewed(log_p: Vector, normal: Vector, factor: float) -> Vector:

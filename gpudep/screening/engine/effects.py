@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import fdtrc
 
-from gpudep.runtime.arrays import namespace, to_numpy
+from gpudep.runtime.arrays import namespace, ratio, to_numpy
 from gpudep.runtime.groups import Codes
-from gpudep.screening.engine.association import Association, ratio
+from gpudep.screening.engine.association import Association
 from gpudep.screening.engine.embedded import INLIER, VALUE
 
 Vector = NDArray[np.float64]

@@ -10,12 +10,11 @@ from gpudep.nulls.permutation import ENOUGH_EXCEEDANCES, TIE
 from gpudep.nulls.resampling import Shuffles
 from gpudep.primitives.level_correlations import walked
 from gpudep.runtime import threads
-from gpudep.runtime.arrays import Array, beside, namespace, to_numpy
+from gpudep.runtime.arrays import Array, beside, namespace, ratio, to_numpy
 from gpudep.runtime.blocks import blocks
 from gpudep.runtime.caching import cached_property
 from gpudep.runtime.groups import Codes, sums_by_group
 from gpudep.screening.design.phenotype import Phenotype
-from gpudep.screening.engine.association import ratio
 from gpudep.screening.engine.embedded import Embedded
 from gpudep.screening.engine.records import Records
 

@@ -12,11 +12,10 @@ from numpy.typing import NDArray
 from gpudep.geometry.covariates.regression import Regression
 from gpudep.nulls.tails import SparseRows, log_tails
 from gpudep.nulls.tails.formula import log_mixture_tails
-from gpudep.runtime.arrays import Array, namespace, to_numpy
+from gpudep.runtime.arrays import Array, namespace, ratio, to_numpy
 from gpudep.runtime.blocks import blocks
 from gpudep.runtime.caching import cached_property
 from gpudep.runtime.groups import Codes
-from gpudep.screening.engine.association import ratio
 from gpudep.screening.pairs.variables import Coordinates
 
 Pairs: TypeAlias = NDArray[np.void]

@@ -9,11 +9,10 @@ from numpy.typing import NDArray
 from gpudep.features.matrix import Features, dense
 from gpudep.geometry.concentration import concentration
 from gpudep.geometry.covariates.regression import Regression
-from gpudep.runtime.arrays import Array, contiguous, namespace
+from gpudep.runtime.arrays import Array, contiguous, namespace, ratio
 from gpudep.runtime.devices import Place
 from gpudep.runtime.groups import Codes, sums_by_group
 from gpudep.runtime.threads import spans
-from gpudep.screening.engine.association import ratio
 from gpudep.screening.engine.embedded import KNOTS, LABEL_KNOTS, Knots
 from gpudep.screening.engine.levels import compared, levels_of
 
