@@ -9,7 +9,8 @@
 Without the strata of step 2, a y whose spread or rarity follows a covariate gives false positives.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,8 +43,7 @@ MOST_STRATA = 20
 SMALLEST_STRATUM = 25
 
 
-@dataclass(frozen=True)
-class Adjusted:
+class Adjusted(NamedTuple):
     """y's embedding after a regression, whose strata it may be permuted in."""
 
     points: Matrix  # (n, q) residuals

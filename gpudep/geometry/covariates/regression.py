@@ -53,7 +53,7 @@ class Regression:
     @property
     def terms(self) -> int:
         """The number of means and slopes."""
-        return int(self.strata.max() + 1 + self.basis.shape[1])
+        return int(self.sizes.shape[0] + self.basis.shape[1])
 
     @property
     def degrees(self) -> int:
@@ -61,18 +61,21 @@ class Regression:
         return len(self.strata) - self.terms
 
     @cached_property
-    def _placed_strata(self) -> tuple[Array, Array]:
-        """On the device: (n,) each sample's stratum, and (S,) their sizes."""
-        sizes = np.bincount(self.strata).astype(np.float64)
-        return beside(self.strata, self.basis), beside(sizes, self.basis)
+    def placed_strata(self) -> Array:
+        """(n,) int32, on the device."""
+        return beside(self.strata.astype(np.int32), self.basis)
+
+    @cached_property
+    def sizes(self) -> Array:
+        """(S,) float64, of the strata, on the device."""
+        return beside(np.bincount(self.strata).astype(np.float64), self.basis)
 
     def _means(self, rows: Array) -> Array:
         xp = namespace(rows)
-        strata, sizes = self._placed_strata
-        if sizes.shape[0] == 1:
+        if self.sizes.shape[0] == 1:
             return xp.mean(rows, axis=1, keepdims=True) + xp.zeros_like(rows)
-        means = sums_by_group(rows, strata, sizes.shape[0]) / sizes
-        return xp.take(means, strata, axis=1)
+        means = sums_by_group(rows, self.placed_strata, self.sizes.shape[0]) / self.sizes
+        return xp.take(means, self.placed_strata, axis=1)
 
     def fitted(self, values: Array) -> Array:
         xp = namespace(values)
@@ -93,5 +96,4 @@ class Regression:
     def leverages(self) -> Array:
         """(n,) the diagonal of the hat matrix: each sample's weight in its own fit."""
         xp = namespace(self.basis)
-        strata, sizes = self._placed_strata
-        return 1 / xp.take(sizes, strata) + xp.vecdot(self.basis, self.basis)
+        return 1 / xp.take(self.sizes, self.placed_strata) + xp.vecdot(self.basis, self.basis)

@@ -35,12 +35,19 @@ class Part:
     given: Study
     study: Study  # with its units thinned. Its `rows` are among those of `given`
     tests: Codes  # positions in the table
-    y: Sample  # of the items
-    strata: Codes | None  # of the items, as the caller gave them. None if there is one
     phenotype: Phenotype
     is_adjusted: bool  # for covariates or kinship, so that the statistic is the embedded one
     notes: tuple[str, ...] = ()
     effect_scale: float = 1.0  # for a haploid chromosome, and for what whitening takes of an effect
+
+    @property
+    def y(self) -> Sample:
+        return self.study.items.y
+
+    @property
+    def strata(self) -> Codes | None:
+        """As the caller gave them. The phenotype's may be finer."""
+        return self.study.items.strata
 
     @property
     def has_two_of_more_labels(self) -> bool:
@@ -72,27 +79,19 @@ def thinned(study: Study) -> Study:
 
 def items_of(study: Study) -> tuple[Sample, Codes | None]:
     """y and the strata, for each sample or unit."""
-    first = slice(None) if study.units is None else first_members(study.units)
-    strata = study.strata[first] if study.strata is not None and study.strata.any() else None
-    return replace(study.y, values=study.y.values[first]), strata
+    return study.items.y, study.items.strata
 
 
 def part_of(given: Study, tests: Codes) -> Part:
     study = thinned(replace(given, rows=np.arange(given.features.n_samples)))
-    y, strata = items_of(study)
-    covariates = study.covariates
-    if study.units is not None:
-        fewest = named_test(study.test).fewest_samples
-        if len(y.values) < fewest:
-            raise ValueError(f"this test needs at least {fewest} units, not {len(y.values)}")
-        covariates = covariates and covariates.means(study.units)
-    embedded = adjusted(y, study.measures[1], strata, covariates)
-    is_adjusted = embedded.regression.basis.size > 0 or embedded.regression.strata.max() > (
-        0 if strata is None else strata.max()
-    )
-    return Part(
-        given, study, tests, y, strata, phenotype_of(y, embedded), bool(is_adjusted), embedded.notes
-    )
+    y, strata, covariates = study.items
+    fewest = named_test(study.test).fewest_samples
+    if study.units is not None and len(y.values) < fewest:
+        raise ValueError(f"this test needs at least {fewest} units, not {len(y.values)}")
+    points, regression, notes = adjusted(y, study.measures[1], strata, covariates)
+    given_strata = 1 if strata is None else int(strata.max()) + 1
+    is_adjusted = regression.terms > given_strata
+    return Part(given, study, tests, phenotype_of(y, points, regression), is_adjusted, notes)
 
 
 def with_covariates(study: Study, columns: Matrix, name: str) -> Study:
@@ -119,7 +118,7 @@ def parts_of(study: Study, *, by_sex: bool) -> list[Part]:
     if len(tests[X]) or len(tests[Y]):
         sex, of_sex = sexes(study.genome)
         notes += ["On X, the sexes are compared apart, and Y is tested in males.", *of_sex]
-        for kind, name, design in ((X, "X", _within_sexes), (Y, "Y", _in_males)):
+        for kind, name, design in ((X, "X", within_sexes), (Y, "Y", _in_males)):
             if not len(tests[kind]):
                 continue
             try:
@@ -133,7 +132,7 @@ def parts_of(study: Study, *, by_sex: bool) -> list[Part]:
     return [replace(whole, notes=tuple(notes)), *(part for part in parts if len(part.tests))]
 
 
-def _within_sexes(study: Study, sex: Codes) -> Study:
+def within_sexes(study: Study, sex: Codes) -> Study:
     """Sex as strata or, where a unit holds both sexes, as a covariate."""
     if study.units is None or (sex == sex[first_members(study.units)][study.units]).all():
         return with_sex_as_strata(study, sex)

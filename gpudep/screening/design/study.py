@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,9 +21,18 @@ from gpudep.inputs.strata import crossed
 from gpudep.nulls.resampling import check_design, label_codes
 from gpudep.primitives.shuffle import Seed
 from gpudep.runtime.arrays import to_numpy
+from gpudep.runtime.caching import cached_property
 from gpudep.runtime.extras import require
-from gpudep.runtime.groups import Codes, renumbered
+from gpudep.runtime.groups import Codes, first_members, renumbered
 from gpudep.screening.design.naming import group_members, label_names, looked_up, positive_label
+
+
+class Items(NamedTuple):
+    """What is permuted: the samples, or the units if there are any."""
+
+    y: Sample
+    strata: Codes | None  # None if there is only one
+    covariates: Covariates | None  # a unit has the means of its samples
 
 
 @dataclass(frozen=True)
@@ -71,6 +80,18 @@ class Study:
     def has_effect(self) -> bool:
         named = self.label_names is not None if self.y.labels else self.y.values.shape[1] == 1
         return self.numeric and named
+
+    @cached_property
+    def items(self) -> Items:
+        strata = self.strata if self.strata is not None and self.strata.any() else None
+        if self.units is None:
+            return Items(self.y, strata, self.covariates)
+        first = first_members(self.units)
+        return Items(
+            replace(self.y, values=self.y.values[first]),
+            None if strata is None else strata[first],
+            self.covariates and self.covariates.means(self.units),
+        )
 
     def on_samples(self, rows: Codes) -> "Study":
         """Strata and units are numbered afresh, but labels keep their codes."""

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from gpudep.geometry.covariates.adjustment import Adjusted, Matrix
-from gpudep.geometry.covariates.regression import Regression
+from gpudep.geometry.covariates.adjustment import Matrix
 from gpudep.runtime.caching import cached_property
 from gpudep.runtime.groups import Codes
 from gpudep.screening.design.parts import Part, part_of, with_covariates
@@ -45,11 +44,6 @@ class Relatives:
         shape = items.max() + 1, self.study.features.n_samples
         return sparse.csr_array((1 / np.bincount(items)[items], (items, samples)), shape=shape)
 
-    @cached_property
-    def _regression(self) -> Regression:
-        y = self.part.phenotype
-        return Regression(y.strata.astype(np.intp), y.columns[:, y.basis])
-
     def on_samples(self, of_items: Matrix) -> Matrix:
         return np.asarray((self._means > 0).T @ of_items)
 
@@ -80,7 +74,7 @@ class Relatives:
             return self._means @ times((self._means.T @ columns).astype(np.float32))
 
         wanted = np.empty((self._means.shape[0], 0)) if wanted is None else wanted
-        return Spectrum.of(on_items, self._regression, wanted, products)
+        return Spectrum.of(on_items, self.part.phenotype.regression, wanted, products)
 
     def with_components(self, components: Matrix) -> "Relatives":
         """(samples, p) more covariates. As any others, they allow for y's spread too."""
@@ -102,12 +96,12 @@ class Relatives:
         y = part.phenotype
         points = y.columns[:, y.embedding]
         linear = y.columns[:, y.linear]
-        features = self._regression.column_residuals(self._means @ self._typical_features())
+        features = y.regression.column_residuals(self._means @ self._typical_features())
         wanted = np.hstack([points, linear, y.columns[:, [y.inliers]], features])
         spectrum = self.spectrum(matrix.__matmul__, wanted)
         heritability, kept_effect = spectrum.leading_fit(linear, features)
 
-        white = phenotype_of(part.y, Adjusted(points, self._regression), spectrum.whitened)
+        white = phenotype_of(part.y, points, y.regression, spectrum.whitened)
         white = replace(white, skew_factor=spectrum.skew_factor(white.columns[:, white.embedding]))
         scale = part.effect_scale / kept_effect
         return replace(part, phenotype=white, is_adjusted=True, effect_scale=scale), heritability
