@@ -1,4 +1,8 @@
-"""The `gpudep` command. Each subcommand is a module with a `run`, imported only when chosen."""
+"""The `gpudep` command. Each subcommand is a module with a `run`, imported only when chosen.
+
+Start at markers.py, the shortest that has every step: running.py checks the outputs and the device,
+choosing.py reads the data, design.py its variables, and printing.py shows the result.
+"""
 
 import io
 import os

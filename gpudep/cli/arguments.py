@@ -10,6 +10,13 @@ from gpudep.inference.registry import TESTS
 from gpudep.runtime.devices import DEVICE_NAME
 
 GIVEN = "_given"  # the options seen so far, while parsing
+# What an option stands at in a command that lacks it, so that the commands can share their steps.
+UNSET = {
+    **dict.fromkeys(("x", "y", "covariates", "groups", "metadata", "features_from"), ()),
+    **dict.fromkeys(
+        ("data", "file", "phenotypes", "kinship", "out", "report", "plot", "scheduler")
+    ),
+}
 
 
 class _Once(argparse.Action):
@@ -31,6 +38,10 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     top = _parser()
     options = top.parse_args(argv)
     vars(options).pop(GIVEN, None)
+    for name, nothing in UNSET.items():
+        vars(options).setdefault(name, nothing)
+    if options.command in ("markers", "distances"):
+        options.labels += options.y
     if options.command == "test" and options.null == "chi2":
         if options.test == "mgc":
             top.error("--null chi2 does not hold for --test mgc. Use --null subsample")
@@ -118,7 +129,6 @@ def _pair_tests(command: argparse.ArgumentParser) -> Any:
     _covariates(group)
     _design(group)
     _scheduler(_running(command))
-    command.set_defaults(y=[], kinship=None)  # a screen's other options
     return group
 
 
@@ -145,7 +155,6 @@ def _comparisons(command: argparse.ArgumentParser) -> Any:
     _design(group, with_test=False)
     _fdr(group)
     _output(command)
-    command.set_defaults(groups=[], kinship=None, statistics_only=False)  # a screen's other options
     return group
 
 

@@ -2,17 +2,18 @@
 
 from argparse import Namespace
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from gpudep.cli.printing import Facts
+from gpudep.cli.variables import named_columns
 from gpudep.features.filters import Filters
 from gpudep.io import Study, read_study
 from gpudep.io.opening import open_text
 
+NO_DEPTH = "none"  # two words after --covariates
+DEPTH = "depth"
 
-def read_data(options: Namespace, variables: Sequence[str] = ()) -> Study:
-    """`variables` are the columns about the samples that the command needs."""
+
+def read_data(options: Namespace) -> Study:
     kept = defaultdict(list)  # by column, the values of which a sample must have one
     for column, value in options.keep:
         kept[column].append(value)
@@ -25,15 +26,17 @@ def read_data(options: Namespace, variables: Sequence[str] = ()) -> Study:
         use_raw=options.use_raw,
         feature_names=options.feature_names,
         genome=options.genome,
-        variables=[*variables, *kept],
+        variables=[*named_columns(options), *_possible_covariates(options), *kept],
     )
     for column, values in kept.items():
         study = study.where(column, *values)
     return study
 
 
-def input_files(options: Namespace) -> list[Path]:
-    return [options.data, *options.metadata, *options.features_from]
+def _possible_covariates(options: Namespace) -> list[str]:
+    """For a table that holds its own variables. "depth" is a pattern, so that it may be absent."""
+    words = [word for word in options.covariates if word != NO_DEPTH and not Path(word).is_file()]
+    return ["[d]epth" if word == DEPTH else word for word in words]
 
 
 def filters_of(options: Namespace) -> Filters:
@@ -48,11 +51,3 @@ def filters_of(options: Namespace) -> Filters:
         min_maf=options.min_maf,
         min_nonzero=options.min_nonzero,
     )
-
-
-def filter_facts(removed: Mapping[str, int]) -> Facts:
-    flags = {"regions": "region"}
-    counts = [
-        f"{n:,} by --{flags.get(name, name).replace('_', '-')}" for name, n in removed.items()
-    ]
-    return [("filtered", ", ".join(counts))] if counts else []

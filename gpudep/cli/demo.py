@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import gpudep
-from gpudep.cli.destinations import check_destinations, prepare_plots, save_figure
+from gpudep.cli.destinations import draw_to_files, save_figure
 from gpudep.cli.printing import show_top
 from gpudep.cli.running import running
 from gpudep.datasets import pbmc68k
@@ -19,8 +19,6 @@ GENE = "LYZ"  # a marker of monocytes
 def run(options: Namespace) -> None:
     for package in ("pandas", "matplotlib"):
         require(package, "all")
-    prepare_plots(options.plot)
-    check_destinations([options.plot], [])
     # A first run is mostly compiling, and numba compiles one thing at a time in each process.
     aside = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
     with running(options) as place, aside:
@@ -39,7 +37,7 @@ def run(options: Namespace) -> None:
 
 
 def _map_of_scales(plot: Path, place: dict[str, Any]) -> str:
-    prepare_plots(plot)
+    draw_to_files()
     cells = pbmc68k()
     result = gpudep.mgc(cells.gene(GENE), cells.pcs, rng=0, **place)
     save_figure(result.plot(), plot)

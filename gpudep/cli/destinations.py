@@ -1,7 +1,8 @@
 """Checks on where results will go, made before the work that produces them."""
 
 import os
-from collections.abc import Iterable
+from argparse import Namespace
+from collections.abc import Sequence
 from itertools import combinations
 from pathlib import Path
 from typing import Any
@@ -12,9 +13,30 @@ from gpudep.runtime.extras import require
 FIGURES = (".png", ".pdf", ".svg")
 
 
-def check_destinations(outputs: Iterable[Path | None], inputs: Iterable[Path | None]) -> None:
-    paths = [path for path in outputs if path]
-    sources = [path for path in inputs if path]
+def checkpoint_of(options: Namespace) -> Path:
+    return Path(f"{options.out}.checkpoint")
+
+
+def check_outputs(options: Namespace) -> None:
+    """Refuse outputs that cannot be written, or that would replace a file that an option names."""
+    if options.out:
+        from gpudep.io.output import check_table
+
+        check_table(options.out)
+    if options.plot and options.plot.suffix.lower() not in FIGURES:
+        raise ValueError(f"{options.plot} should end in .png, .pdf or .svg")
+    if options.plot or options.report:
+        draw_to_files()
+    words = map(Path, [*options.covariates, options.kinship or ""])
+    inputs = [options.data, options.file, options.phenotypes, *filter(Path.is_file, words)]
+    inputs += [*options.metadata, *options.features_from, *options.groups]
+    check_destinations(options, list(filter(None, inputs)))
+
+
+def check_destinations(options: Namespace, sources: Sequence[Path]) -> None:
+    paths = list(filter(None, (options.out, options.report, options.plot)))
+    if options.command == "screen":
+        paths.append(checkpoint_of(options))
     for path in paths:
         folder = path.resolve().parent
         if any(_same(path, source) for source in sources):
@@ -38,10 +60,8 @@ def _same(a: Path, b: Path) -> bool:
     return a.samefile(b) if a.exists() and b.exists() else a.resolve() == b.resolve()
 
 
-def prepare_plots(figure: Path | None = None) -> None:
-    if figure is not None and figure.suffix.lower() not in FIGURES:
-        raise ValueError(f"{figure} should end in .png, .pdf or .svg")
-    require("matplotlib", "plot").use("agg")  # files only: no window, and no display needed
+def draw_to_files() -> None:
+    require("matplotlib", "plot").use("agg")  # no window, and no display needed
 
 
 def save_figure(figure: Any, path: Path) -> None:

@@ -3,12 +3,11 @@
 from argparse import Namespace
 
 import gpudep
-from gpudep.cli.adjusting import NONE, adjusting_files
-from gpudep.cli.choosing import filter_facts, input_files
-from gpudep.cli.destinations import check_destinations
-from gpudep.cli.printing import counted, readable, show
+from gpudep.cli import printing
+from gpudep.cli.choosing import NO_DEPTH, filters_of, read_data
+from gpudep.cli.design import LOG_DEPTH, read_design
+from gpudep.cli.printing import at_level, counted, show
 from gpudep.cli.running import running
-from gpudep.cli.screen import read_screen
 from gpudep.io import write_table
 from gpudep.io.output import check_table
 
@@ -17,29 +16,24 @@ SHOWN_PER_GROUP = 3
 
 
 def run(options: Namespace) -> None:
-    check_table(options.out)
-    check_destinations([options.out], [*input_files(options), *adjusting_files(options)])
-    options.labels += options.y
     with running(options) as place:
-        arguments, inputs = read_screen(options, [options.out], unadjusted=False)
-        show(inputs)
-        labels = arguments.pop("y")
-        del arguments["null"], arguments["groups"]
-        check_table(options.out, (len(labels.categories) * len(arguments["features"].names), 0))
-        if NONE in options.covariates or "log depth" in arguments.get("covariates", ()):
-            arguments["depth"] = False
-        table = gpudep.markers(labels=labels, reference=options.reference, **arguments, **place)
+        filters = filters_of(options)
+        study, keywords, facts = read_design(read_data(options), options)
+        show([printing.data_fact(options.data, study.features), *facts])
+        labels = keywords.pop("y")
+        check_table(options.out, (len(labels.categories) * study.features.n_features, 0))
+        if NO_DEPTH in options.covariates or LOG_DEPTH in keywords.get("covariates", ()):
+            keywords["depth"] = False
+        keywords |= {"reference": options.reference, "test": options.test, "filters": filters}
+        table = gpudep.markers(study.features, labels, **keywords, **place)
     write_table(table, options.out)
 
     hits = table[table["significant"]]
     groups = counted(table["group"].nunique(), "group")
-    results = filter_facts(table.attrs["filtered"])
-    results.append(("tested", f"{groups} against {options.reference or 'the rest'}"))
-    results.append(("hits", f"{len(hits):,} at a false discovery rate of {100 * options.fdr:g}%"))
-    show(results + [("note", note) for note in table.attrs["notes"]])
+    tested = "tested", f"{groups} against {options.reference or 'the rest'}"
+    printing.show_found(table, [tested, ("hits", f"{len(hits):,} {at_level(options.fdr)}")])
     top = hits.groupby("group", observed=True).head(SHOWN_PER_GROUP)[:SHOWN_ROWS]
-    if len(top):
-        shown = readable(top.set_index("feature").drop(columns=["direction", "n"]))
-        shown.insert(0, "group", top["group"].to_numpy())
-        print(f"\n{shown.to_string(index=False)}")
+    printing.show_rows(
+        printing.readable(top.set_index(["group", "feature"]).drop(columns=["direction", "n"]))
+    )
     print(f"\nWrote {options.out}")

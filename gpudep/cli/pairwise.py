@@ -4,19 +4,17 @@ import math
 from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 import gpudep
-from gpudep.cli.adjusting import adjusting_files, possible_columns
-from gpudep.cli.choosing import filter_facts, filters_of, input_files, read_data
-from gpudep.cli.destinations import check_destinations, prepare_plots, save_figure
-from gpudep.cli.printing import counted, show, size_of
+from gpudep.cli.choosing import filters_of, read_data
+from gpudep.cli.design import read_design
+from gpudep.cli.destinations import save_figure
+from gpudep.cli.printing import counted, data_fact, filter_facts, show, show_rows
 from gpudep.cli.running import running
-from gpudep.cli.screen_many import read_design, show_pairs
-from gpudep.cli.variables import named_columns
+from gpudep.cli.screen_many import show_pairs
 from gpudep.features.filters import apply_filters
 from gpudep.features.matrix import Features
 from gpudep.features.names import NameIndex
@@ -26,44 +24,40 @@ from gpudep.io.output import check_table
 
 
 def run(options: Namespace) -> None:
-    outputs = [options.out, options.plot]
-    check_destinations(outputs, [*input_files(options), *adjusting_files(options)])
-    check_table(options.out)
-    if options.plot:
-        prepare_plots(options.plot)
     with running(options) as place:
-        study = read_data(options, [*named_columns(options, []), *possible_columns(options)])
-        keywords: dict[str, Any] = {"test": options.test}
-        facts = [("note", note) for note in study.notes]
-        if options.fdr:
-            study, keywords, facts = read_design(study, options)
-        check_destinations(outputs, study.files)
+        study = read_data(options)
+        if not options.fdr:  # only the tests are adjusted for depth
+            study = replace(study, raw_counts=False)
+        study, keywords, facts = read_design(study, options)
         filters = filters_of(options)
         features = study.features
         if options.features and not options.features_from:  # in the order that they were typed
             features = _named(features, options.features)
             filters = replace(filters, features=None)
         features, _, removed = apply_filters(features, filters)
-        others = [_named(study.features, options.against)] if options.against else []
-        shape = features.n_features, (others or [features])[0].n_features
-        pairs = options.top_k and min(options.top_k, math.prod(shape))
+        others = _named(study.features, options.against) if options.against else None
+        shape = features.n_features, (others or features).n_features
+        if options.top_k:
+            shape = min(options.top_k, math.prod(shape)), 0
         if not options.fdr:
-            check_table(options.out, (pairs, 0) if pairs else shape)
-        show([("data", f"{options.data}: {size_of(features)}"), *facts, *filter_facts(removed)])
+            check_table(options.out, shape)
+        show([data_fact(options.data, features), *facts, *filter_facts(removed)])
         # A feature on both sides would top the list, paired with itself, and count as a hit.
-        count = options.top_k and options.top_k + sum(other.n_features for other in others)
-        if options.fdr and others:
-            features = features.select_features(~np.isin(features.names, others[0].names))
+        top_k = options.top_k
+        if others and top_k:
+            top_k += others.n_features
+        if others and options.fdr:
+            features = features.select_features(~np.isin(features.names, others.names))
         table = gpudep.pairwise(
-            features, next(iter(others), None), top_k=count, **keywords, **place
+            features, others, test=options.test, top_k=top_k, **keywords, **place
         )
-    if options.top_k and others:
+    if others and top_k:
         table = table[table["feature"] != table["other"]][: options.top_k].reset_index(drop=True)
     write_table(table, options.out)
     if options.fdr:
         show_pairs(table, table, options, [])
     elif options.top_k:
-        print(f"\n{table.head(10).to_string(index=False, float_format='{:.3g}'.format)}")
+        show_rows(table.head(10))
         print(f"\nWrote {counted(len(table), 'pair')} to {options.out}")
     else:
         print("\nWrote a {:,} x {:,} matrix to {}".format(*table.shape, options.out))

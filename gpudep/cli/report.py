@@ -2,28 +2,25 @@
 
 import base64
 import io
-from dataclasses import dataclass
+from argparse import Namespace
 from html import escape
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from gpudep import __version__
 from gpudep.cli.printing import Facts, counted, readable
 from gpudep.features.filters import apply_filters
-from gpudep.features.matrix import Features
 from gpudep.plots import feature, manhattan, qq, top_hits
 from gpudep.plots.screening import strongest
 from gpudep.runtime.atomic import replacing
-from gpudep.runtime.caching import cached_property
 from gpudep.runtime.extras import require
 from gpudep.runtime.groups import Codes
 from gpudep.screening.leads import LEAST_R2, WINDOW, lead_snps
 from gpudep.screening.table import missed_by_linear
 
+NOT_SETTINGS = ("command", "debug", "progress", "restart")
 TOP_ROWS = 50
 MISSED_ROWS = 15
 MOST_LEADS = 1000
@@ -66,125 +63,114 @@ LEAD_REMARK = (
 )
 
 
-@dataclass(frozen=True)
-class Screened:
-    """A screen's table, beside the data that gave it."""
+class Report:
+    """The page about the `table` that `gpudep.screen` gave for these `arguments`."""
 
-    table: Any
-    control: Any
-    features: Features | None  # one for each row. None for sets of features
-    design: dict[str, Any]  # y and the keywords of `plots.feature`
-
-    @classmethod
-    def of(cls, table: Any, control: Any, arguments: dict[str, Any], y_name: str) -> "Screened":
-        """`arguments` are those of `gpudep.screen`."""
-        if arguments["groups"]:
-            return cls(table, control, None, {})
-        features = apply_filters(arguments["features"], arguments["filters"])[0]
-        design = {key: arguments.get(key) for key in ("y", "covariates", "strata", "units")}
+    def __init__(self, options: Namespace, arguments: dict[str, Any], table: Any) -> None:
+        self.options = options
+        self.table = table
+        self.y_name = ", ".join(options.y)
+        # One for each row, unless the rows are sets of features.
+        self.features = apply_filters(arguments["features"], arguments["filters"]).features
+        self.has_snps = self.features.genotypes and not options.groups
+        self.design = {key: arguments.get(key) for key in ("y", "covariates", "strata", "units")}
         if arguments["y"].ndim == 1:
-            design["y"] = pd.Series(design["y"], index=features.sample_ids, name=y_name)
-        return cls(table, control, features, design)
+            self.design["y"] = pd.Series(arguments["y"], self.features.sample_ids, name=self.y_name)
+        self.hits = np.broadcast_to(table.get("significant", False), len(table))
+        self.missed = missed_by_linear(table)
+        self.leads = self._leads()
 
-    @property
-    def has_snps(self) -> bool:
-        return self.features is not None and self.features.genotypes
-
-    @cached_property
-    def hits(self) -> NDArray[np.bool_]:
-        return np.broadcast_to(self.table.get("significant", False), len(self.table))
-
-    @cached_property
-    def missed(self) -> NDArray[np.bool_]:
-        return missed_by_linear(self.table)
-
-    @cached_property
-    def leads(self) -> dict[int, int]:
+    def _leads(self) -> dict[int, int]:
         """The rows to list, strongest first, and the number of hits that are grouped under each."""
         count = int(self.hits.sum())
         rows = strongest(self.table.reset_index(drop=True), count + MOST_LEADS).index.to_numpy()
-        if self.features is None or not self.has_snps:
+        if not self.has_snps:
             return dict.fromkeys(rows, 0)
         leads = lead_snps(self.features, rows, min(max(count, TOP_ROWS), MOST_LEADS))
         return {lead: int(self.hits[others].sum()) for lead, others in leads.items()}
 
-
-def write_report(
-    path: Path, title: str, screened: Screened, summary: Facts, settings: Facts
-) -> None:
-    table = screened.table
-    bars = top_hits(table.iloc[list(screened.leads)])
-    figures = [_figure(bars, "Top features", "The statistic, with hits in red.")]
-    if "pvalue" in table and table["pvalue"].notna().any():
-        figures = [
-            _figure(manhattan(table), "Manhattan plot", MANHATTAN_CAPTION, "wide"),
-            _figure(qq(table, control=screened.control), "QQ plot", QQ_CAPTION),
-            *figures,
-        ]
-    page = f"""<!doctype html>
+    def write(self, control: Any, summary: Facts) -> None:
+        table = self.table
+        title = escape(f"{self.options.data.resolve().name} against {self.y_name}")
+        figures = []
+        if "pvalue" in table and table["pvalue"].notna().any():
+            figures.append(_figure(manhattan(table), "Manhattan plot", MANHATTAN_CAPTION, "wide"))
+            figures.append(_figure(qq(table, control=control), "QQ plot", QQ_CAPTION))
+        bars = top_hits(table.iloc[list(self.leads)])
+        figures.append(_figure(bars, "Top features", "The statistic, with hits in red."))
+        page = f"""<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
-<title>{escape(title)}</title>
+<title>{title}</title>
 <style>{STYLE}</style>
-<h1>{escape(title)}</h1>
+<h1>{title}</h1>
 <h2>Summary</h2>
 {_facts(summary)}
 <h2>Plots</h2>
 <div class="plots">{"".join(figures)}</div>
-{_hits(screened)}
+{self._top_features()}
 <h2>Settings</h2>
-{_facts([*settings, ("version", f"gpudep {__version__}")])}
+{_facts([*_settings(self.options), ("version", f"gpudep {__version__}")])}
 </html>
 """
-    with replacing(path) as file:
-        file.write(page.encode(errors="backslashreplace"))
+        with replacing(self.options.report) as file:
+            file.write(page.encode(errors="backslashreplace"))
 
-
-def _hits(screened: Screened) -> str:
-    """The strongest features, and then the strongest hits that a linear test misses."""
-    rows = np.array(list(screened.leads), dtype=np.intp)
-    missed = screened.missed
-    text = f"""<h2>Top features</h2>
-{_listed(screened, rows[:TOP_ROWS])}
-<p class="remark">{LEAD_REMARK if screened.has_snps else ""} The statistic is 0 for independence and
+    def _top_features(self) -> str:
+        """The strongest features, and then the strongest hits that a linear test misses."""
+        rows = np.array(list(self.leads), dtype=np.intp)
+        missed = self.missed
+        text = f"""<h2>Top features</h2>
+{self._listed(rows[:TOP_ROWS])}
+<p class="remark">{LEAD_REMARK if self.has_snps else ""} The statistic is 0 for independence and
 at most 1. The qvalue is the smallest false discovery rate at which a feature is a hit, and n is the
 number of samples used.</p>
 """
-    if missed[rows].any():
-        text += f"""<h2>Hits that a linear test misses</h2>
+        if missed[rows].any():
+            text += f"""<h2>Hits that a linear test misses</h2>
 <p>Least squares, with the same adjustment and false discovery rate, misses {missed.sum():,} of
-{counted(screened.hits.sum(), "hit")}. They are marked ◆, and these are the strongest.</p>
-{_listed(screened, rows[missed[rows]][:MISSED_ROWS])}
+{counted(self.hits.sum(), "hit")}. They are marked ◆, and these are the strongest.</p>
+{self._listed(rows[missed[rows]][:MISSED_ROWS])}
 """
-    return text
-
-
-def _listed(screened: Screened, rows: Codes) -> str:
-    """The first hits among the rows as figures, and all the rows as a table."""
-    some = screened.table.iloc[rows]
-    shown = readable(some)
-    if "linear_pvalue" in some:
-        pvalues = ["<1e-300" if p < 1e-300 else f"{p:.2g}" for p in some["linear_pvalue"]]
-        marks = np.where(screened.missed[rows], "◆ ", "")
-        shown["linear p"] = [mark + p for mark, p in zip(marks, pvalues, strict=True)]
-    if screened.has_snps:
-        shown["grouped"] = [screened.leads[row] or "" for row in rows]
-    text = f'<div class="scroll">{shown.to_html(index=False, border=0, escape=True)}</div>'
-    drawn = "".join(_drawn(screened, row) for row in rows[screened.hits[rows]][:DRAWN])
-    if not drawn:
         return text
-    return f'<div class="plots">{drawn}</div><p class="remark">{SHAPE_REMARK}</p>{text}'
+
+    def _listed(self, rows: Codes) -> str:
+        """The first hits among the rows as figures, and all the rows as a table."""
+        some = self.table.iloc[rows]
+        shown = readable(some)
+        if "linear_pvalue" in some:
+            pvalues = ["<1e-300" if p < 1e-300 else f"{p:.2g}" for p in some["linear_pvalue"]]
+            marks = np.where(self.missed[rows], "◆ ", "")
+            shown["linear p"] = [mark + p for mark, p in zip(marks, pvalues, strict=True)]
+        if self.has_snps:
+            shown["grouped"] = [self.leads[row] or "" for row in rows]
+        text = f'<div class="scroll">{shown.to_html(index=False, border=0, escape=True)}</div>'
+        if self.options.groups or not self.hits[rows].any():
+            return text
+        drawn = "".join(map(self._drawn, rows[self.hits[rows]][:DRAWN]))
+        return f'<div class="plots">{drawn}</div><p class="remark">{SHAPE_REMARK}</p>{text}'
+
+    def _drawn(self, row: int) -> str:
+        name = self.table.index[row]
+        ax = feature(self.features.select_features([row]), name=name, **self.design)
+        caption = f"p = {readable(self.table.iloc[[row]])['pvalue'].iloc[0]}."
+        mark = " ◆" if self.missed[row] else ""
+        return _figure(ax, escape(str(name)), caption + mark, "small")
 
 
-def _drawn(screened: Screened, row: int) -> str:
-    if screened.features is None:
-        return ""
-    name = screened.table.index[row]
-    ax = feature(screened.features.select_features([row]), name=name, **screened.design)
-    caption = f"p = {readable(screened.table.iloc[[row]])['pvalue'].iloc[0]}."
-    mark = " ◆" if screened.missed[row] else ""
-    return _figure(ax, escape(str(name)), caption + mark, "small")
+def _settings(options: Namespace) -> Facts:
+    return [
+        (name.replace("_", "-"), _as_typed(value))
+        for name, value in vars(options).items()
+        if name not in NOT_SETTINGS and value is not False and value not in (None, [], ())
+    ]
+
+
+def _as_typed(value: Any) -> str:
+    if isinstance(value, list):
+        return " ".join(map(_as_typed, value))
+    return "=".join(value) if isinstance(value, tuple) else str(value)
 
 
 def _facts(facts: Facts) -> str:

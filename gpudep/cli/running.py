@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from gpudep.cli.destinations import check_outputs
 from gpudep.runtime.devices import Execution
 from gpudep.runtime.extras import require
 
@@ -14,9 +15,10 @@ CONNECT_SECONDS = 15
 
 @contextmanager
 def running(options: Namespace) -> Iterator[dict[str, Any]]:
-    """Yield the keywords for the work. A missing GPU or cluster is found before files are read."""
+    """Yield the keywords for the work. Outputs, GPU and cluster are tried before files are read."""
+    check_outputs(options)
     keywords = {"device": options.device, "workers": options.workers, "progress": options.progress}
-    address = getattr(options, "scheduler", None)
+    address = options.scheduler
     if address is None:
         with Execution(**keywords).running((), cpu_seconds=0):
             yield keywords

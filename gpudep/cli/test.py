@@ -3,8 +3,8 @@
 import json
 from argparse import Namespace
 
-from gpudep.cli.destinations import check_destinations, prepare_plots, save_figure
-from gpudep.cli.printing import show
+from gpudep.cli.destinations import save_figure
+from gpudep.cli.printing import note_facts, show
 from gpudep.cli.running import running
 from gpudep.cli.variables import named_columns, read_variables
 from gpudep.inference.registry import TESTS
@@ -19,27 +19,21 @@ JSON_FIELDS = (
 
 
 def run(options: Namespace) -> None:
-    check_destinations([options.plot], [options.file])
-    if options.plot:
-        prepare_plots(options.plot)
     if options.covariates and not TESTS[options.test].is_dcor:
         raise ValueError(f"--test {options.test} cannot allow for covariates. Use dcor or hsic")
-    chosen = {"null": options.null, "n_resamples": options.resamples}
     with running(options) as place:
         file = open_table(options.file)
+        names = [*named_columns(options), *options.covariates]
+        table = sample_columns(file, find_columns(file, names))
         roles = {"x": options.x, "y": options.y, "covariates": options.covariates}
-        table = sample_columns(file, find_columns(file, named_columns(options, list(roles))))
         variables = read_variables(options, lambda _: table, **roles)
-        chosen["covariates"] = variables.frames.get("covariates")
         notes = [*table.notes, *variables.notes]
         if not options.json:
-            show([*variables.facts(), *(("note", note) for note in notes)])
-        result = TESTS[options.test].run(
-            **variables.arguments(),
-            **{name: value for name, value in chosen.items() if value is not None},
-            rng=options.seed,
-            **place,
-        )
+            show(variables.facts() + note_facts(notes))
+        keywords = variables.arguments(variables.rows) | {"null": options.null, "rng": options.seed}
+        if options.resamples:
+            keywords["n_resamples"] = options.resamples
+        result = TESTS[options.test].run(**keywords, **place)
     if options.covariates:
         notes.append(result.explain())  # for the assumption, and the check of the fit
     if options.plot:

@@ -22,21 +22,26 @@ class Variables:
     rows: Codes
     notes: list[str]
 
-    def arguments(self) -> dict[str, Any]:
-        """Without indexes, as they are in the data's order. Codes stay categorical."""
-        return {
-            role: frame.iloc[:, 0].values if frame.shape[1] == 1 else frame.to_numpy()
-            for role, frame in self.frames.items()
-            if role != "covariates"
-        }
+    def arguments(self, ids: Any) -> dict[str, Any]:
+        """Arrays in the data's order, and a frame of covariates. Labels stay categorical."""
+        arguments = {}
+        for role, frame in self.frames.items():
+            if role == "covariates":
+                arguments[role] = frame.set_axis(ids)
+            elif frame.shape[1] == 1:
+                arguments[role] = frame.iloc[:, 0].values
+            else:
+                arguments[role] = frame.to_numpy()
+        return arguments
 
     def facts(self) -> list[tuple[str, str]]:
         return [(role, _describe(frame, role)) for role, frame in self.frames.items()]
 
 
-def named_columns(options: Namespace, roles: Sequence[str]) -> list[str]:
-    names = [name for role in (*roles, "labels", "strata") for name in getattr(options, role)]
-    return [name for name in (*names, options.units) if name is not None]
+def named_columns(options: Namespace) -> list[str]:
+    """All but the covariates, which may be files or patterns too."""
+    units = [options.units] if options.units else []
+    return [*options.x, *options.y, *options.labels, *options.strata, *units]
 
 
 def read_variables(
@@ -78,8 +83,16 @@ def read_variables(
         codes = crossed(frames["strata"].astype("category"))
         frames["strata"] = codes.astype("category").to_frame(name)
 
-    complete = np.ones(len(next(iter(frames.values()))), dtype=bool)
-    for frame in frames.values():
+    rows, left_out = _complete_rows(list(frames.values()))
+    frames = {role: frame.iloc[rows] for role, frame in frames.items()}
+    return Variables(frames, rows, notes + left_out)
+
+
+def _complete_rows(frames: list[Any]) -> tuple[Codes, list[str]]:
+    """The samples that have a value in every column, and notes on the others."""
+    notes = []
+    complete = np.ones(len(frames[0]), dtype=bool)
+    for frame in frames:
         infinite = np.isinf(frame.select_dtypes("number")).any()
         if infinite.any():
             raise ValueError(
@@ -95,8 +108,7 @@ def read_variables(
         complete &= ~missing
     if not complete.any():
         raise ValueError("no sample has a value in every column that was named")
-    frames = {role: frame[complete] for role, frame in frames.items()}
-    return Variables(frames, np.flatnonzero(complete), notes)
+    return np.flatnonzero(complete), notes
 
 
 def _refuse_continuous(groups: Any, name: str, decimal: str) -> None:
