@@ -9,6 +9,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
+import numpy as np
+from numpy.typing import NDArray
+
 Facts = TypeVar("Facts")  # what a test's rules know about the data
 
 # What permutations cost, if all are drawn and if they stop early.
@@ -76,6 +79,13 @@ def choose(rules: Sequence[Rule[Facts]], facts: Facts, asked: str | None = "auto
             return Choice(rule.name, rule.when, rule.cost, rule.stops_early, tuple(passed_over))
         passed_over.append(f"{rule.name}, which needs that {rule.when}")
     raise AssertionError("a table's last rule must always apply")
+
+
+def choose_for_each(rules: Sequence[Rule[Facts]], facts: Facts) -> NDArray[np.str_]:
+    """For facts that are arrays, the name of the first rule that applies to each element."""
+    *conditional, last = rules
+    applies = [rule.applies(facts) for rule in conditional if rule.applies]
+    return np.select(applies, [rule.name for rule in conditional if rule.applies], last.name)
 
 
 def always(facts: object) -> bool:

@@ -1,9 +1,15 @@
-"""Random walks over permutations, by swaps, that keep a statistic above a level. On the host.
+"""Metropolis walks over the permutations whose statistic lies above a threshold. On the host.
 
-Entry e of a sparse feature holds row j(e) of y. A walker's sums are S = Σ x_e y_j(e)ᵀ, and its
-two scores are the like sums of `x_scores * y_scores`: a diagonal term D and a bonus. Its value is
-‖S‖² − D, or the capped bonus if that is larger. A step swaps the holders of two rows of one
-stratum, and is as likely as the swap back, so a walk is uniform over what lies above its level.
+A *walker* is one permutation: entry e of a sparse feature holds row j(e) of y. It carries
+
+- the sums S = Σ x_e y_j(e)ᵀ;
+- two scores, the like sums of `x_scores * y_scores`: the diagonal term D, and a *guide*, which
+  leads it over ground where the statistic is flat;
+- its value, which is the statistic ‖S‖² - D, or the capped guide if that is larger.
+
+A step swaps the holders of two rows of one stratum, unless the value would fall to the threshold. A
+swap is as likely as the swap back, so a walk is uniform over what lies above its threshold. A
+walker's state after a step is a *visit*, and a *hit* if it is above the next threshold too.
 """
 
 from typing import NamedTuple
@@ -16,124 +22,145 @@ from gpudep.runtime.arrays import Array, to_numpy
 
 WALKERS = 64  # for each feature
 ROOT_TWO = 0x6A09E667  # like GOLDEN, an irrational fraction of 2³², whose multiples spread evenly
+DIAGONAL, GUIDE, VALUE = range(3)  # the rows of `Walkers.scores`
 
 
-class Sides(NamedTuple):
-    """F features with E entries in all, and y sorted by stratum. Entry 0 is the baseline."""
+class WalkTables(NamedTuple):
+    """F features with E entries in all, and y sorted by stratum.
+
+    Entry 0 is all zeros, and holds every row that no other entry does. The first row of a swap is
+    drawn by weight, from the entries or from y. The second is any row of its stratum.
+    """
 
     x: Array  # (E + 1, r), padded with zeros to a multiple of 8 columns
     x_scores: Array  # (E + 1, 2); NaN for an entry that must keep its row
-    x_turns: Array  # (E + 1,) int64 running total of how often each entry starts a swap
-    starts: Array  # (F + 1,)
+    x_weights: Array  # (E + 1,) int64, as a running total
+    starts: Array  # (F + 1,) of each feature's entries
     ranks: Array  # (F,) columns of x in use
     y: Array  # (n, q), padded likewise
     y_scores: Array  # (n, 2)
-    y_turns: Array  # (n,) int64
+    y_weights: Array  # (n,) int64, as a running total
     strata: Array  # (n, 2) the first row and the size of each row's stratum
-    y_share: Array  # (F,) int64: the steps in 2³² that start from a row and not from an entry
+    y_share: Array  # (F,) int64: the steps in 2³² that draw from y and not from the entries
 
 
 class Walkers(NamedTuple):
     held: Array  # (E + 1, WALKERS) uint32 row of each entry
     sums: Array  # (F, WALKERS, r, q), not padded
-    scores: Array  # (F, 3, WALKERS) the two scores, and the value
+    scores: Array  # (F, 3, WALKERS)
 
 
 class Stage(NamedTuple):
-    """What to do for each of A features. All are (A,)."""
+    """One walk for each of A features. All are (A,).
+
+    Successive hits are alike, so they are also counted as *effective hits*. A move of the value by
+    `full_move` or more that ends in a hit counts as 1, and a shorter one as its squared share.
+    """
 
     features: Array
     keys: Array  # 32 random bits
-    cap: Array  # of the bonus
-    level: Array  # the value stays above this
-    aim: Array  # visits above this are counted
-    stride: Array  # a move this long that ends above the aim is a fresh visit, a shorter one a part
-    fresh: Array  # fresh visits wanted
-    warm_up: Array  # steps before counting starts
-    fewest: Array  # counted steps
-    patience: Array  # counted steps after which fewer fresh visits will do
-    most: Array  # counted steps
+    guide_cap: Array
+    threshold: Array
+    next_threshold: Array
+    full_move: Array
+    effective_hits: Array  # that are wanted
+    burn_in: Array  # steps before counting starts
+    fewest_steps: Array  # after the burn-in, as are the next two
+    usual_steps: Array  # beyond these fewer effective hits will do, down to a quarter
+    most_steps: Array
 
 
-def finished(stage: Stage, a: int, step: int, fresh: float, above: int) -> bool:
-    counted = step - stage.warm_up[a]
-    wanted = stage.fresh[a] * max(0.25, min(1.0, stage.patience[a] / max(counted, 1)))
-    enough = counted >= stage.fewest[a] and fresh + 1e-6 >= wanted and above >= WALKERS
-    return bool(enough or counted >= stage.most[a])
+def finished(stage: Stage, a: int, step: int, hits: int, effective_hits: float) -> bool:
+    steps = step - stage.burn_in[a]
+    if steps >= stage.most_steps[a]:
+        return True
+    share = max(0.25, min(1.0, stage.usual_steps[a] / max(steps, 1)))
+    enough = effective_hits + 1e-6 >= share * stage.effective_hits[a]  # whatever the rounding
+    return bool(enough and hits >= WALKERS and steps >= stage.fewest_steps[a])
 
 
-def leader(turns: Array, first: int, count: int, word: int) -> int:
-    """The item, of `count` from `first`, in whose share of the turns these 32 bits fall."""
-    before = turns[first - 1] if first else 0
-    turn = before + (word * (turns[first + count - 1] - before) >> 32)
+def weighted_draw(running_weights: Array, first: int, count: int, bits: int) -> int:
+    """One of `count` items from `first`, by bisection, given 32 uniform bits."""
+    before = running_weights[first - 1] if first else 0
+    point = before + (bits * (running_weights[first + count - 1] - before) >> 32)
     while count > 1:
         half = count >> 1
-        first += half * (turns[first + half - 1] <= turn)
+        first += half * (running_weights[first + half - 1] <= point)
         count -= half
     return first
 
 
 @primitive
-def walk_above(sides: Sides, walkers: Walkers, stage: Stage) -> tuple[Array, Array, Walkers]:
-    """(A,) visits above the aim, (A,) visits in all, and the walkers, which may change in place.
+def walk_above(tables: WalkTables, walkers: Walkers, stage: Stage) -> tuple[Array, Array, Walkers]:
+    """(A,) hits, (A,) visits, and the walkers, which may change in place.
 
-    Each walker is replaced by a random one of the visits above the aim, as far as these suffice.
+    Each walker is replaced by a random one of the hits, as far as these suffice.
     """
-    sides = Sides(*map(to_numpy, sides))
+    tables = WalkTables(*map(to_numpy, tables))
     walkers = Walkers(*map(to_numpy, walkers))
     stage = Stage(*map(to_numpy, stage))
-    counts = np.array([_walk(sides, walkers, stage, a) for a in range(len(stage.features))])
+    counts = np.array([_walk(tables, walkers, stage, a) for a in range(len(stage.features))])
     return counts[:, 0], counts[:, 1], walkers
 
 
-def _walk(sides: Sides, walkers: Walkers, stage: Stage, a: int) -> tuple[int, int]:
+def _walk(tables: WalkTables, walkers: Walkers, stage: Stage, a: int) -> tuple[int, int]:
     feature = stage.features[a]
     key = int(stage.keys[a])
-    entries = np.arange(sides.starts[feature], sides.starts[feature + 1])
+    entries = np.arange(tables.starts[feature], tables.starts[feature + 1])
     each = np.arange(WALKERS)
     held = walkers.held.copy()
-    holder = np.zeros((len(sides.y), WALKERS), dtype=np.int64)
+    holder = np.zeros((len(tables.y), WALKERS), dtype=np.int64)
     holder[held[entries], each] = entries[:, None]
     sums = walkers.sums[feature].copy()
     scores = walkers.scores[feature].copy()
-    x = sides.x[:, : sums.shape[1]]
-    y = sides.y[:, : sums.shape[2]]
-    step = above = 0
-    fresh = 0.0
-    while not finished(stage, a, step, fresh, above):
+    x = tables.x[:, : sums.shape[1]]
+    y = tables.y[:, : sums.shape[2]]
+    step = hits = 0
+    effective_hits = 0.0
+    while not finished(stage, a, step, hits, effective_hits):
         step += 1
-        turn = (key + step * GOLDEN) & WORD
-        if (key + step * ROOT_TWO) & WORD < sides.y_share[feature]:
-            row = np.full(WALKERS, leader(sides.y_turns, 0, len(y), turn))
-        else:
-            row = held[leader(sides.x_turns, entries[0], len(entries), turn), each]
-        words = mix(mix(key ^ mix(step)) + each)
-        other = sides.strata[row, 0] + (words * sides.strata[row, 1] >> 32)
+        row, other, bits = _drawn_swaps(tables, feature, held, key, step)
         giver = holder[row, each]
         taker = holder[other, each]
-
         new_sums = sums + (x[giver] - x[taker])[:, :, None] * (y[other] - y[row])[:, None, :]
-        x_change = sides.x_scores[giver] - sides.x_scores[taker]
-        diagonal, bonus = scores[:2] + (x_change * (sides.y_scores[other] - sides.y_scores[row])).T
+        x_change = tables.x_scores[giver] - tables.x_scores[taker]
+        y_change = tables.y_scores[other] - tables.y_scores[row]
+        diagonal, guide = scores[:VALUE] + (x_change * y_change).T
         statistic = np.sum(new_sums**2, axis=(1, 2)) - diagonal
-        value = np.maximum(statistic, np.minimum(bonus, stage.cap[a]))
-        moved = value > stage.level[a]
-        lengths = (value - scores[2])[moved & (value > stage.aim[a])] / stage.stride[a]
-        sums[moved] = new_sums[moved]
-        scores = np.where(moved, [diagonal, bonus, value], scores)
-        for entry, new_row in ((giver[moved], other[moved]), (taker[moved], row[moved])):
-            held[entry, moved] = new_row
-            holder[new_row, moved] = entry
-        if step <= stage.warm_up[a]:
+        value = np.maximum(statistic, np.minimum(guide, stage.guide_cap[a]))
+
+        accepted = value > stage.threshold[a]
+        moves = (value - scores[VALUE])[accepted & (value > stage.next_threshold[a])]
+        sums[accepted] = new_sums[accepted]
+        scores = np.where(accepted, [diagonal, guide, value], scores)
+        for entry, new_row in ((giver, other), (taker, row)):
+            held[entry[accepted], accepted] = new_row[accepted]
+            holder[new_row[accepted], accepted] = entry[accepted]
+        if step <= stage.burn_in[a]:
             continue
 
-        fresh += np.sum(np.minimum(lengths**2, 1))
-        for walker in np.flatnonzero(scores[2] > stage.aim[a]):
-            # A reservoir: the places take turns, and each keeps its k-th offer with chance 1/k.
-            offers, place = divmod(above, WALKERS)
-            above += 1
-            if mix(words[walker]) * (offers + 1) <= WORD:
+        effective_hits += np.sum(np.minimum((moves / stage.full_move[a]) ** 2, 1))
+        for walker in np.flatnonzero(scores[VALUE] > stage.next_threshold[a]):
+            # Reservoir sampling: the places take turns, and keep their k-th offer with chance 1/k.
+            offers, place = divmod(hits, WALKERS)
+            hits += 1
+            if mix(bits[walker]) * (offers + 1) <= WORD:
                 walkers.held[entries, place] = held[entries, walker]
                 walkers.sums[feature, place] = sums[walker]
                 walkers.scores[feature, :, place] = scores[:, walker]
-    return above, WALKERS * (step - stage.warm_up[a])
+    return hits, WALKERS * (step - stage.burn_in[a])
+
+
+def _drawn_swaps(
+    tables: WalkTables, feature: int, held: Array, key: int, step: int
+) -> tuple[Array, Array, Array]:
+    """(WALKERS,) the two rows of each walker's swap, and its random bits."""
+    even_bits = (key + step * GOLDEN) & WORD  # over the steps, these draw each item in its turn
+    if (key + step * ROOT_TWO) & WORD < tables.y_share[feature]:
+        row = np.full(WALKERS, weighted_draw(tables.y_weights, 0, len(tables.y), even_bits))
+    else:
+        first, stop = tables.starts[feature : feature + 2]
+        row = held[weighted_draw(tables.x_weights, first, stop - first, even_bits)].copy()
+    bits = mix(mix(key ^ mix(step)) + np.arange(WALKERS))
+    stratum_start, stratum_size = tables.strata[row].T
+    return row, stratum_start + (bits * stratum_size >> 32), bits

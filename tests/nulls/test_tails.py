@@ -49,8 +49,8 @@ def statistics(x, y, index):
 
 @pytest.fixture(params=["enumeration", "splitting"])
 def method(request, monkeypatch):
-    most = 11 if request.param == "enumeration" else 0
-    monkeypatch.setattr("gpudep.nulls.tails.most_entries", lambda y: most)
+    most = 2**18 if request.param == "enumeration" else 1
+    monkeypatch.setattr("gpudep.planning.tails.MOST_OUTCOMES", most)
     return request.param
 
 

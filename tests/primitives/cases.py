@@ -207,23 +207,22 @@ def contingency_tables(g):
 
 def walk_above(g):
     from gpudep.nulls.tails.rows import SparseRows, TiedRows
-    from gpudep.nulls.tails.splitting import sides_of
+    from gpudep.nulls.tails.splitting import walk_tables
     from gpudep.primitives.walks import WALKERS, Stage, Walkers
 
     for n, r, q in ((23, 11, 2), (41, 3, 9)):
         rows = np.r_[g.permutation(n)[:5], g.permutation(n)]
         coordinates = g.normal(size=(len(rows), r))
         x = SparseRows(np.array([0, 5, n + 5]), rows, coordinates, g.random(n + 5), rows == 7)
-        sides = sides_of(
+        tables = walk_tables(
             x, TiedRows.of(g.normal(size=(n, q)), g.normal(size=n), np.arange(n) // 15)
         )[0]
-        sides.x_scores[1:][x.absent] = np.nan
         held = np.repeat(np.append(0, rows).astype(np.uint32)[:, None], WALKERS, axis=1)
         walkers = Walkers(held, g.normal(size=(2, WALKERS, r, q)), np.ones((2, 3, WALKERS)))
-        cap_level_aim_stride_fresh = np.repeat([[120.0], [100], [150], [20], [900]], 2, axis=1)
+        limits = np.repeat([[120.0], [100], [150], [20], [900]], 2, axis=1)
         steps = np.repeat([[2], [1], [9], [40]], 2, axis=1)
         keys = np.array([7, 2**32 - 1])
-        yield sides, walkers, Stage(np.array([1, 0]), keys, *cap_level_aim_stride_fresh, *steps)
+        yield tables, walkers, Stage(np.array([1, 0]), keys, *limits, *steps)
 
 
 def sparse_histogram(g):

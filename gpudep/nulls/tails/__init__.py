@@ -1,4 +1,9 @@
-"""Permutation p-values of an embedded statistic, far into the tail."""
+"""Permutation p-values of an embedded statistic, far into the tail.
+
+Start with `formula`, the weighted chi-square that most features get, and `cumulants`, which
+predicts its error. Where `planning.tails` does not trust it, `log_tails` gives an exact tail, by
+`enumeration` or by `splitting`.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -6,38 +11,21 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import log_ndtr, ndtri_exp
 
-from gpudep.nulls.tails.enumeration import MOST_WAYS, enumerate_tails, most_entries
+from gpudep.nulls.tails.enumeration import enumerate_tails
 from gpudep.nulls.tails.floor import log_table_probability
 from gpudep.nulls.tails.rows import Observed, SparseRows, TiedRows
 from gpudep.nulls.tails.splitting import split
+from gpudep.planning.rules import choose_for_each
+from gpudep.planning.tails import METHODS
 from gpudep.primitives.walks import WALKERS
 from gpudep.runtime import threads
 from gpudep.runtime.arrays import Array
-from gpudep.runtime.groups import renumbered
+from gpudep.runtime.groups import Codes, members_of, renumbered
+from gpudep.runtime.runs import run_starts
 
 __all__ = ["SparseRows", "log_tails"]
 
 BATCH = 2**21  # numbers in the walkers or tables of the features that are taken at once
-FAR = -35  # a guess below this is either far beyond doubt, or decided by few samples and so easy
-
-
-def _rescaled(log_p: Array, factor: Array) -> Array:
-    """Multiply the p-value's χ²₁. A multiple of T itself could be beyond every permutation."""
-    z = ndtri_exp(log_p - np.log(2))
-    return np.where(factor == 1, log_p, np.log(2) + log_ndtr(z * np.sqrt(factor)))
-
-
-def _batches(x: SparseRows, y: TiedRows) -> Iterator[tuple[Array, bool]]:
-    """Features that have something to permute, and whether they can be enumerated."""
-    moving = np.diff(np.append(0, np.cumsum(~x.absent))[x.starts])
-    most = most_entries(y)
-    kinds = np.minimum(moving, most + 1)
-    state = WALKERS * (x.sizes + x.coordinates.shape[1] * y.points.shape[1] + 64)
-    for kind in np.unique(kinds[kinds > 0]):
-        alike = np.flatnonzero(kinds == kind)
-        sizes = state[alike] + (kind <= most) * MOST_WAYS ** (kind / max(most, 1))
-        for batch in np.split(alike, np.flatnonzero(np.diff(np.cumsum(sizes) // BATCH)) + 1):
-            yield batch, bool(kind <= most)
 
 
 def log_tails(
@@ -65,22 +53,41 @@ def log_tails(
     order = np.argsort(strata, kind="stable")
     x = replace(x, rows=np.argsort(order)[x.rows])
     rows = TiedRows.of(y[order], y_diagonal[order], strata[order])
-    # Errors add up over the levels, so a small p-value needs more care at each.
-    # The guess is rounded, so that its last digits, which differ between devices, steer no walk.
-    effort = np.where(guess < FAR, 0.4, np.clip(-np.round(guess) / 10, 0.4, 1.25))
 
-    def fill(features: tuple[Array, bool]) -> None:
-        batch, enumerated = features
-        some = x.take(batch)
+    def fill(batch: tuple[Codes, bool]) -> None:
+        features, enumerated = batch
+        some = x.take(features)
         observed = Observed.of(some, rows)
-        value = observed.value if ceiling is None else np.minimum(observed.value, ceiling[batch])
+        value = observed.value if ceiling is None else np.minimum(observed.value, ceiling[features])
+        target = value - observed.tie
         if enumerated:
-            tail = enumerate_tails(some, rows, value - observed.tie)
+            tail = enumerate_tails(some, rows, target)
         else:
-            tail = split(some, rows, observed, value - observed.tie, effort[batch], seeds[batch])
-        tail = _rescaled(np.minimum(tail, 0), factor[batch])
-        log_p[batch] = np.maximum(tail, log_table_probability(some, rows))
+            tail = split(some, rows, observed, target, guess[features], seeds[features])
+        tail = _rescaled(np.minimum(tail, 0), factor[features])
+        log_p[features] = np.maximum(tail, log_table_probability(some, rows))
 
     with threads.on_idle_cores():
         threads.spread(fill, list(_batches(x, rows)))
     return np.minimum(log_p, 0)
+
+
+def _batches(x: SparseRows, y: TiedRows) -> Iterator[tuple[Codes, bool]]:
+    """Features that have something to permute, and whether they are enumerated."""
+    movable = np.diff(run_starts(~x.absent)[x.starts])
+    log2_outcomes = movable * np.log2(max(y.values_per_stratum.max(), 2))
+    enumerated = choose_for_each(METHODS, log2_outcomes) == "enumeration"
+    numbers = WALKERS * (x.sizes + x.coordinates.shape[1] * y.points.shape[1] + 64)
+    numbers = numbers + 2 ** (log2_outcomes * enumerated)
+    # Features are enumerated together if they have as many entries, and the others all walk.
+    for alike in members_of(np.where(enumerated, movable, -1)):
+        if movable[alike[0]]:
+            batch_numbers = np.cumsum(numbers[alike]) // BATCH
+            for batch in members_of(batch_numbers):
+                yield alike[batch], bool(enumerated[alike[0]])
+
+
+def _rescaled(log_p: Array, factor: Array) -> Array:
+    """Multiply the p-value's χ²₁. A multiple of T itself could be beyond every permutation."""
+    z = ndtri_exp(log_p - np.log(2))
+    return np.where(factor == 1, log_p, np.log(2) + log_ndtr(z * np.sqrt(factor)))

@@ -10,19 +10,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import log_ndtr, logsumexp
 
+from gpudep.planning.rules import choose_for_each
+from gpudep.planning.tails import NULLS, FormulaCheck
 from gpudep.runtime.arrays import Array
 
 AXES = 3  # of each feature
 DIRECTIONS = 6  # of y, besides its leading axis
 
-# These limits come from comparing the formula with simulation, on real and simulated designs.
-SMALL_P = np.log(1e-4)
-MOST_HEAVIER = (0.3, 0.7)  # in log p, above and below SMALL_P
-MOST_LIGHTER = -0.45
-COARSEST = 0.12  # beyond it the statistic may be too discrete
-FAR_P = np.log(2e-9)  # below this it is enough that a p-value errs on the large side
-COARSEST_FAR = 0.5
-MOST_LIGHTER_FAR = -3  # the series diverges, so no more of it is believed
+MOST_LIGHTER = -3  # in log p. The series diverges, so no more of it is believed
 
 
 def y_power_sums(y: Array, strata: Array) -> Array:
@@ -49,16 +44,21 @@ class Cumulants(NamedTuple):
     kurtosis: Array  # the excess over the normal's
 
     @classmethod
-    def of(cls, x: Array, y: Array, m: Array) -> "Cumulants":
-        """From (3, F, A, S) and (3, S, D) power sums, in strata of (S,) sizes."""
-        column = m[:, None]
-        second = x[0] @ (y[0] / np.maximum(column - 1, 1))
-        third = x[1] @ (y[1] * column / np.maximum((column - 1) * (column - 2), 1))
-        x_fourth = m * (m + 1) * x[2] - 3 * (m - 1) * x[0] ** 2
-        y_fourth = column * (column + 1) * y[2] - 3 * (column - 1) * y[0] ** 2
-        ways = (column + 1) * column * (column - 1) * (column - 2) * (column - 3)
-        fourth = x_fourth @ (y_fourth / np.where(ways > 0, ways, np.inf))
-        fourth -= x[0] ** 2 @ (6 * y[0] ** 2 / np.maximum((column - 1) ** 2 * (column + 1), 1))
+    def of(cls, x_sums: Array, y_sums: Array, sizes: Array) -> "Cumulants":
+        """From (3, F, A, S) and (3, S, D) power sums, in strata of (S,) sizes.
+
+        The strata are independent, so their cumulants add: each `@` sums over them.
+        """
+        x2, x3, x4 = x_sums
+        y2, y3, y4 = y_sums
+        m = sizes[:, None]
+        second = x2 @ (y2 / np.maximum(m - 1, 1))
+        third = x3 @ (y3 * m / np.maximum((m - 1) * (m - 2), 1))
+        x_fourth = sizes * (sizes + 1) * x4 - 3 * (sizes - 1) * x2**2
+        y_fourth = m * (m + 1) * y4 - 3 * (m - 1) * y2**2
+        divisor = (m + 1) * m * (m - 1) * (m - 2) * (m - 3)
+        fourth = x_fourth @ (y_fourth / np.where(divisor > 0, divisor, np.inf))
+        fourth -= x2**2 @ (6 * y2**2 / np.maximum((m - 1) ** 2 * (m + 1), 1))
         second, third, fourth = (k.reshape(len(k), -1) for k in (second, third, fourth))
         second = np.maximum(second, 1e-9 * second.max(axis=1, keepdims=True) + 1e-100)
         return cls(second, third / second**1.5, fourth / second**2)
@@ -95,16 +95,22 @@ def log_ratio(cumulants: Cumulants, excess: Array) -> Array:
     return logsumexp(np.hstack(tails), axis=1) - normal
 
 
-def checked(log_p: Array, cumulants: Cumulants, excess: Array) -> tuple[Array, Array]:
-    """(F,) the formula's log p-values, corrected, and which are in doubt."""
-    error = log_ratio(cumulants, excess)
+def checked(
+    log_p: Array,
+    cumulants: Cumulants,
+    excess: Array,
+    kept_variance: Array = 1.0,
+    largest_weight: Array = 0.0,
+) -> tuple[Array, Array]:
+    """(F,) the formula's log p-values, corrected, and which of them need an exact tail instead."""
     leading = np.arange(len(log_p)), np.argmax(cumulants.variance, axis=1)
-    kurtosis = cumulants.kurtosis[leading]
-    # This is about one over the number of samples that matter.
-    coarseness = np.maximum(cumulants.skewness[leading] ** 2, np.abs(kurtosis))
-    near = (coarseness < COARSEST) & (error > MOST_LIGHTER)
-    near &= error < np.where(log_p > SMALL_P, *MOST_HEAVIER)
-    near &= kurtosis * (1 + excess) ** 2 / 24 > 2 * MOST_LIGHTER  # skewness can hide this term
-    cautious = np.maximum(error, MOST_LIGHTER_FAR)
-    far = (log_p + cautious < FAR_P) & (coarseness < COARSEST_FAR)
-    return np.minimum(log_p + cautious, 0), ~(near | far)
+    variance, skewness, kurtosis = (cumulant[leading] for cumulant in cumulants)
+    check = FormulaCheck(
+        log_p=log_p,
+        error=np.maximum(log_ratio(cumulants, excess), MOST_LIGHTER),
+        kurtosis_error=kurtosis * (1 + excess) ** 2 / 24,
+        coarseness=np.maximum(skewness**2, np.abs(kurtosis)),
+        kept_variance=kept_variance,
+        own_variance=variance / np.maximum(largest_weight, 1e-100),
+    )
+    return np.minimum(log_p + check.error, 0), choose_for_each(NULLS, check) == "exact tail"

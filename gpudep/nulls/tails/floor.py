@@ -1,43 +1,37 @@
 """The least that a permutation p-value can be: the chance of the observed table itself."""
 
 import numpy as np
+from scipy.special import gammaln
 
-from gpudep.nulls.tails.rows import BITS, SparseRows, TiedRows, fingerprints
+from gpudep.nulls.tails.rows import SparseRows, TiedRows, fingerprints, keys_within
 from gpudep.runtime.arrays import Array
-
-
-def _earlier(keys: Array) -> tuple[Array, Array]:
-    """The keys in order, and how many equal ones come before each."""
-    keys = np.sort(keys)
-    places = np.arange(len(keys))
-    return keys, places - np.maximum.accumulate(places * (keys != np.roll(keys, 1)))
 
 
 def log_table_probability(x: SparseRows, y: TiedRows) -> Array:
     """(F,) log chance that a permutation pairs every value of x with the y that it has now.
 
     In each stratum it is Π n_x! Π n_y! / (n! Π n_xy!), over the samples that are not absent.
-    F times n must be below 2³⁵.
     """
     n = len(y.points)
     count = len(x.sizes)
-    x_value = fingerprints(x.coordinates)
-    scale = np.maximum.reduceat(np.abs(x_value), x.starts[:-1])
-    x_value = np.rint(x_value / x.spread(np.where(scale > 0, scale, 1)) * 2**BITS).astype(np.int64)
-    moving = (x_value != 0) & ~x.absent
-    feature = x.spread(np.arange(count))
+    x_values = fingerprints(x.coordinates)
+    largest = np.maximum.reduceat(np.abs(x_values), x.starts[:-1])
+    x_values /= x.spread(np.where(largest > 0, largest, 1))
+    movable = (keys_within(0, x_values) != 0) & ~x.absent
+    features = x.spread(np.arange(count))
 
     def log_ways(labels: Array) -> Array:
-        """The log of the ways to give each value of x as many samples of each label as it has."""
-        groups = feature * n + labels[x.rows]
-        # Entries draw from their label without replacement, after the absent ones have gone.
-        keys, drawn = _earlier(groups[moving | x.absent])
-        left = np.log(np.bincount(labels)[keys % n] - drawn)
-        ways = np.bincount(keys // n, left, count)
-        keys, drawn = _earlier(groups[x.absent])
-        ways -= np.bincount(keys // n, np.log(np.bincount(labels)[keys % n] - drawn), count)
+        """Of giving each value of x as many samples of each label as it has."""
+        # A cell holds one feature's entries that have one label.
+        keys, cells = np.unique(features * n + labels[x.rows], return_inverse=True)
+        cell_feature, cell_label = np.divmod(keys, n)
+        available = np.bincount(labels)[cell_label] - np.bincount(cells, x.absent)
+        drawn = np.bincount(cells, movable)
+        in_order = gammaln(available + 1) - gammaln(available - drawn + 1)
         # The order among equal entries does not count.
-        keys, equal = _earlier(((groups << BITS + 2) + x_value + 2**BITS)[moving])
-        return ways - np.bincount((keys >> BITS + 2) // n, np.log1p(equal), count)
+        ties = keys_within(cells, x_values)[movable]
+        _, first, equal = np.unique(ties, return_index=True, return_counts=True)
+        orders = np.bincount(features[movable][first], gammaln(equal + 1), count)
+        return np.bincount(cell_feature, in_order, count) - orders
 
     return log_ways(y.codes) - log_ways(y.strata)

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from gpudep.runtime.arrays import Array
-from gpudep.runtime.groups import renumbered
+from gpudep.runtime.groups import first_members, renumbered
 from gpudep.runtime.runs import runs_at
 
 BITS = 26  # rows that agree to this many are tied
@@ -15,9 +15,14 @@ TIE = 1e-9  # so are statistics, as a share of their terms
 
 
 def fingerprints(points: Array) -> Array:
-    """(rows,) a number for each row, the same for rows that are."""
+    """(rows,) a number for each row, the same for equal rows."""
     direction = np.cos(1.0 + np.arange(points.shape[1]))  # no two columns cancel
     return np.einsum("ik,k->i", points, direction)
+
+
+def keys_within(groups: Array, values: Array) -> Array:
+    """int64 keys that sort by group, and are equal where values between -1 and 1 are tied."""
+    return (groups << (BITS + 2)) + np.rint(values * 2**BITS).astype(np.int64)
 
 
 class TiedRows(NamedTuple):
@@ -27,13 +32,14 @@ class TiedRows(NamedTuple):
     diagonal: Array  # (n,)
     strata: Array  # (n,) codes from 0, without gaps
     codes: Array  # (n,) likewise, of the distinct rows of one stratum after another
+    values_per_stratum: Array  # (S,) the numbers of those
 
     @classmethod
     def of(cls, points: Array, diagonal: Array, strata: Array) -> "TiedRows":
         values = fingerprints(points)
-        values = np.rint(values / (np.abs(values).max() or 1) * 2**BITS).astype(np.int64)
-        codes = renumbered((strata << BITS + 2) + values)
-        return cls(points.astype(np.float64), diagonal.astype(np.float64), strata, codes)
+        codes = renumbered(keys_within(strata, values / (np.abs(values).max() or 1)))
+        counts = np.bincount(strata[first_members(codes)])
+        return cls(points.astype(np.float64), diagonal.astype(np.float64), strata, codes, counts)
 
 
 @dataclass(frozen=True)
@@ -75,12 +81,11 @@ class Observed(NamedTuple):
     @classmethod
     def of(cls, x: SparseRows, y: TiedRows) -> "Observed":
         shape = (len(x.sizes), len(y.points))
-        columns = (sparse.csr_array((c, x.rows, x.starts), shape) for c in x.coordinates.T)
-        sums = np.stack([column @ y.points for column in columns], axis=1)
+        by_axis = (sparse.csr_array((axis, x.rows, x.starts), shape) for axis in x.coordinates.T)
+        sums = np.stack([features @ y.points for features in by_axis], axis=1)
         norm = np.sum(sums**2, axis=(1, 2))
         diagonal = x.totals(x.diagonal * y.diagonal[x.rows])
         typical = x.totals(np.einsum("er,er->e", x.coordinates, x.coordinates))
         typical *= np.sum(y.points**2) / len(y.points)
-        return cls(
-            sums, norm - diagonal, typical, TIE * (norm + np.abs(diagonal) + typical) + 1e-300
-        )
+        tie = TIE * (norm + np.abs(diagonal) + typical) + 1e-300
+        return cls(sums, norm - diagonal, typical, tie)

@@ -1,9 +1,9 @@
-"""A feature's walkers take each step together, in short loops with no branches to mispredict.
+"""A feature's W walkers take each step together, in short loops with no branches to mispredict.
 
-Scratch arrays are flat, since the arithmetic of two indices would be a third of the work.
+Arrays are flat, since the arithmetic of two indices would be a third of the work.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,18 +11,30 @@ from gpudep.primitives import shuffle, walks
 from gpudep.primitives.cpu import simd
 from gpudep.primitives.cpu.compiler import inline, tight_loop
 from gpudep.primitives.shuffle import GOLDEN, WORD
-from gpudep.primitives.walks import ROOT_TWO, Sides, Stage, Walkers
+from gpudep.primitives.walks import ROOT_TWO, Stage, Walkers, WalkTables
 from gpudep.primitives.walks import WALKERS as W
 from gpudep.runtime.arrays import Array
 
 mix = inline(shuffle.mix)
 finished = inline(walks.finished)
-leader = inline(walks.leader)
+weighted_draw = inline(walks.weighted_draw)
 at = np.uint64  # an unsigned index is not checked for being negative
 
-# The parts of `swaps` and of `scores`, W numbers each. The three scores come again as proposed.
-ROW, OTHER, GIVER, TAKER, OWN, CHOSEN = range(0, 6 * W, W)
-DIAGONAL, BONUS, VALUE, PROPOSED = range(0, 4 * W, W)
+# Where the parts of `swaps` and of `scores` start, W numbers each.
+ROW, OTHER, GIVER, TAKER, SUMS_AT, CHOSEN = range(0, 6 * W, W)
+DIAGONAL, GUIDE, VALUE, PROPOSED = range(0, 4 * W, W)  # the three scores come again as proposed
+
+
+class Walking(NamedTuple):
+    """The walkers of one feature while they walk."""
+
+    held: Array  # (E + 1, W) the row that each entry holds
+    holder: Array  # (n, W) the entry that holds each row
+    # Two halves, for a walker's sums and its proposed ones. It accepts by changing halves.
+    sums: Array
+    places: Array  # (r, q) where each of a walker's sums lies, from its SUMS_AT
+    swaps: Array
+    scores: Array
 
 
 @inline
@@ -36,7 +48,55 @@ def _choose(swaps: Array, scores: Array, part: int, bound: float) -> int:
 
 
 @tight_loop
+def _start(tables: WalkTables, walkers: Walkers, feature: int, q: int, now: Walking) -> None:
+    """Copy a feature's walkers. The wider side runs along the vectors, and is padded to them."""
+    rank = tables.ranks[feature]
+    width = (max(rank, q) + simd.LANES - 1) // simd.LANES * simd.LANES
+    size = min(rank, q) * width
+    for k in range(rank):
+        for c in range(q):
+            now.places[k * q + c] = c * width + k if rank > q else k * width + c
+    for place in range(size * W):
+        now.sums[place] = 0.0
+    for w in range(W):
+        now.swaps[SUMS_AT + w] = w * size
+        for c in range(rank * q):
+            now.sums[at(w * size + now.places[c])] = walkers.sums[feature, w, c]
+        for k in range(3):
+            now.scores[k * W + w] = walkers.scores[feature, k, w]
+    for entry in range(tables.starts[feature], tables.starts[feature + 1]):
+        for w in range(W):
+            row = walkers.held[at(entry * W + w)]
+            now.held[at(entry * W + w)] = row
+            now.holder[at(row * W + w)] = entry
+
+
+@inline
+def _draw_swaps(tables: WalkTables, feature: int, key: int, step: int, now: Walking) -> Any:
+    """Fill ROW and OTHER. Walker w's random bits are `mix(bits + w)`, of the bits returned."""
+    swaps = now.swaps
+    even_bits = (key + step * GOLDEN) & WORD
+    if (key + step * ROOT_TWO) & WORD < tables.y_share[feature]:
+        row = weighted_draw(tables.y_weights, 0, len(tables.y), even_bits)
+        for w in range(W):
+            swaps[ROW + w] = row
+    else:
+        first = tables.starts[feature]
+        count = tables.starts[feature + 1] - first
+        entry = weighted_draw(tables.x_weights, first, count, even_bits)
+        for w in range(W):
+            swaps[ROW + w] = now.held[at(entry * W + w)]
+    stratum_start = tables.strata[swaps[ROW], 0]  # an entry never leaves its stratum
+    stratum_size = np.uint32(tables.strata[swaps[ROW], 1])
+    bits = mix(key ^ mix(step))
+    for w in range(W):
+        swaps[OTHER + w] = stratum_start + (mix(bits + w) * stratum_size >> 32)
+    return bits
+
+
+@tight_loop
 def _propose(holder: Array, x_scores: Array, y_scores: Array, swaps: Array, scores: Array) -> None:
+    """Fill GIVER and TAKER, and the proposed diagonal and guide."""
     for w in range(W):
         row = swaps[ROW + w]
         other = swaps[OTHER + w]
@@ -52,27 +112,29 @@ def _propose(holder: Array, x_scores: Array, y_scores: Array, swaps: Array, scor
 
 @tight_loop
 def _square(narrow_side: Any, wide_side: Any, sums: Array, swaps: Array, scores: Array) -> None:
-    """Add an outer product to each walker's sums, into the other half of `sums`, and square them.
+    """Propose each walker's sums, and leave their squared norm as its proposed value.
 
-    A side is a table, its columns in use, and the two parts of `swaps` that name its rows.
+    A side is a table, its columns in use, and the parts of `swaps` whose rows it adds and takes.
     """
-    narrow, count, i = narrow_side
-    wide, width, j = wide_side
+    narrow, count, narrow_plus, narrow_minus = narrow_side
+    wide, width, wide_plus, wide_minus = wide_side
     half = len(sums) >> 1
+    padded = (width + simd.LANES - 1) // simd.LANES * simd.LANES
     for w in range(W):
-        place = np.int64(swaps[OWN + w])
-        one = narrow[swaps[at(i + w)]]
-        two = narrow[swaps[at(i + W + w)]]
-        plus = swaps[at(j + W + w)] * wide.shape[1]
-        minus = swaps[at(j + w)] * wide.shape[1]
+        start = np.int64(swaps[SUMS_AT + w])
+        added = narrow[swaps[at(narrow_plus + w)]]
+        taken = narrow[swaps[at(narrow_minus + w)]]
+        plus = swaps[at(wide_plus + w)] * wide.shape[1]
+        minus = swaps[at(wide_minus + w)] * wide.shape[1]
         squares = simd.splat(0.0)
         for column in range(0, width, simd.LANES):
-            lanes = simd.load(wide, plus + column) - simd.load(wide, minus + column)
+            change = simd.load(wide, plus + column) - simd.load(wide, minus + column)
+            place = start + column
             for k in range(count):
-                total = simd.load(sums, place) + simd.splat(one[k] - two[k]) * lanes
+                total = simd.load(sums, place) + simd.splat(added[k] - taken[k]) * change
                 simd.store(sums, place ^ half, total)
                 squares = squares + total * total
-                place += simd.LANES
+                place += padded
         scores[PROPOSED + VALUE + w] = simd.lane_sum(squares)
 
 
@@ -80,14 +142,14 @@ def _square(narrow_side: Any, wide_side: Any, sums: Array, swaps: Array, scores:
 def _accept(
     held: Array, holder: Array, swaps: Array, scores: Array, half: int, bounds: Any
 ) -> float:
-    """Make the swaps that stay above the level, and return the fresh visits among them."""
-    cap, level, aim, per_stride = bounds
+    """Make the swaps that stay above the threshold, and return the effective hits among them."""
+    guide_cap, threshold, next_threshold, per_full_move = bounds
     for w in range(PROPOSED, PROPOSED + W, simd.LANES):
         statistic = simd.load(scores, VALUE + w) - simd.load(scores, DIAGONAL + w)
-        bonus = simd.minimum(simd.splat(cap), simd.load(scores, BONUS + w))
-        simd.store(scores, VALUE + w, simd.maximum(bonus, statistic))
-    fresh = 0.0
-    for i in range(_choose(swaps, scores, PROPOSED + VALUE, level)):
+        guide = simd.minimum(simd.splat(guide_cap), simd.load(scores, GUIDE + w))
+        simd.store(scores, VALUE + w, simd.maximum(guide, statistic))
+    effective_hits = 0.0
+    for i in range(_choose(swaps, scores, PROPOSED + VALUE, threshold)):
         w = swaps[CHOSEN + i]
         row = swaps[at(ROW + w)]
         other = swaps[at(OTHER + w)]
@@ -97,103 +159,82 @@ def _accept(
         held[at(taker * W + w)] = row
         holder[at(other * W + w)] = giver
         holder[at(row * W + w)] = taker
-        swaps[at(OWN + w)] ^= half
+        swaps[at(SUMS_AT + w)] ^= half
         value = scores[at(PROPOSED + VALUE + w)]
-        length = (value - scores[at(VALUE + w)]) * per_stride
-        fresh += min(length * length, np.float64(value > aim))
+        move = (value - scores[at(VALUE + w)]) * per_full_move
+        effective_hits += min(move * move, np.float64(value > next_threshold))
         for part in range(0, PROPOSED, W):
             scores[at(part + w)] = scores[at(PROPOSED + part + w)]
-    return fresh
+    return effective_hits
+
+
+@inline
+def _keep(
+    tables: WalkTables, walkers: Walkers, feature: int, q: int, now: Walking, w: int, place: int
+) -> None:
+    """Store walker w as the one that the next stage starts with in this place."""
+    for entry in range(tables.starts[feature], tables.starts[feature + 1]):
+        walkers.held[at(entry * W + place)] = now.held[at(entry * W + w)]
+    start = now.swaps[at(SUMS_AT + w)]
+    for c in range(tables.ranks[feature] * q):
+        walkers.sums[feature, place, c] = now.sums[start + now.places[c]]
+    for k in range(3):
+        walkers.scores[feature, k, place] = now.scores[k * W + w]
 
 
 @tight_loop
 def _walk(
-    sides: Sides, walkers: Walkers, stage: Stage, q: int, scratch: Any, counts: Array
+    tables: WalkTables, walkers: Walkers, stage: Stage, q: int, now: Walking, counts: Array
 ) -> None:
-    held, holder, sums, places, swaps, scores = scratch
-    stored = walkers.held  # flat, like `held`
+    held, holder, sums, _, swaps, scores = now
     for a in range(len(stage.features)):
         feature = stage.features[a]
-        key = stage.keys[a]
-        first = sides.starts[feature]
-        stop = sides.starts[feature + 1]
-        rank = sides.ranks[feature]
-        bounds = (stage.cap[a], stage.level[a], stage.aim[a], 1 / stage.stride[a])
-        # The wider side runs along the vectors. A walker's sum (k, c) is at OWN + places[k, c].
-        narrow = (sides.y, q, ROW) if rank > q else (sides.x, rank, GIVER)
-        wide = (sides.x, rank, GIVER) if rank > q else (sides.y, q, ROW)
-        size = narrow[1] * ((wide[1] + 7) & ~7)
-        for k in range(rank):
-            for c in range(q):
-                along = k if rank > q else c
-                places[k * q + c] = (along & ~7) * narrow[1] + (k + c - along) * 8 + (along & 7)
-        for place in range(size * W):
-            sums[place] = 0.0
-        for w in range(W):
-            swaps[OWN + w] = w * size
-            for c in range(rank * q):
-                sums[at(w * size + places[c])] = walkers.sums[feature, w, c]
-            for k in range(3):
-                scores[k * W + w] = walkers.scores[feature, k, w]
-        for place in range(first * W, stop * W):
-            held[at(place)] = stored[at(place)]
-            holder[at(stored[at(place)] * W + (place & W - 1))] = at(place) // W
+        rank = tables.ranks[feature]
+        x_side = (tables.x, rank, GIVER, TAKER)
+        y_side = (tables.y, q, OTHER, ROW)
+        narrow_side = y_side if rank > q else x_side
+        wide_side = x_side if rank > q else y_side
+        next_threshold = stage.next_threshold[a]
+        bounds = (stage.guide_cap[a], stage.threshold[a], next_threshold, 1 / stage.full_move[a])
+        _start(tables, walkers, feature, q, now)
 
-        step = above = 0
-        fresh = 0.0
-        while not finished(stage, a, step, fresh, above):
+        step = hits = 0
+        effective_hits = 0.0
+        while not finished(stage, a, step, hits, effective_hits):
             step += 1
-            turn = (key + step * GOLDEN) & WORD
-            if (key + step * ROOT_TWO) & WORD < sides.y_share[feature]:
-                lead = leader(sides.y_turns, 0, len(sides.y), turn)
-                for w in range(W):
-                    swaps[ROW + w] = lead
-            else:
-                lead = leader(sides.x_turns, first, stop - first, turn)
-                for w in range(W):
-                    swaps[ROW + w] = held[at(lead * W + w)]
-            start = sides.strata[swaps[ROW], 0]
-            rows = np.uint32(sides.strata[swaps[ROW], 1])
-            word = mix(key ^ mix(step))
-            for w in range(W):
-                swaps[OTHER + w] = start + (mix(word + w) * rows >> 32)
-            _propose(holder, sides.x_scores, sides.y_scores, swaps, scores)
-            _square(narrow, wide, sums, swaps, scores)
+            bits = _draw_swaps(tables, feature, stage.keys[a], step, now)
+            _propose(holder, tables.x_scores, tables.y_scores, swaps, scores)
+            _square(narrow_side, wide_side, sums, swaps, scores)
             gained = _accept(held, holder, swaps, scores, len(sums) >> 1, bounds)
-            if step <= stage.warm_up[a]:
+            if step <= stage.burn_in[a]:
                 continue
-            fresh += gained
-            for i in range(_choose(swaps, scores, VALUE, stage.aim[a])):
-                chosen = np.int64(swaps[CHOSEN + i])
-                kept = above & W - 1
-                above += 1
-                if mix(mix(word + chosen)) * ((above + W - 1) // W) > WORD:
-                    continue
-                for entry in range(first, stop):
-                    stored[at(entry * W + kept)] = held[at(entry * W + chosen)]
-                for c in range(rank * q):
-                    walkers.sums[feature, kept, c] = sums[swaps[at(OWN + chosen)] + places[c]]
-                for k in range(3):
-                    walkers.scores[feature, k, kept] = scores[k * W + chosen]
-        counts[0, a] = above
-        counts[1, a] = W * (step - stage.warm_up[a])
-        for place in range(first * W, stop * W):
-            holder[at(held[at(place)] * W + (place & W - 1))] = 0
+            effective_hits += gained
+            for i in range(_choose(swaps, scores, VALUE, next_threshold)):
+                w = np.int64(swaps[CHOSEN + i])
+                offers, place = divmod(hits, W)
+                hits += 1
+                if mix(mix(bits + w)) * (offers + 1) <= WORD:
+                    _keep(tables, walkers, feature, q, now, w, place)
+        counts[0, a] = hits
+        counts[1, a] = W * (step - stage.burn_in[a])
+        for entry in range(tables.starts[feature], tables.starts[feature + 1]):
+            for w in range(W):
+                holder[at(held[at(entry * W + w)] * W + w)] = 0
 
 
-def walk_above(sides: Sides, walkers: Walkers, stage: Stage) -> tuple[Array, Array, Walkers]:
+def walk_above(tables: WalkTables, walkers: Walkers, stage: Stage) -> tuple[Array, Array, Walkers]:
     features, _, r, q = walkers.sums.shape
-    size = W * max(r * sides.y.shape[1], q * sides.x.shape[1])
-    scratch = (
-        np.empty(walkers.held.size, dtype=np.uint32),  # (E + 1, W) the row that each entry holds
-        np.zeros(len(sides.y) * W, dtype=np.uint32),  # (n, W) the entry that holds each row
-        simd.aligned_zeros(2 << size.bit_length()),  # the sums; one bit of a place picks a half
-        np.empty(r * q, dtype=np.uint32),
-        np.empty(6 * W, dtype=np.uint32),
-        simd.aligned_zeros(6 * W),
+    size = W * max(r * tables.y.shape[1], q * tables.x.shape[1])
+    now = Walking(
+        held=np.empty(walkers.held.size, dtype=np.uint32),
+        holder=np.zeros(len(tables.y) * W, dtype=np.uint32),
+        sums=simd.aligned_zeros(2 << size.bit_length()),  # so that one bit of a place picks a half
+        places=np.empty(r * q, dtype=np.uint32),
+        swaps=np.empty(6 * W, dtype=np.uint32),
+        scores=simd.aligned_zeros(6 * W),
     )
-    flat_sides = sides._replace(x_scores=sides.x_scores.ravel(), y_scores=sides.y_scores.ravel())
+    tables = tables._replace(x_scores=tables.x_scores.ravel(), y_scores=tables.y_scores.ravel())
     flat = Walkers(walkers.held.ravel(), walkers.sums.reshape(features, W, -1), walkers.scores)
     counts = np.empty((2, len(stage.features)), dtype=np.int64)
-    _walk(flat_sides, flat, stage, q, scratch, counts)
+    _walk(tables, flat, stage, q, now, counts)
     return counts[0], counts[1], walkers
