@@ -18,9 +18,9 @@ import gpudep
 from gpudep.io import read_features
 from gpudep.runtime.devices import Place
 from gpudep.screening.design.study import Request
+from gpudep.screening.pairs.adjustment import embedder_for
+from gpudep.screening.pairs.columns import tables_of
 from gpudep.screening.pairs.products import Products
-from gpudep.screening.pairs.sides import design_of, sides_of
-from gpudep.screening.pairs.variables import coordinates
 from gpudep.simulations.relationships import RELATIONSHIPS
 
 GEUVADIS = Path(__file__).parents[2] / "shared" / "data" / "geuvadis_chr22"
@@ -29,9 +29,9 @@ N, WIDTH = 500, 2500  # 6 million pairs
 
 
 def rates(x, y, **options):
-    sides = sides_of(x, y, "y", Request(**options))
-    design = design_of(sides)[0]
-    both = (coordinates(s, np.arange(len(s.labels)), design, Place()) for s in (sides.x, sides.y))
+    tables = tables_of(x, y, "y", Request(**options))
+    embedder, _ = embedder_for(tables)
+    both = (embedder.coordinates(t, np.arange(len(t)), Place()) for t in (tables.x, tables.y))
     products = Products(*(side.in_float32() for side in both))
     log_p = products.pairs(*np.nonzero(products.score > 3.8))["log_p"]
     return [np.sum(log_p <= np.log(level)) / np.sum(products.mean > 0) / level for level in LEVELS]

@@ -22,7 +22,7 @@ def rate(x, y, level=0.05, **options):
 
 @pytest.fixture
 def no_tails(monkeypatch):
-    monkeypatch.setattr(all_pairs, "ERRORS", (np.inf,))
+    monkeypatch.setattr("gpudep.planning.pairs.ERROR", np.inf)
 
 
 @pytest.fixture(scope="module")
@@ -65,7 +65,7 @@ def test_blocks_threads_and_the_share_kept_do_not_change_the_hits(monkeypatch, n
     np.testing.assert_allclose(
         everything["qvalue"], stats.false_discovery_control(everything["pvalue"])
     )
-    monkeypatch.setattr("gpudep.screening.pairs.variables.WIDEST_BLOCK", 16)
+    monkeypatch.setattr("gpudep.screening.pairs.columns.WIDEST_BLOCK", 16)
     monkeypatch.setattr(all_pairs, "KEPT_NULL_PAIRS", 0.5)
     monkeypatch.setattr("gpudep.screening.pairs.pairwise.MOST_LISTED", 0)
     hits = gpudep.pairwise(x, fdr=0.05, workers=2)
@@ -226,3 +226,27 @@ def test_many_labels_neither_follow_the_order_of_the_rows_nor_hide_a_rare_one():
     y = g.normal(size=1500) + 4 * (guides == 39)
     found = gpudep.screen_many(guides, y, rng=0)["statistic"].item()
     assert found == pytest.approx(gpudep.dcor(guides, y, null=None).statistic, rel=0.3)
+
+
+def test_a_gap_in_one_column_leaves_the_other_pairs_as_they_were(no_tails):
+    g = np.random.default_rng(0)
+    depth = g.lognormal(0, 0.9, (500, 1))
+    x = g.poisson(depth * g.lognormal(-1, 1, 30), (500, 30)).astype(float)
+    options = {"fdr": 0.05, "covariates": np.log(depth), "rng": 0}
+    complete = gpudep.pairwise(x, **options).set_index(["feature", "other"])
+    x[0, 29] = np.nan
+    gapped = gpudep.pairwise(x, **options).set_index(["feature", "other"]).query("other < 29")
+    np.testing.assert_allclose(gapped["pvalue"], complete.loc[gapped.index, "pvalue"], rtol=1e-3)
+
+
+def test_sex_is_allowed_for_in_units_that_hold_both_sexes():
+    g = np.random.default_rng(9)
+    families = np.repeat(np.arange(200), 4)
+    male = g.random((800, 1)) < g.random((200, 1))[families]
+    snps = InMemory(
+        np.where(male, 2 * g.binomial(1, 0.4, (800, 30)), g.binomial(2, 0.4, (800, 30)))
+    )
+    snps.genotypes, snps.annotations = True, {"chromosome": np.full(30, "X", dtype=object)}
+    snps.sex = 2.0 - male[:, 0]
+    traits = g.normal(size=(800, 30)) + 5 * male
+    assert rate(snps, traits, units=families) < 1.4

@@ -4,7 +4,7 @@ import pytest
 from scipy import sparse
 
 import gpudep
-from gpudep.screening.pairs import pairwise as pairs
+from gpudep.screening.pairs import matrix as tiles
 
 
 @pytest.fixture(scope="module")
@@ -19,7 +19,7 @@ def x():
 
 @pytest.mark.parametrize("test", ["dcor", "hsic", "mgc"])
 def test_each_entry_is_the_two_variable_statistic(x, test, device, monkeypatch):
-    monkeypatch.setattr(pairs, "TILE_WIDTH", 5)
+    monkeypatch.setattr(tiles, "TILE_WIDTH", 5)
     one = getattr(gpudep, test)
     expected = np.array(
         [[one(a, b, null=None, nan_policy="omit").statistic for b in x.T] for a in x.T]
@@ -35,7 +35,7 @@ def test_the_edge_list_is_the_top_of_the_matrix(x, monkeypatch):
     frame = pd.DataFrame(x[:, :6], columns=list("abcdef"))
     matrix = gpudep.pairwise(frame)
     upper = matrix.where(~np.tri(6, dtype=bool)).stack().dropna().sort_values(ascending=False)
-    monkeypatch.setattr(pairs, "TILE_WIDTH", 4)
+    monkeypatch.setattr(tiles, "TILE_WIDTH", 4)
     for count in (3, 99):
         edges = gpudep.pairwise(frame, top_k=count)
         assert list(zip(edges["feature"], edges["other"], strict=True)) == list(upper.index[:count])

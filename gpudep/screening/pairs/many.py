@@ -9,9 +9,9 @@ from gpudep.inputs.options import check_share
 from gpudep.nulls.resampling import RandomSource, draw_seed
 from gpudep.runtime.devices import Execution
 from gpudep.screening.design.study import Request
-from gpudep.screening.pairs.search import Search, firsts
-from gpudep.screening.pairs.sides import sides_of
-from gpudep.screening.pairs.windows import located, window_log_pvalues, windows_of
+from gpudep.screening.pairs.columns import tables_of
+from gpudep.screening.pairs.search import search
+from gpudep.screening.pairs.windows import every_pair, located, on_genome, window_log_pvalues
 from gpudep.screening.rounds import log_qvalues
 
 if TYPE_CHECKING:
@@ -76,41 +76,31 @@ def screen_many(
     execution = Execution(device, workers, progress)
     if phenotypes is None:
         raise TypeError("phenotypes must be a table of samples, not None")
-    request = Request(
-        test,
-        covariates=covariates,
-        strata=strata,
-        units=units,
-        filters=filters,
-        layer=layer,
-        use_raw=use_raw,
-    )
-    sides = sides_of(features, phenotypes, "phenotypes", request)
-    x, y = sides.x.features, sides.y.features
-    windows = None
     if window is None and positions is not None:
         raise ValueError("positions is for a window, so pass one too, such as window=1e6")
-    if window is not None:
+    request = Request(test, "euclidean", covariates, strata, units, None, filters, layer, use_raw)
+    tables = tables_of(features, phenotypes, "phenotypes", request)
+    x = tables.x.features
+    y = tables.y.features
+    if window is None:
+        windows = every_pair(tables)
+    else:
         x = located(x, positions, "features")
-        windows = windows_of(x, located(y, positions, "phenotypes"), window)
-    search = Search(sides, fdr, draw_seed(rng), windows)
-    search.run((features, phenotypes), execution, client)
+        windows = on_genome(x, located(y, positions, "phenotypes"), window)
+    found = search(tables, windows, fdr, draw_seed(rng), execution, client)
 
-    table, pairs = search.table(firsts(search.pairs))
-    feature = pairs["feature"]
-    phenotype = pairs["phenotype"]
+    table = found.table(tables, fdr)
+    table = table[table["significant"] | table["best"]].reset_index(drop=True)
+    feature = table.pop("feature").to_numpy()
+    phenotype = table.pop("phenotype").to_numpy()
     named = {"phenotype": y.names[phenotype], "feature": x.names[feature]}
     named |= {key: values[feature] for key, values in x.annotations.items() if key not in named}
     for place, (key, values) in enumerate(named.items()):
         table.insert(place, key, values, allow_duplicates=True)
-    table["best"] = np.isin(np.arange(len(pairs)), firsts(pairs))
-    if windows is not None:
-        tested = search.best["phenotype"]
-        log_p = np.full(y.n_features, np.nan)
-        scores = search.null_scores[tested]
-        log_p[tested] = window_log_pvalues(search.best["log_p"], scores, search.tests[tested])
+    if window is not None:
+        log_p = window_log_pvalues(found.best_log_p, found.null_scores, found.tests)
         table["distance"] = windows.distances(feature, phenotype)
-        table["n_features"] = search.tests[phenotype]
+        table["n_features"] = found.tests[phenotype]
         table["phenotype_pvalue"] = np.exp(log_p)[phenotype]
         table["phenotype_qvalue"] = np.exp(log_qvalues(log_p))[phenotype]
         table["phenotype_significant"] = table["phenotype_qvalue"] <= fdr

@@ -1,6 +1,7 @@
-"""The test of every pair in two blocks of variables, from a few matrix products.
+"""The test of every pair in two blocks of columns, from a few matrix products.
 
-The statistic is that of `association`: ‖ΦᵀΨ‖² less its diagonal, a weighted sum of chi-squares.
+The statistic is that of `engine.association`: ‖ΦᵀΨ‖² less its diagonal, a weighted sum of
+chi-squares. Here the weights are the products of the two columns' eigenvalues.
 """
 
 from dataclasses import dataclass
@@ -9,20 +10,18 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from gpudep.geometry.covariates.regression import Regression
-from gpudep.nulls.tails import SparseRows, log_tails
+from gpudep.geometry.concentration import concentration
 from gpudep.nulls.tails.formula import log_mixture_tails
 from gpudep.runtime.arrays import Array, namespace, ratio, to_numpy
 from gpudep.runtime.blocks import blocks
 from gpudep.runtime.caching import cached_property
-from gpudep.runtime.groups import Codes
-from gpudep.screening.pairs.variables import Coordinates
+from gpudep.screening.pairs.coordinates import Coordinates
 
 Pairs: TypeAlias = NDArray[np.void]
 
 PAIR = np.dtype(
     [
-        ("feature", "i8"),
+        ("feature", "i8"),  # its position in its table
         ("phenotype", "i8"),
         ("log_p", "f8"),
         ("effect", "f8"),
@@ -30,7 +29,7 @@ PAIR = np.dtype(
         ("correlation", "f4"),  # Pearson's
         ("n", "i4"),
         ("error", "f4"),  # about how far the formula may overstate log p
-        ("by_tail", "?"),
+        ("by_tail", "?"),  # whether log p is an exact tail, and not the formula's
     ],
     align=True,
 )
@@ -47,40 +46,32 @@ class Products:
     def norm(self) -> Array:
         """‖ΦᵀΨ‖²."""
         xp = namespace(self.x.points)
-        count, rank, m = self.y.points.shape
+        count, rank, m = self.x.points.shape
         flat = xp.reshape(self.x.points, (-1, m))
-        total = sum((flat @ self.y.points[:, axis].T) ** 2 for axis in range(rank))
-        return xp.sum(xp.reshape(total, (-1, self.x.points.shape[1], count)), axis=1)
+        axes = range(self.y.points.shape[1])
+        squares = sum((flat @ self.y.points[:, axis].T) ** 2 for axis in axes)
+        return xp.sum(xp.reshape(squares, (count, rank, -1)), axis=1)
 
     @cached_property
     def diagonal(self) -> Array:
+        """The terms of the norm that pair an item with itself."""
         return self.x.squares @ self.y.squares.T
-
-    @cached_property
-    def _complete(self) -> bool:
-        return bool(self.x.present.all() and self.y.present.all())
 
     @cached_property
     def n(self) -> Array:
         """The items that have both values."""
-        if self._complete:
-            return namespace(self.norm).full_like(self.norm, self.x.present.shape[1])
-        return self.x.present @ self.y.present.T
+        return _sums_where_present(self.x, self.y.present)
 
     @cached_property
     def mean(self) -> Array:
         """Of the norm and of the diagonal under the null. It is 0 for a pair that has no test."""
-        x, y = self.x, self.y
-        mean = x.squares @ y.trend.T
-        if not self._complete:  # the samples that x lacks may be those where y lies far out
-            mean *= ratio(x.present @ y.squares.T, x.present @ y.trend.T)
+        mean = self.x.squares @ self.y.trend.T
+        gapped = self.n < self.x.present.shape[1]
+        if gapped.any():  # the items that are left out may be those where y lies far out
+            observed = _sums_where_present(self.x, self.y.squares)
+            predicted = _sums_where_present(self.x, self.y.trend)
+            mean *= namespace(mean).where(gapped, ratio(observed, predicted), 1.0)
         return mean * (self.n >= 4)
-
-    @cached_property
-    def largest_weight(self) -> Array:
-        return ratio(
-            self.mean, self.x.eigenvalues.sum(axis=1)[:, None] * self.y.eigenvalues.sum(axis=1)
-        )
 
     @cached_property
     def score(self) -> Array:
@@ -95,7 +86,9 @@ class Products:
         rise = xp.where(xp.abs(rise) < 0.01, 0.01, rise)  # the factor cancels digits near 0
         factor = 2 * ((1 + rise) * xp.log1p(rise) - rise) / rise**2
         excess = xp.minimum(self.norm * factor - self.mean, self.norm - self.diagonal)
-        return 1 + ratio(excess, self.largest_weight)
+        total_weight = self.x.eigenvalues.sum(axis=1)[:, None] * self.y.eigenvalues.sum(axis=1)
+        largest_weight = ratio(self.mean, total_weight)
+        return 1 + ratio(excess, largest_weight)
 
     @property
     def standardised(self) -> Array:
@@ -105,7 +98,7 @@ class Products:
         return ratio(self.score - 1, spread)
 
     def pairs(self, rows: Array, columns: Array) -> Pairs:
-        """What is known of some pairs, apart from their positions."""
+        """All that is known of some pairs, apart from their positions in the tables."""
         xp = namespace(rows)
         x = self.x
         y = self.y
@@ -119,16 +112,15 @@ class Products:
             weights = x.eigenvalues[rows[span], :, None] * y.eigenvalues[columns[span], None, :]
             weights = xp.astype(xp.reshape(weights, (weights.shape[0], -1)), xp.float64)
             pairs["log_p"][span] = log_mixture_tails(score[span] - 1, weights)
-        kurtosis = n * x.concentration[rows] * y.concentration[columns]  # of ΦᵀΨ
+        kurtosis = n * concentration(x.squares)[rows] * concentration(y.squares)[columns]  # of ΦᵀΨ
         pairs["error"] = to_numpy(kurtosis * score**2 / 8)
         covariance = (self.norm[at] - self.diagonal[at]) / n**2
         statistic = ratio(covariance, x.kernel_size[rows] * y.kernel_size[columns])
         pairs["statistic"] = to_numpy(statistic).clip(-1, 1)
 
-        x_squares = y_squares = xp.ones_like(score)  # of the values, on the items that have both
-        if not self._complete:
-            x_squares = (x.values**2 @ y.present.T)[at]
-            y_squares = (x.present @ (y.values**2).T)[at]
+        # Least squares, on the items that have both values.
+        x_squares = _sums_where_present(y, x.values**2)[columns, rows]
+        y_squares = _sums_where_present(x, y.values**2)[at]
         numbers = xp.isfinite(x.length[rows] + y.length[columns])
         products = xp.where(numbers, (x.values @ y.values.T)[at], xp.nan)
         pairs["effect"] = to_numpy(ratio(products * y.length[columns], x_squares * x.length[rows]))
@@ -136,38 +128,9 @@ class Products:
         return pairs
 
 
-def exact_log_pvalues(
-    pairs: Products, regression: Regression, guess: NDArray[np.float64], seeds: Codes
-) -> NDArray[np.float64]:
-    """Of features beside one phenotype, on the host in float64, by permutation within strata."""
-    x, y = pairs.x, pairs.y
-    strata = regression.strata
-    sizes = np.bincount(strata)
-    columns = np.concatenate([x.points, x.squares[:, None, :]], axis=1).transpose(0, 2, 1)
-    columns = columns - np.median(columns, axis=1, keepdims=True)  # most samples of a sparse one
-    listed = (np.abs(columns) > 1e-12).any(axis=2) | (x.present == 0)
-    entries = SparseRows(
-        starts=np.append(0, np.cumsum(listed.sum(axis=1))),
-        rows=np.nonzero(listed)[1].astype(np.int32),
-        coordinates=columns[listed, :-1],
-        diagonal=columns[listed, -1],
-        absent=x.present[listed] == 0,
-    )
-    y_means = (np.bincount(strata, y.squares[0]) / sizes)[strata]
-    factor = np.ones(len(seeds))
-    if regression.basis.size:
-        # Regression changes the statistic's variance, which permutation alone would not.
-        y_variances = np.bincount(strata, np.sum(y.points[0] ** 2, axis=0)) / np.maximum(
-            sizes - 1, 1
-        )
-        factor = np.sum(x.points**2, axis=1) @ y_variances[strata] / pairs.mean[:, 0]
-    log_p: NDArray[np.float64] = log_tails(
-        entries,
-        y.points[0].T,
-        y.squares[0] - y_means,
-        strata,
-        factor=factor,
-        guess=guess,
-        seeds=seeds,
-    )
-    return log_p
+def _sums_where_present(x: Coordinates, values: Array) -> Array:
+    """(F, P) sums of (P, m) values, over the items that each of F columns has."""
+    if not x.present.all():
+        return x.present @ values.T
+    xp = namespace(values)
+    return xp.broadcast_to(xp.sum(values, axis=1), (x.present.shape[0], values.shape[0]))
