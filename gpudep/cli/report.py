@@ -17,8 +17,8 @@ from gpudep.plots.screening import strongest
 from gpudep.runtime.atomic import replacing
 from gpudep.runtime.extras import require
 from gpudep.runtime.groups import Codes
+from gpudep.screening.fdr import missed_by_linear
 from gpudep.screening.leads import LEAST_R2, WINDOW, lead_snps
-from gpudep.screening.table import missed_by_linear
 
 NOT_SETTINGS = ("command", "debug", "progress", "restart")
 TOP_ROWS = 50

@@ -4,6 +4,21 @@ from typing import NamedTuple
 
 from gpudep.planning.rules import Rule, always
 
+COMBINED = "permutation and chi2"
+
+# Permutation.
+FIRST_ROUND = 256  # resamples, after which nine in ten null features are closed
+MOST_RESAMPLES = 1 << 17  # beyond it, a tail method decides
+RESOLVED = 8  # exceedances. With so many, their share is a better estimate than a tail method's
+TAIL_ERROR = 3  # the factor within which a tail method is right
+
+# MGC's p-value is the smaller of that of its permutations and the embedded one over this share. The
+# level is then at most 1 plus the share times the nominal one, and less since the two mostly agree.
+EMBEDDED_SHARE = 0.1
+LIKELY_HIT = 1e-3  # an embedded p-value, over that share, below which the first round is spared
+FEWEST_FOR_A_TAIL = 8192  # resamples in one round, for a tail to be fitted to the largest
+MOST_GROWTH = 8  # from one round to the next, since a fitted tail may end a test early
+
 
 class Facts(NamedTuple):
     embeddable: bool  # whether the test is Dcor of its dissimilarities
@@ -19,7 +34,7 @@ NULLS: tuple[Rule[Facts], ...] = (
         "an exact tail instead",
     ),
     Rule(
-        "permutation and chi2",
+        COMBINED,
         "the test is MGC, whose global scale can be embedded",
         lambda facts: facts.is_mgc,
         "permutations round a column of many values to 64 or more, and the embedded p-value "

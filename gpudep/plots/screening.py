@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from gpudep.runtime.extras import require
 from gpudep.runtime.groups import Codes, first_members
-from gpudep.screening.table import missed_by_linear
+from gpudep.screening.fdr import missed_by_linear
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -16,8 +16,9 @@ from typing import NamedTuple
 
 from gpudep.primitives.dispatch import primitive
 from gpudep.primitives.levels import Levels, level_of_samples
-from gpudep.runtime.arrays import Array, namespace, without_diagonal
+from gpudep.runtime.arrays import Array, beside, namespace, without_diagonal
 from gpudep.runtime.groups import indicators
+from gpudep.runtime.runs import runs_at
 
 DISTANCE, LABELS = 0.0, -1.0  # in place of a bandwidth
 # A centred matrix that keeps less than this share of its squared norm has lost too many digits.
@@ -31,6 +32,14 @@ class Compared(NamedTuple):
     values: Array  # (L,) in place of the levels' own
     levels: Levels
     bandwidths: Array  # (F,) or DISTANCE. y may also have LABELS
+
+    def take(self, chosen: Array) -> "Compared":
+        """Some features, by their ascending positions on the host."""
+        if len(chosen) == self.levels.n_features:
+            return self
+        features = beside(chosen, self.values)
+        level, _ = runs_at(self.levels.starts, features)
+        return Compared(self.values[level], self.levels.take(chosen), self.bandwidths[features])
 
 
 def kernel_between(x: Compared, feature: int) -> Array:
@@ -73,7 +82,7 @@ def centred_norm(a: Array, members: Array) -> Array:
     return xp.sqrt(xp.where(sound, square, xp.nan))
 
 
-def walked(index: Array, present: Array) -> Array:
+def among_present(index: Array, present: Array) -> Array:
     """(B, n) permutations of the present samples: each follows its cycle to the next of them."""
     xp = namespace(index)
     partner = index
@@ -111,7 +120,7 @@ def level_correlations(
             _matrix(y, own_y, y_level[present]), members
         )
         if norms != 0:
-            for b, partner in enumerate(xp.unstack(walked(index, present))):
+            for b, partner in enumerate(xp.unstack(among_present(index, present))):
                 permuted = _matrix(y, own_y, y_level[partner[present]])
                 found[feature, b] = centred_inner(a, permuted, members) / norms
     return found

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from gpudep.primitives.dispatch import primitive
-from gpudep.runtime.arrays import Array, namespace, sum_by_bin
-from gpudep.runtime.runs import owners
+from gpudep.runtime.arrays import Array, beside, namespace, sum_by_bin
+from gpudep.runtime.runs import owners, run_starts, runs_at
 
 # PLINK's two-bit codes of no, one and two copies of an allele, and of a missing call.
 GENOTYPE_CODES = (3, 2, 0, 1)
@@ -24,6 +24,47 @@ class Levels(NamedTuple):
     row_starts: Array  # (L + 1,) int64: each level's first place in `rows`
     missing: Array  # int32: the samples without a value, feature by feature
     missing_starts: Array  # (F + 1,) int64
+
+    @property
+    def n_features(self) -> int:
+        return int(self.starts.shape[0]) - 1
+
+    def baselines(self) -> Array:
+        """(F,) levels."""
+        return namespace(self.values).nonzero(self.values == 0)[0]
+
+    def listed(self) -> Array:
+        """(F,) counts of samples."""
+        return namespace(self.values).diff(self.row_starts[self.starts])
+
+    def take(self, chosen: Array) -> "Levels":
+        """Some features, by their ascending positions on the host."""
+        if len(chosen) == self.n_features:
+            return self
+        features = beside(chosen, self.values)
+        level, starts = runs_at(self.starts, features)
+        listed, row_starts = runs_at(self.row_starts, level)
+        missing, missing_starts = runs_at(self.missing_starts, features)
+        return Levels(
+            values=self.values[level],
+            counts=self.counts[level],
+            starts=starts,
+            rows=self.rows[listed],
+            row_starts=row_starts,
+            missing=self.missing[missing],
+            missing_starts=missing_starts,
+        )
+
+    @classmethod
+    def joined(cls, parts: list["Levels"]) -> "Levels":
+        xp = namespace(parts[0].values)
+        fields = []
+        for name, arrays in zip(cls._fields, zip(*parts, strict=True), strict=True):
+            if name.endswith("starts"):
+                fields.append(run_starts(xp.concat([xp.diff(starts) for starts in arrays])))
+            else:
+                fields.append(xp.concat(arrays))
+        return cls(*fields)
 
 
 def level_of_samples(x: Levels, feature: int, n: int) -> Array:

@@ -19,12 +19,12 @@ from gpudep.runtime.extras import require
 from gpudep.runtime.groups import first_members
 from gpudep.screening.checkpoint import Checkpoint
 from gpudep.screening.design.cautions import cautions
-from gpudep.screening.design.parts import parts_of
+from gpudep.screening.design.parts import Part, parts_of
 from gpudep.screening.design.study import Request, Study, study_of
 from gpudep.screening.engine.records import Status, new_records
 from gpudep.screening.kinship.keyword import identity, kinship_of, with_kinship
 from gpudep.screening.rounds import State, conduct
-from gpudep.screening.shards import runner
+from gpudep.screening.shards import step_runner
 from gpudep.screening.table import table_of
 
 if TYPE_CHECKING:
@@ -134,16 +134,13 @@ def screen(
     rate = fdr if null else None
     settings: dict[str, Any] = {"test": test, "fdr or null": rate, "shuffle_y": bool(shuffle_y)}
     file = checkpoint if isinstance(checkpoint, Checkpoint | None) else Checkpoint(checkpoint)
+    if file is not None and file.from_format_1 and (strata is not None or units is not None):
+        file.start_again(study_of(features, y, replace(request, standardise=False)), settings)
     from_format_1 = file is not None and file.from_format_1
-    if file is not None and from_format_1:
-        as_begun = replace(request, standardise=False)
-        if strata is None and units is None:
-            request = as_begun
-            null = null and "permutation"
-            kinship = None if isinstance(kinship, str) else kinship
-        else:
-            file.start_again(study_of(features, y, as_begun), settings)
-            from_format_1 = False
+    if from_format_1:  # the screen goes on as it was begun
+        request = replace(request, standardise=False)
+        null = null and "permutation"
+        kinship = None if isinstance(kinship, str) else kinship
 
     chosen = choose(NULLS, Facts(named_test(test).is_dcor, test == "mgc"), null).name
     with execution.on_host():
@@ -165,22 +162,16 @@ def screen(
     warned = cautions(parts[0], len(study.names), rate)
     for caution in warned:
         warnings.warn(caution, stacklevel=2)
-    with runner(parts, state, execution, client, file) as run:
-        conduct(state, chosen, fdr, run)
+
+    conduct(state, chosen, fdr, step_runner(parts, state, execution, client, file))
     in_no_part = state.records["status"] == Status.UNSEEN
     state.records["status"][in_no_part] = Status.UNTESTABLE_WITHIN_SEX
     if file is not None:
         file.save(state, now=True)
 
     table = table_of(study, state.records, rate)
-    notes = dict.fromkeys(note for part in parts for note in part.notes)
-    lacking = study.source.n_samples - study.features.n_samples if study.source else 0
-    if lacking:
-        notes[f"{lacking:,} samples lack y or a part of the design, and were left out."] = None
-    thinned = study.features.n_samples - parts[0].study.features.n_samples
-    if thinned:
-        notes[f"{thinned:,} samples were left out, so that no unit's size goes with y."] = None
-    table.attrs.update(notes=[*notes, *of_kinship, *warned], filtered=dict(study.filtered))
+    table.attrs["notes"] = [*_design_notes(study, parts), *of_kinship, *warned]
+    table.attrs["filtered"] = dict(study.filtered)
     if units is not None:
         table.attrs["n_units"] = len(parts[0].y.values)
     return table
@@ -193,6 +184,17 @@ def shuffled_control(features: Any, y: Any, **options: Any) -> "pd.DataFrame":
     runs should have any.
     """
     return screen(features, y, **options, shuffle_y=True)
+
+
+def _design_notes(study: Study, parts: list[Part]) -> list[str]:
+    notes = list(dict.fromkeys(note for part in parts for note in part.notes))
+    lacking = study.source.n_samples - study.features.n_samples if study.source else 0
+    if lacking:
+        notes.append(f"{lacking:,} samples lack y or a part of the design, and were left out.")
+    thinned = study.features.n_samples - parts[0].study.features.n_samples
+    if thinned:
+        notes.append(f"{thinned:,} samples were left out, so that no unit's size goes with y.")
+    return notes
 
 
 def _shuffled(study: Study) -> Study:

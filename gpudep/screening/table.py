@@ -11,6 +11,7 @@ from gpudep.inference.registry import named_test
 from gpudep.screening import rounds
 from gpudep.screening.design.study import Study
 from gpudep.screening.engine.records import Records, Status, were_tested
+from gpudep.screening.fdr import log_qvalues
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -27,25 +28,16 @@ def inflation(log_p: NDArray[np.float64]) -> float:
 
 
 def table_of(study: Study, records: Records, fdr: float | None) -> "pd.DataFrame":
+    """Without an `fdr`, there are no p-values."""
     import pandas as pd
 
     tested = were_tested(records)
-    facts: dict[str, Any] = {}
-
-    def if_tested(values: Any) -> Any:
-        return pd.arrays.IntegerArray(values.astype(np.int64), ~tested)
-
     columns: dict[str, Any] = {**(study.features.annotations if study.groups is None else {})}
+    facts: dict[str, Any] = {}
     columns["statistic"] = records["statistic"]
     if fdr is not None:
         log_p = rounds.log_pvalues(records, fdr)
-        bound = np.fmin(rounds.sequential_pvalues(records), np.exp(records["log_bound"]))
-        estimated = log_p < rounds.log_bounds(records)
-        columns["pvalue"] = np.where(estimated, np.minimum(np.exp(log_p), bound), bound)
-        columns["neg_log10_p"] = 0.0 - log_p / math.log(10)
-        columns["qvalue"] = np.exp(rounds.log_qvalues(log_p))
-        columns["significant"] = columns["qvalue"] <= fdr
-        columns["pvalue_bound"] = bound
+        columns |= _pvalue_columns(records, log_p, fdr)
         common = tested & (records["varied"] >= np.minimum(FEWEST_VARIED, records["n"] / 10))
         facts["fdr"] = fdr
         facts["inflation"] = inflation(log_p[common if common.any() else tested])
@@ -54,23 +46,25 @@ def table_of(study: Study, records: Records, fdr: float | None) -> "pd.DataFrame
     if fdr is not None:
         columns["n_resamples"] = records["resamples"]
         counted = np.isnan(records["log_bound"]) | np.isnan(records["log_estimate"])
-        nulls = np.select([~tested, counted, records["by_tail"]], [-1, 0, 1], 2)
+        nulls = np.select([~tested, counted, records["by_tail"]], [-1, 0, 1], 2)  # in NULLS
         columns["null"] = pd.Categorical.from_codes(nulls, pd.Index(NULLS))
     if study.groups is not None:
         columns["n_features"] = [len(members) for members in study.groups.values()]
     if study.has_effect:
         facts["effect"] = _effect_in_words(study)
         columns["effect"] = records["effect"] * (1 if study.positive_label else -1)
-        columns["direction"] = if_tested(records["direction"])
+        columns["direction"] = pd.arrays.IntegerArray(
+            records["direction"].astype(np.int64), ~tested
+        )
         if study.label_names is not None:
             codes = np.where(tested, records["direction"], -1)
-            columns["direction"] = pd.Categorical.from_codes(
-                codes, category_names(study.label_names)
-            )
+            names = category_names(study.label_names)
+            columns["direction"] = pd.Categorical.from_codes(codes, names)
     if study.numeric and fdr is not None:
         columns["linear_pvalue"] = records["linear_pvalue"]
     if named_test(study.test).uses_ranks:
-        columns["scale_x"], columns["scale_y"] = map(if_tested, records["scale"].T)
+        columns["scale_x"] = pd.arrays.IntegerArray(records["scale"][:, 0], ~tested)
+        columns["scale_y"] = pd.arrays.IntegerArray(records["scale"][:, 1], ~tested)
     words = np.array([status.name.lower().replace("_", " ") for status in Status], dtype=object)
     columns["status"] = words[records["status"]]
     title = "feature" if study.groups is None else "group"
@@ -79,20 +73,18 @@ def table_of(study: Study, records: Records, fdr: float | None) -> "pd.DataFrame
     return table
 
 
-def control_fdr(table: "pd.DataFrame", fdr: float) -> None:
-    """Set `qvalue` and `significant` from all the rows of a table together."""
-    log_p = -math.log(10) * table["neg_log10_p"].to_numpy()
-    table["qvalue"] = np.exp(rounds.log_qvalues(log_p))
-    table["significant"] = table["qvalue"] <= fdr
-
-
-def missed_by_linear(table: "pd.DataFrame") -> NDArray[np.bool_]:
-    """The hits that a screen on `linear_pvalue` misses, at the same false discovery rate."""
-    if "linear_pvalue" not in table or "fdr" not in table.attrs:
-        return np.zeros(len(table), dtype=bool)
-    log_p = np.log(table["linear_pvalue"].to_numpy(dtype=float).clip(np.finfo(float).tiny))
-    found = rounds.log_qvalues(log_p) <= math.log(table.attrs["fdr"])
-    return np.asarray(table["significant"].to_numpy(dtype=bool) & ~found)
+def _pvalue_columns(records: Records, log_p: NDArray[np.float64], fdr: float) -> dict[str, Any]:
+    # A count's p-value is kept as the fraction that it is, which a logarithm would round.
+    bound = np.fmin(rounds.sequential_pvalues(records), np.exp(records["log_bound"]))
+    estimated = log_p < rounds.log_bounds(records)
+    qvalues = np.exp(log_qvalues(log_p))
+    return {
+        "pvalue": np.where(estimated, np.minimum(np.exp(log_p), bound), bound),
+        "neg_log10_p": 0.0 - log_p / math.log(10),  # 0.0, and not -0.0, for a p-value of 1
+        "qvalue": qvalues,
+        "significant": qvalues <= fdr,
+        "pvalue_bound": bound,
+    }
 
 
 def category_names(names: NDArray[Any]) -> Any:

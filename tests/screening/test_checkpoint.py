@@ -27,11 +27,12 @@ def test_a_screen_resumes_from_every_block_to_the_same_table(null, steps, tmp_pa
     monkeypatch.setattr(checkpoint, "SAVING_SHARE", np.inf)
     run_block, calls = shards.run_block, []
 
-    def every_other(*arguments):
-        calls.append(arguments[2].kind)
+    def every_other(engines, item):
+        step = item[1].step
+        calls.append("describe" if step.describe else "permute" if step.stop else "estimate")
         if len(calls) % 2 == 0:
             raise KeyboardInterrupt
-        return run_block(*arguments)
+        return run_block(engines, item)
 
     monkeypatch.setattr(shards, "run_block", every_other)
     table = None

@@ -17,7 +17,7 @@ class DiesOnce(distributed.WorkerPlugin):
         self.marker = marker
 
     def transition(self, key, start, finish, **_):
-        if finish == "executing" and str(key).startswith("run_block") and not self.marker.exists():
+        if finish == "executing" and str(key).startswith("run_task") and not self.marker.exists():
             self.marker.touch()
             os._exit(1)
 

@@ -3,6 +3,7 @@
 The statistic is T = ‖ΦᵀΨ‖² less its diagonal. Under permutation within strata ΦᵀΨ is about normal,
 so T is a weighted sum of chi-squares. The weights are the eigenvalues of its covariance, taken as
 the Kronecker product of the feature's scatter and y's covariance where the feature varies.
+Q is the basis of the covariates, and W holds the variance of y in each item's stratum.
 """
 
 from dataclasses import dataclass, replace
@@ -14,19 +15,17 @@ from scipy.special import log_ndtr, ndtri_exp
 from gpudep.nulls.tails import log_tails
 from gpudep.nulls.tails.cumulants import AXES, Cumulants, checked
 from gpudep.nulls.tails.formula import log_mixture_tails
+from gpudep.planning.tails import LARGE_P
 from gpudep.runtime.arrays import Array, beside, namespace, ratio, to_numpy
+from gpudep.runtime.blocks import blocks
 from gpudep.runtime.caching import cached_property
 from gpudep.runtime.groups import Codes
-from gpudep.runtime.threads import spans
 from gpudep.screening.engine.embedded import DIAGONAL, PHI, ROUNDING, Embedded
 
 Vector = NDArray[np.float64]
 
-LARGE_P = np.log(0.15)  # above it the formula decides nothing, so it is kept
-MOST_VARIANCE_CHANGE = 0.1  # by missing values, which then go with y
 NEARLY_DIAGONAL = 1.001  # a matrix's norm over that of its diagonal
 MOST_FOR_EIGENVALUES = 16  # coordinates of y
-TAIL_VALUES = 1 << 22  # in the entries that go to an exact tail at once
 
 
 def _trace(matrices: Array) -> Array:
@@ -60,11 +59,11 @@ class Association:
         """(F, r, r): the weighted scatter of Φ's residuals, from its products with Q and WQ."""
         moments = self.x.moments
         y = self.x.y
-        xp = namespace(moments.product)
+        # (Φ - QF)ᵀW(Φ - QF), where F = QᵀΦ, is ΦᵀWΦ less `half` and its transpose.
         fitted = moments.product[:, PHI, y.basis]
         weighted = moments.product[:, PHI, y.weighted_basis]
-        half = fitted @ xp.matrix_transpose(weighted - fitted @ (y.basis_gram / 2))
-        scatter = moments.scatter - half - xp.matrix_transpose(half)
+        half = fitted @ (weighted - fitted @ (y.basis_gram / 2)).mT
+        scatter = moments.scatter - half - half.mT
         left = (_trace(scatter) > ROUNDING * _trace(moments.scatter)) & (self._free_mean > 0)
         return scatter * left[:, None, None]
 
@@ -101,11 +100,10 @@ class Association:
         """The correlation of the two adjusted kernels, less its mean under the null."""
         y = self.x.y
         xp = namespace(y.weights)
-        points = y.columns[:, y.embedding]
-        y_norm = xp.linalg.matrix_norm(points.T @ points) * self._kept_variance
+        y_norm = y.gram_norm * self._kept_variance
         mean_weight = ratio(self._free_mean, xp.sum(self.x.moments.traces, axis=1))
         x_norm = ratio(xp.linalg.matrix_norm(self._scatter), mean_weight)
-        used = xp.sum(self.x.moments.counts, axis=1) / points.shape[0]
+        used = xp.sum(self.x.moments.counts, axis=1) / y.points.shape[0]
         return to_numpy(ratio(self.value - self.mean, x_norm * y_norm * used)).clip(-1, 1)
 
     def _y_eigenvalues(self) -> Array:
@@ -140,41 +138,38 @@ class Association:
         of_y = xp.maximum(self._y_eigenvalues(), 0.0)
         return xp.reshape(of_x[:, :, None] * of_y[:, None, :], (of_x.shape[0], -1))
 
-    def formula(self) -> Vector:
-        """(F,) log p-values from the weighted chi-square."""
-        return log_mixture_tails(self.value - self.mean, self.weights)
-
     def log_pvalues(self, seeds: Codes) -> tuple[Vector, NDArray[np.bool_]]:
-        """(F,) log p-values, and which came from an exact tail."""
-        moments = self.x.moments
+        """(F,) log p-values, and which came from an exact tail, as `planning.tails` says."""
         y = self.x.y
         xp = namespace(y.weights)
-        log_p = self.formula()
-        small = np.flatnonzero(log_p < LARGE_P)
-        exact = np.zeros(len(log_p), dtype=bool)
+        formula = log_mixture_tails(self.value - self.mean, self.weights)
+        log_p = formula.copy()
+        by_tail = np.zeros(len(log_p), dtype=bool)
+        small = np.flatnonzero(log_p < np.log(LARGE_P))
         if not len(small):
-            return log_p, exact
+            return log_p, by_tail
         features = beside(small, y.weights)
-        axes = xp.flip(xp.linalg.eigh(moments.scatter[features])[1], axis=2)
-        x_sums = self.x.power_sums(features, axes[:, :, :AXES])
-        cumulants = Cumulants.of(to_numpy(x_sums), to_numpy(y.power_sums), to_numpy(y.sizes))
-        largest = xp.max(self.weights, axis=1)
-        excess = ratio(self.value - self.mean, largest)[features]
-        normal = log_p.copy()
-        log_p[small], doubtful = checked(log_p[small], cumulants, to_numpy(excess))
-        doubtful |= np.abs(to_numpy(self._kept_variance[features]) - 1) > MOST_VARIANCE_CHANGE
-        # The feature varies where y does not, so the formula rests on the regression's errors.
-        doubtful |= cumulants.variance.max(axis=1) < to_numpy(largest[features]) / 4
-        exact[small] = doubtful
-        chosen = small[doubtful]
-        axes = to_numpy(axes)[doubtful]
-        per_feature = y.strata.shape[0] * axes.shape[1]
-        for span in spans(len(chosen), max(TAIL_VALUES // per_feature, 1)):
-            some = chosen[span]
-            log_p[some] = self._exact_tails(some, axes[span], log_p[some], seeds[some])
+        _, axes = xp.linalg.eigh(self.x.moments.scatter[features])
+        axes = xp.flip(axes, axis=2)  # the principal one first
+        log_p[small], by_tail[small] = self._checked(formula[small], features, axes)
+
+        doubtful = np.flatnonzero(by_tail)
+        axes = to_numpy(axes)[by_tail[small]]
+        for block in blocks(len(doubtful), axes, item_bytes=8 * y.points.shape[0] * axes.shape[1]):
+            some = doubtful[block]
+            log_p[some] = self._exact_tails(some, axes[block], log_p[some], seeds[some])
         if y.skew_factor > 1:
-            log_p[chosen] = _more_skewed(log_p[chosen], normal[chosen], y.skew_factor)
-        return log_p, exact
+            log_p[doubtful] = _more_skewed(log_p[doubtful], formula[doubtful], y.skew_factor)
+        return log_p, by_tail
+
+    def _checked(self, log_p: Vector, features: Array, axes: Array) -> tuple[Array, Array]:
+        """Some features' log p-values, corrected for skew, and which of them are in doubt."""
+        y = self.x.y
+        x_sums = to_numpy(self.x.power_sums(features, axes[:, :, :AXES]))
+        cumulants = Cumulants.of(x_sums, y.for_tails.power_sums, to_numpy(y.sizes))
+        largest = to_numpy(namespace(axes).max(self.weights[features], axis=1))
+        excess = ratio(to_numpy((self.value - self.mean)[features]), largest)
+        return checked(log_p, cumulants, excess, to_numpy(self._kept_variance[features]), largest)
 
     def _exact_tails(self, chosen: Codes, axes: Vector, guess: Vector, seeds: Codes) -> Array:
         y = self.x.y
@@ -186,11 +181,11 @@ class Association:
         factor = to_numpy(ratio(self._free_mean, _trace(self._scatter) * y.inflation))[chosen]
         return log_tails(
             replace(entries, coordinates=rotated),
-            to_numpy(y.permuted[:, :-1]),
-            to_numpy(y.permuted[:, -1]),
-            to_numpy(y.strata),
+            y.for_tails.points,
+            y.for_tails.diagonal,
+            y.regression.strata,
             factor=factor if y.inflation > 1 else np.ones(len(chosen)),
             guess=guess,
             seeds=seeds,
-            ceiling=to_numpy(self.value)[chosen] if y.retied else None,
+            ceiling=to_numpy(self.value)[chosen] if y.for_tails.retied else None,
         )

@@ -6,10 +6,13 @@ under other metrics, are taken singly. Either way:
 1. Count each test's samples, to see whether it can be tested.
 2. Embed it, for its effect and its p-value and, with covariates or kinship, its statistic.
 3. Otherwise work out the exact statistic, which is also the one that permutations use.
+
+`rows` are positions in the block.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,28 +24,38 @@ from gpudep.nulls.resampling import Shuffles
 from gpudep.primitives.level_correlations import Compared
 from gpudep.primitives.shuffle import mix
 from gpudep.runtime import threads
-from gpudep.runtime.arrays import Array, to_numpy
 from gpudep.runtime.caching import cached_property
-from gpudep.runtime.devices import Execution, Place
+from gpudep.runtime.devices import Place
 from gpudep.runtime.groups import Codes
 from gpudep.screening.design.parts import Part
 from gpudep.screening.design.phenotype import Phenotype
 from gpudep.screening.design.study import Study
 from gpudep.screening.engine import mgc
 from gpudep.screening.engine.association import Association
+from gpudep.screening.engine.comparison import compared
 from gpudep.screening.engine.effects import linear_fit
-from gpudep.screening.engine.embedded import KNOTS, LABEL_KNOTS, Embedded, Knotted
+from gpudep.screening.engine.embedded import Embedded
 from gpudep.screening.engine.exact import Exact, is_norm
-from gpudep.screening.engine.levels import Sorted, compared, features_at, sorted_features
-from gpudep.screening.engine.permuting import Regressed, count_exceedances
-from gpudep.screening.engine.records import Counts, Records, Status, set_status, were_tested
-from gpudep.screening.engine.singly import Side, Single
-from gpudep.screening.rounds import Step
+from gpudep.screening.engine.knots import KNOTS, knots_of
+from gpudep.screening.engine.knotted import knotted
+from gpudep.screening.engine.levels import Piece, sorted_features
+from gpudep.screening.engine.permuting import count_exceedances, count_for_one
+from gpudep.screening.engine.prepared_y import PreparedY
+from gpudep.screening.engine.records import Records, Status, Step, set_status, were_tested
+from gpudep.screening.engine.regressed import regressed_statistics
+from gpudep.screening.engine.singly import Single
 
-MOST_VALUES = 1 << 23  # in the dense arrays of one piece: features times strata, units or samples
+# In the dense arrays of the features that are taken at once. It is fixed, since they round as one.
+MOST_VALUES = 1 << 23
 
 
-def is_sortable(study: Study) -> bool:
+class Block(NamedTuple):
+    step: Step
+    tests: Codes  # positions in the table
+    records: Records  # of those tests
+
+
+def has_levels(study: Study) -> bool:
     """Whether each test is of one column, whose levels say all about it."""
     return study.groups is None and (study.discrete or is_norm(study.measures[0]))
 
@@ -55,204 +68,141 @@ class Engine:
     place: Place
 
     @cached_property
-    def _y(self) -> Phenotype:
+    def _phenotype(self) -> Phenotype:
         return self.part.phenotype.placed(self.place.put)
 
     @cached_property
-    def _side(self) -> Side:
-        return Side(self.part.study, self.place)
+    def _y(self) -> PreparedY:
+        return PreparedY(self.part.study, self.place)
 
     @cached_property
     def _exact(self) -> Exact:
-        return Exact(self._side)
+        return Exact(self._y)
 
-    def sorted(self, features: Features, columns: Codes) -> Iterator[Sorted]:
+    def run(self, block: Block, pieces: Iterable[Piece] | None = None) -> None:
+        """Update the block's records. `pieces` are its features, if they are sorted already."""
+        together = self._taken_together(block.tests)
+        rows = np.flatnonzero(together)
+        for piece in pieces or self.sorted(self.part.study.features, block.tests[rows]):
+            threads.stop_if_failed()
+            self._run_piece(block, rows[piece.positions], piece)
+        for row, single in self._singles(block, np.flatnonzero(~together)):
+            self._run_single(block, row, single)
+
+    def sorted(self, features: Features, columns: Codes) -> Iterator[Piece]:
         """Some of the study's features, or of a block that was read from them."""
         study = self.part.study
         strata = None if study.discrete or self.part.strata is None else study.strata
         return sorted_features(features, columns, strata, self.place)
 
-    def run(
-        self, step: Step, tests: Codes, records: Records, pieces: list[Sorted] | None = None
-    ) -> None:
-        """Update the records of `tests`. `pieces` are their features, if already sorted."""
-        together = self._sortable(tests)
-        lack_statistic = np.zeros(len(tests), dtype=bool)
-        for piece in pieces or self.sorted(self.part.study.features, tests[together]):
-            threads.stop_if_failed()
-            positions = np.flatnonzero(together)[piece.positions]
-            updated = records[positions]
-            lack_statistic[positions] = self._run_sorted(step, piece, tests[positions], updated)
-            records[positions] = updated
-        for position, single in self._singles(tests, np.flatnonzero(~together | lack_statistic)):
-            record = records[position : position + 1]
-            if not together[position]:
-                self._embed_single(step, single, record)
-            if self._needs_exact(step) and were_tested(record)[0]:
-                self._run_exactly(step, single, record)
-
-    def _sortable(self, tests: Codes) -> NDArray[np.bool_]:
+    def _taken_together(self, tests: Codes) -> NDArray[np.bool_]:
         """Missing values change the units' sizes, so with units only complete features are."""
         given = self.part.given
-        if given.units is None or not is_sortable(given):
-            return np.full(len(tests), is_sortable(given))
+        if given.units is None or not has_levels(given):
+            return np.full(len(tests), has_levels(given))
         return np.asarray(tally(given.features, tests).present[tests] == given.features.n_samples)
 
-    def _needs_embedding(self, step: Step) -> bool:
-        effects = step.kind == "describe" and self.part.study.numeric
-        return self.part.is_adjusted or step.pvalues or effects
-
-    def _needs_exact(self, step: Step) -> bool:
-        return not self.part.is_adjusted and step.kind != "estimate"
-
-    def _run_sorted(
-        self, step: Step, piece: Sorted, tests: Codes, records: Records
-    ) -> NDArray[np.bool_]:
-        """Returns which features' exact statistics have to be worked out singly."""
-        study = self.part.study
-        test = named_test(study.test)
-        x = compared(
-            piece.levels,
-            study.features.n_samples,
-            kernel=study.measures[0].kernel is not None,
-            labels=study.discrete,
-            clip=study.units is None,
-        )
-        if step.kind == "describe":
-            varied = np.diff(to_numpy(x.levels.row_starts[x.levels.starts]))
-            set_status(
-                records, Counts(piece.n, piece.n, piece.nonzero, varied), test.fewest_samples
-            )
-        left = were_tested(records) & self._needs_exact(step)
-        tested = np.flatnonzero(were_tested(records))
-        for span in threads.spans(len(tested), MOST_VALUES // self._values_per_feature(step)):
-            chosen = tested[span]
-            some = features_at(x, chosen)
-            updated = records[chosen]
-            if self._needs_embedding(step):
-                self._associate(step, self._embedded(some), tests[chosen], updated)
-            if self._needs_exact(step) and test.is_dcor:
-                left[chosen] = self._run_together(step, some, updated)
-            records[chosen] = updated
-        return left
-
-    def _values_per_feature(self, step: Step) -> int:
-        n_items, n_columns = self._y.columns.shape
-        if self.part.study.units is not None or (step.kind == "permute" and self.part.is_adjusted):
-            return int(n_items * KNOTS)
-        return int(self._y.sizes.shape[0] * max(n_columns, KNOTS))
-
-    def _embedded(self, x: Compared) -> Embedded:
-        study = self.part.study
-        kernel = study.discrete or study.measures[0].kernel is not None
-        knotted = Knotted(x, kernel, LABEL_KNOTS if study.discrete else KNOTS, self._y)
-        if study.units is None:
-            return knotted
-        sizes = np.bincount(study.units).astype(np.float64)
-        return knotted.by_unit(self.place.put(study.units.astype(np.int32)), self.place.put(sizes))
-
-    def _associate(self, step: Step, x: Embedded, tests: Codes, records: Records) -> None:
-        """All that the embeddings give."""
-        part = self.part
-        seed = part.study.seed
-        if step.kind == "permute":
-            shuffles = Shuffles.of(len(part.y.values), seed, x.y.strata, part.phenotype.strata)
-            each = 8 * x.y.embedding.stop * (shuffles.n + KNOTS * len(tests))
-            statistics = Regressed.of(x, np.arange(len(tests)))
-            count_exceedances(records, statistics, shuffles, step.stop, each)
-            return
-        association = Association(x)
-        if step.kind == "describe" and part.is_adjusted:
-            records["statistic"] = association.statistic()
-        if step.kind == "describe" and part.study.numeric:
-            fit = linear_fit(association, part.y.labels)
-            records["effect"] = fit.effect * part.effect_scale
-            if part.has_two_of_more_labels:  # the effect is then that of the higher one
-                records["effect"] *= 2 * fit.direction - 1
-            records["direction"] = fit.direction
-            records["linear_pvalue"] = fit.pvalue
-        if step.pvalues:
-            log_p, by_tail = association.log_pvalues(mix(mix(tests ^ seed[0]) ^ seed[1]))
-            log_p[records["varied"] == 1] = 0  # U-centring leaves nothing of one sample
-            records["log_estimate"] = np.maximum(log_p, part.least_log_p)
-            records["by_tail"] = by_tail
-
-    def _run_together(self, step: Step, x: Compared, records: Records) -> NDArray[np.bool_]:
-        """The exact statistics of sorted features. Returns which ones they could not give."""
-        identity = self.place.put(np.arange(len(self.part.y.values), dtype=np.int32)[None, :])
-        observed = self._exact.correlations(x, identity)[:, 0]
-        if step.kind == "describe":
-            records["statistic"] = observed
-            return np.isnan(observed)
-        known = np.flatnonzero(np.isfinite(observed))
-
-        def statistics(chosen: Codes, index: Array) -> NDArray[np.float64]:
-            return self._exact.correlations(features_at(x, known[chosen]), index)
-
-        updated = records[known]
-        count_exceedances(updated, statistics, self._side.shuffles, step.stop)
-        records[known] = updated
-        return np.isnan(observed)
-
-    def _singles(self, tests: Codes, positions: Codes) -> Iterator[tuple[int, Single]]:
+    def _singles(self, block: Block, rows: Codes) -> Iterator[tuple[Codes, Single]]:
+        """Each of the rows as an array of one, and its test."""
         study = self.part.given
         members = None if study.groups is None else list(study.groups.values())
         width = MOST_VALUES // study.features.n_samples if members is None else 1
-        for span in threads.spans(len(positions), width):
-            some = tests[positions[span]]
-            values = dense(study.features.take(some if members is None else members[some[0]]))
-            for column, position in enumerate(positions[span]):
+        for span in threads.spans(len(rows), width):
+            tests = block.tests[rows[span]]
+            values = dense(study.features.take(tests if members is None else members[tests[0]]))
+            for row, test, own in zip(
+                rows[span], tests, np.hsplit(values, len(tests)), strict=True
+            ):
                 threads.stop_if_failed()
-                own = values if members is not None else values[:, column, None]
-                yield position, Single(self.part, int(tests[position]), own, self._side)
+                yield np.array([row]), Single(self.part, int(test), own, self._y)
 
-    def _embed_single(self, step: Step, single: Single, record: Records) -> None:
+    def _needs_embedding(self, step: Step) -> bool:
+        has_effects = step.describe and self.part.study.numeric
+        return self.part.is_adjusted or step.estimate or has_effects
+
+    def _needs_exact(self, step: Step) -> bool:
+        return not self.part.is_adjusted and (step.describe or step.stop > 0)
+
+    def _run_piece(self, block: Block, rows: Codes, piece: Piece) -> None:
+        study = self.part.study
+        if block.step.describe:
+            set_status(block.records, rows, piece.counts(), named_test(study.test).fewest_samples)
+        tested = np.flatnonzero(were_tested(block.records)[rows])
+        kernel = study.measures[0].kernel is not None
+        for span in threads.spans(len(tested), self._most_features(block.step)):
+            levels = piece.levels.take(tested[span])
+            n = study.features.n_samples
+            x = compared(levels, n, kernel=kernel, labels=study.discrete, clip=study.units is None)
+            if self._needs_embedding(block.step):
+                knots = knots_of(x, kernel=kernel, labels=study.discrete)
+                embedded = knotted(knots, self._phenotype, study.units)
+                self._use_embedding(block, rows[tested[span]], embedded)
+            if self._needs_exact(block.step):
+                self._use_levels(block, rows[tested[span]], x)
+
+    def _most_features(self, step: Step) -> int:
+        n_items, n_columns = self._phenotype.columns.shape
+        if self.part.study.units is not None or (step.stop and self.part.is_adjusted):
+            return int(MOST_VALUES // (n_items * KNOTS))
+        return int(MOST_VALUES // (self._phenotype.sizes.shape[0] * max(n_columns, KNOTS)))
+
+    def _run_single(self, block: Block, row: Codes, single: Single) -> None:
         if not single.values.shape[1]:
-            record["status"] = Status.NO_FEATURES
-        elif step.kind == "describe":
-            set_status(record, single.counts(), named_test(self.part.study.test).fewest_samples)
-        if self._needs_embedding(step) and were_tested(record)[0]:
-            self._associate(step, single.embedded(self._y), np.array([single.test]), record)
+            block.records["status"][row] = Status.NO_FEATURES
+        elif block.step.describe:
+            fewest = named_test(self.part.study.test).fewest_samples
+            set_status(block.records, row, single.counts(), fewest)
+        if not were_tested(block.records[row]).all():
+            return
+        if self._needs_embedding(block.step):
+            self._use_embedding(block, row, single.embedded(self._phenotype))
+        if self._needs_exact(block.step):
+            self._use_single(block, row, single)
 
-    def _run_exactly(self, step: Step, single: Single, record: Records) -> None:
+    def _use_embedding(self, block: Block, rows: Codes, x: Embedded) -> None:
+        part = self.part
+        step, tests, records = block
+        seed = part.study.seed
+        if step.stop and part.is_adjusted:
+            strata = x.y.regression.strata
+            shuffles = Shuffles.of(len(strata), seed, x.y.columns, strata)
+            count_exceedances(records, rows, regressed_statistics(x), shuffles, step.stop)
+        association = Association(x)
+        if step.describe and part.is_adjusted:
+            records["statistic"][rows] = association.statistic()
+        if step.describe and part.study.numeric:
+            fit = linear_fit(association, part.y.labels)
+            records["effect"][rows] = fit.effect * part.effect_scale
+            if part.has_two_of_more_labels:  # the effect is then that of the higher one
+                records["effect"][rows] *= 2 * fit.direction - 1
+            records["direction"][rows] = fit.direction
+            records["linear_pvalue"][rows] = fit.pvalue
+        if step.estimate:
+            log_p, by_tail = association.log_pvalues(mix(mix(tests[rows] ^ seed[0]) ^ seed[1]))
+            log_p[records["varied"][rows] == 1] = 0  # U-centring leaves nothing of one sample
+            records["log_estimate"][rows] = np.maximum(log_p, part.least_log_p)
+            records["by_tail"][rows] = by_tail
+
+    def _use_levels(self, block: Block, rows: Codes, x: Compared) -> None:
+        """The exact statistics. Those that the levels cannot give are worked out singly."""
+        step, _, records = block
+        if named_test(self.part.study.test).is_dcor:
+            statistics = self._exact.statistics(x)
+            if step.describe:
+                records["statistic"][rows] = statistics.observed
+            count_exceedances(records, rows, statistics, self._y.shuffles, step.stop)
+            rows = rows[np.isnan(statistics.observed)]
+        for row, single in self._singles(block, rows):
+            self._use_single(block, row, single)
+
+    def _use_single(self, block: Block, row: Codes, single: Single) -> None:
+        """The exact statistic, from the code for two variables."""
+        step, _, records = block
         if self.part.study.test == "mgc":
-            mgc.run(step, single, record)
+            mgc.run(step, single, records, row)
             return
         statistic = single.statistic(min(step.stop, 999))
-        if step.kind == "describe":
-            record["statistic"] = statistic.observed
-            return
-
-        def statistics(chosen: Codes, index: Array) -> NDArray[np.float64]:
-            return to_numpy(statistic.permuted(index))[None, :]
-
-        shuffles = single.side.shuffles
-        count_exceedances(record, statistics, shuffles, step.stop, statistic.resample_bytes)
-
-
-@dataclass(frozen=True)
-class Engines:
-    """The parts of a screen, each set up once on each device that is used."""
-
-    parts: list[Part]
-
-    @cached_property
-    def _made(self) -> dict[tuple[int, str], Engine]:
-        return {}
-
-    def on(self, place: Place, part: int) -> Engine:
-        key = part, str(place.device)
-        return self._made.setdefault(key, Engine(self.parts[part], place))
-
-    def run(self, place: Place, step: Step, part: int, tests: Codes, records: Records) -> None:
-        self.on(place, part).run(step, tests, records)
-
-
-def run_block(
-    engines: Engines, execution: Execution, step: Step, part: int, tests: Codes, records: Records
-) -> Records:
-    """The records of `tests` after `step`. It has no side effect, so it can be run again."""
-    records = records.copy()
-    with execution.in_task() as place:
-        engines.run(place, step, part, tests, records)
-    return records
+        if step.describe:
+            records["statistic"][row] = statistic.observed
+        if step.stop:
+            count_for_one(records, row, statistic, single.y.shuffles, step.stop)

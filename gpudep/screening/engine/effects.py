@@ -13,7 +13,7 @@ from gpudep.screening.engine.embedded import INLIER, VALUE
 
 Vector = NDArray[np.float64]
 COLLINEAR = 1e-9  # what the covariates leave of a feature, as a share of its sum of squares
-TIE = 1e-9
+TIE = 1e-9  # between two labels' means, as a share of the range of all
 
 
 class LinearFit(NamedTuple):
@@ -29,17 +29,18 @@ def linear_fit(association: Association, labels: bool) -> LinearFit:
     y = x.y
     xp = namespace(y.weights)
     products = to_numpy(moments.product[:, VALUE, y.linear])  # (F, columns of y)
-    inlying = to_numpy(moments.product[:, INLIER])
+    inlying = to_numpy(moments.product[:, INLIER])  # for directions, which no outlier should turn
     total = to_numpy(moments.value_scatter)
-    spread = total - to_numpy(xp.sum(moments.product[:, VALUE, y.basis] ** 2, axis=1))
+    spread = total - to_numpy(xp.sum(moments.product[:, VALUE, y.basis] ** 2, axis=1))  # residual
     spread[spread <= COLLINEAR * total] = np.nan
     # The share of y's sum of squares that lies on the samples that each feature has.
     kept = xp.sum(association.variances * xp.maximum(moments.counts - 1, 0.0), axis=1)
     kept = to_numpy(ratio(kept, xp.sum(y.weights * (y.sizes - 1), keepdims=True)))
     kept = np.where(kept > 0, kept, np.nan)
 
-    gram = to_numpy(y.linear_gram)
-    inverse = np.linalg.pinv(gram, rcond=COLLINEAR, hermitian=True)
+    gram = y.linear_gram
+    inverse = y.linear_inverse
+    # The F test, from the share of the feature that y explains, which is R² either way round.
     rank = round(np.sum(inverse * gram))
     explained = np.minimum(np.sum(products @ inverse * products, axis=1) / (kept * spread), 1)
     absent = y.strata.shape[0] - to_numpy(xp.sum(moments.counts, axis=1))
@@ -47,7 +48,7 @@ def linear_fit(association: Association, labels: bool) -> LinearFit:
     odds = explained / np.maximum(1 - explained, np.finfo(float).eps)
     pvalue = fdtrc(rank, degrees, odds * degrees / max(rank, 1))
 
-    units = to_numpy(x.units)
+    units = to_numpy(x.value_units)
     if not labels:
         slope = products[:, 0] / spread * y.linear_unit / units
         robust = _unless_zero(inlying[:, y.inliers, None], products[:, :1])

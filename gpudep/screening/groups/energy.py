@@ -33,9 +33,10 @@ from gpudep.screening.design.parts import Part
 from gpudep.screening.design.study import Request
 from gpudep.screening.engine.association import Association
 from gpudep.screening.engine.embedded import PHI, Dense
-from gpudep.screening.engine.singly import Side
+from gpudep.screening.engine.prepared_y import PreparedY
+from gpudep.screening.fdr import control_fdr
 from gpudep.screening.groups.comparisons import Groups
-from gpudep.screening.table import category_names, control_fdr
+from gpudep.screening.table import category_names
 from gpudep.statistics.dcor.statistic import DistanceCovariance
 
 if TYPE_CHECKING:
@@ -205,12 +206,12 @@ class _Tests:
         return min(self._embedded(part, rows, group), math.log(pvalue or 1))
 
     def _permuted(self, part: Part, rows: Array) -> float:
-        side = Side(part.study, self.place)
+        y = PreparedY(part.study, self.place)
         x = self.x.take(rows)
         if part.study.units is not None:
             x = between_units(x, part.study.units)
-        statistic = DistanceCovariance(x, side.y, strata=side.strata, resamples=RESAMPLES)
-        return float(permutation_null(statistic, side.shuffles, RESAMPLES, stop_early=True).pvalue)
+        statistic = DistanceCovariance(x, y.dissimilarity, strata=y.strata, resamples=RESAMPLES)
+        return float(permutation_null(statistic, y.shuffles, RESAMPLES, stop_early=True).pvalue)
 
     def _embedded(self, part: Part, rows: Array, group: int) -> float:
         xp = self.place.xp

@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from gpudep.inputs.covariates import Covariates
 from gpudep.inputs.options import check_choice, check_flag, check_share
 from gpudep.nulls.resampling import RandomSource, draw_seed
 from gpudep.runtime import threads
+from gpudep.runtime.caching import cached_property
 from gpudep.runtime.devices import Execution, Place
 from gpudep.runtime.extras import require
 from gpudep.runtime.groups import Codes
@@ -20,20 +22,22 @@ from gpudep.screening.design.cautions import cautions
 from gpudep.screening.design.naming import DEPTH
 from gpudep.screening.design.parts import Part
 from gpudep.screening.design.study import Request, Study
-from gpudep.screening.engine.block import Engine, Engines
+from gpudep.screening.engine.block import Block, Engine
 from gpudep.screening.engine.levels import regrouped
-from gpudep.screening.engine.records import Records, new_records
+from gpudep.screening.engine.records import Records, Step, new_records
+from gpudep.screening.fdr import control_fdr
 from gpudep.screening.groups.comparisons import Groups
 from gpudep.screening.groups.scanpy_result import check_storable, store
-from gpudep.screening.rounds import State, Step
+from gpudep.screening.scheduler import Scheduler
 from gpudep.screening.screen import SECONDS_PER_BYTE
-from gpudep.screening.shards import runner
-from gpudep.screening.table import category_names, control_fdr, table_of
+from gpudep.screening.shards import blocks_of_tests
+from gpudep.screening.table import category_names, table_of
 
 if TYPE_CHECKING:
     import pandas as pd
 
 MOST_SAMPLES = 1 << 25  # summed over the comparisons of one pass. Each takes about 150 bytes
+STEP = Step(describe=True, estimate=True)
 SCALE_NOTES = {
     "log1p": "Fold changes take the values as log(1 + x), as scanpy does.",
     "unknown": (
@@ -180,22 +184,29 @@ def _screened(
     count = groups.study.features.n_features
     records = new_records(count * len(parts)).reshape(count, len(parts))
     rows = None if groups.reference is None else [groups.rows(group) for group in parts]
-    engines = _Comparisons(list(parts.values()), groups.study, rows)
-    with runner(engines.parts[:1], State(records), execution, client, None, engines) as run:
-        run(Step("describe", pvalues=True), np.ones(count, dtype=bool))
+    listed = list(parts.values())
+    scheduler = Scheduler(partial(_Comparisons, listed, groups.study, rows), execution, client)
+    blocks = blocks_of_tests(listed[0], np.arange(count), STEP, execution)
+    scheduler.run(_Comparisons.records, blocks, records.__setitem__, STEP.label(count))
     records["log_bound"] = records["log_estimate"]
     return dict(zip(parts, records.T, strict=True))
 
 
 @dataclass(frozen=True)
-class _Comparisons(Engines):
-    """A part for each group. Records are (features, groups)."""
-
+class _Comparisons:
+    parts: list[Part]  # one for each group
     study: Study
     rows: list[Codes] | None  # of each comparison, unless all have every sample
+    place: Place
 
-    def run(self, place: Place, step: Step, part: int, tests: Codes, records: Records) -> None:
-        engines: list[Engine] = [self.on(place, group) for group in range(len(self.parts))]
+    @cached_property
+    def engines(self) -> list[Engine]:
+        return [Engine(part, self.place) for part in self.parts]
+
+    def records(self, tests: Codes) -> Records:
+        """(tests, groups)."""
+        engines = self.engines
+        records = new_records(len(tests) * len(engines)).reshape(len(tests), -1)
         block = self.study.features.take(tests)
         columns = np.arange(len(tests))
         shared = None
@@ -209,7 +220,8 @@ class _Comparisons(Engines):
                 some = block[self.rows[group]]
                 some = some.tocsc() if self.study.features.sparse else some
                 pieces = regrouped(list(engine.sorted(InMemory(some), columns)))
-            engine.run(step, tests, records[:, group], pieces)
+            engine.run(Block(STEP, tests, records[:, group]), pieces)
+        return records
 
 
 def _table(part: Part, records: Records, fdr: float, described: dict[str, Any]) -> "pd.DataFrame":

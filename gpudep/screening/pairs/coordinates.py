@@ -13,8 +13,9 @@ from gpudep.geometry.covariates.regression import Regression
 from gpudep.runtime.arrays import Array, contiguous, namespace, ratio
 from gpudep.runtime.devices import Place
 from gpudep.runtime.groups import Codes, sums_by_group
-from gpudep.screening.engine.embedded import KNOTS, LABEL_KNOTS, Knots
-from gpudep.screening.engine.levels import compared, levels_of
+from gpudep.screening.engine.comparison import compared
+from gpudep.screening.engine.knots import knots_of
+from gpudep.screening.engine.levels import levels_of
 from gpudep.screening.pairs.columns import Columns
 
 RANK = 4  # coordinates, which hold 99.8% of a uniform variable's squared kernel
@@ -77,7 +78,7 @@ class Embedder:
         n = values.shape[1]
         levels = levels_of(values, n, strata=None if labels else self.strata)
         x = compared(levels, n, kernel=self.kernel, labels=labels, clip=self.units is None)
-        knots = Knots(x, self.kernel or labels, LABEL_KNOTS if labels else KNOTS)
+        knots = knots_of(x, kernel=self.kernel, labels=labels)
         # (F, 1 + R, n): the column itself, and then Φ.
         embedded = xp.matrix_transpose(knots.leading(LABEL_RANK if labels else RANK, n))
         present = xp.astype(xp.isfinite(values), xp.float64)
@@ -88,7 +89,7 @@ class Embedder:
             counts = sums_by_group(present, units, m)
             embedded = ratio(sums_by_group(embedded, units, m), counts[:, None, :])
             present = xp.sign(counts)
-        return _adjusted(embedded, present, regression, xp.nan if labels else knots.units)
+        return _adjusted(embedded, present, regression, xp.nan if labels else knots.value_units)
 
 
 def _adjusted(embedded: Array, present: Array, regression: Regression, unit: Array) -> Coordinates:

@@ -11,9 +11,9 @@ from scipy.special import stdtr
 from gpudep.geometry.covariates.regression import Regression
 from gpudep.inputs.wording import listing
 from gpudep.runtime.groups import Codes, first_members
+from gpudep.screening.fdr import log_qvalues
 from gpudep.screening.pairs.columns import TwoTables
 from gpudep.screening.pairs.products import Pairs
-from gpudep.screening.rounds import log_qvalues
 from gpudep.screening.table import NULLS
 
 if TYPE_CHECKING:

@@ -9,10 +9,10 @@ from gpudep.inputs.options import check_share
 from gpudep.nulls.resampling import RandomSource, draw_seed
 from gpudep.runtime.devices import Execution
 from gpudep.screening.design.study import Request
+from gpudep.screening.fdr import log_qvalues
 from gpudep.screening.pairs.columns import tables_of
 from gpudep.screening.pairs.search import search
 from gpudep.screening.pairs.windows import every_pair, located, on_genome, window_log_pvalues
-from gpudep.screening.rounds import log_qvalues
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -20,9 +20,10 @@ from gpudep.runtime.groups import Codes
 from gpudep.runtime.memory import reserve
 from gpudep.runtime.progress import progress_bar
 from gpudep.screening.design.study import Study
+from gpudep.screening.engine.comparison import compared
 from gpudep.screening.engine.exact import Exact
-from gpudep.screening.engine.levels import compared, levels_of
-from gpudep.screening.engine.singly import Side
+from gpudep.screening.engine.levels import levels_of
+from gpudep.screening.engine.prepared_y import PreparedY
 from gpudep.screening.pairs.columns import Columns, TwoTables
 from gpudep.statistics import many_pairs
 
@@ -176,7 +177,7 @@ def _screened(features: _Edge, numbers: Codes, phenotypes: _Edge, phenotype: int
     n = len(samples)
     values = phenotypes.values[phenotype, samples]
     y = as_sample(values, "features", discrete=phenotypes.labels[phenotype])
-    exact = Exact(Side(replace(features.study.on_samples(samples), y=y), features.place))
+    exact = Exact(PreparedY(replace(features.study.on_samples(samples), y=y), features.place))
     unpermuted = put(np.arange(n, dtype=np.int32)[None, :])
     found = []
     for span in blocks(len(numbers), unpermuted, item_bytes=8 * n, in_cache=True):

@@ -22,6 +22,7 @@ from gpudep.runtime.caching import cached_property
 from gpudep.runtime.devices import Execution, Place
 from gpudep.runtime.groups import Codes, members_of
 from gpudep.runtime.memory import reserve
+from gpudep.screening.fdr import log_qvalues
 from gpudep.screening.pairs.adjustment import embedder_for
 from gpudep.screening.pairs.columns import Columns, TwoTables
 from gpudep.screening.pairs.coordinates import RANK, Coordinates, Embedder
@@ -29,8 +30,7 @@ from gpudep.screening.pairs.exact_tails import chosen_for_tails, exact_log_pvalu
 from gpudep.screening.pairs.found import Found
 from gpudep.screening.pairs.products import PAIR, Pairs, Products
 from gpudep.screening.pairs.windows import Windows
-from gpudep.screening.rounds import log_qvalues
-from gpudep.screening.shards import spreader
+from gpudep.screening.scheduler import Scheduler
 
 SECONDS_PER_VALUE = 5e-10  # for a pair and a sample on one core, for device="auto"
 KEPT_NULL_PAIRS = 1 << 18  # how many the first pass keeps by chance
@@ -62,21 +62,21 @@ def search(
         reserve(size, np.empty(0), f"{len(tables.y):,} phenotypes", "Take them in batches.")
     job = _Job(tables.x, tables.y, embedder, windows, seed, execution.names_a_gpu)
 
-    with spreader(job, execution, client) as spread:
-        if client is None:  # or else every thread would embed the same phenotypes at once
-            spread(_embed, job.phenotype_blocks, lambda b: (b,), lambda *_: None, None)
-        limit = 1.0 if keep_all else min(fdr, KEPT_NULL_PAIRS / max(windows.n_pairs, 1))
+    spread = Scheduler(lambda place: replace(job, place=place), execution, client).run
+    if client is None:  # or else every thread would embed the same phenotypes at once
+        spread(_embed, job.phenotype_blocks, lambda *_: None)
+    limit = 1.0 if keep_all else min(fdr, KEPT_NULL_PAIRS / max(windows.n_pairs, 1))
+    found = _pass(job, spread, limit)
+    # If the cut-off of Benjamini and Hochberg may lie beyond the limit, there are more hits.
+    while limit < fdr and limit <= fdr * found.share_below(limit):
+        limit = min(fdr, 4 * fdr * found.share_below(limit))
         found = _pass(job, spread, limit)
-        # If the cut-off of Benjamini and Hochberg may lie beyond the limit, there are more hits.
-        while limit < fdr and limit <= fdr * found.share_below(limit):
-            limit = min(fdr, 4 * fdr * found.share_below(limit))
-            found = _pass(job, spread, limit)
 
-        pairs = found.pairs
-        hits = np.count_nonzero(log_qvalues(pairs["log_p"], found.n_tests) <= math.log(fdr))
-        largest_hit = 1.0 if keep_all else fdr * max(hits, 1) / max(found.n_tests, 1)
-        chosen, of_tails = chosen_for_tails(pairs, largest_hit, regression)
-        _take_exact_tails(job, spread, pairs, chosen)
+    pairs = found.pairs
+    hits = np.count_nonzero(log_qvalues(pairs["log_p"], found.n_tests) <= math.log(fdr))
+    largest_hit = 1.0 if keep_all else fdr * max(hits, 1) / max(found.n_tests, 1)
+    chosen, of_tails = chosen_for_tails(pairs, largest_hit, regression)
+    _take_exact_tails(job, spread, pairs, chosen)
     return replace(found, notes=(*tables.notes, *notes, *of_tails))
 
 
@@ -99,6 +99,7 @@ class _Job:
     windows: Windows
     seed: Seed
     on_gpu: bool
+    place: Place = field(default_factory=Place)
     _kept: dict[Any, Coordinates] = field(default_factory=dict, init=False)
 
     @cached_property
@@ -173,19 +174,12 @@ class _Job:
         return exact_log_pvalues(x, y, self.embedder.regression, pairs["log_p"], seeds)
 
 
-def _embed(job: _Job, execution: Execution, block: Codes) -> None:
-    with execution.in_task() as place:
-        job.embedded(job.y, block, place)
+def _embed(job: _Job, block: Codes) -> None:
+    job.embedded(job.y, block, job.place)
 
 
-def _tiles(job: _Job, execution: Execution, features: Codes, limit: float) -> list[_Tile]:
-    with execution.in_task() as place:
-        return job.tiles(features, limit, place)
-
-
-def _exact(job: _Job, execution: Execution, pairs: Pairs) -> NDArray[np.float64]:
-    with threads.serial_blas():
-        return job.exact_tails(pairs)
+def _exact(job: _Job, batch: tuple[Codes, Pairs]) -> NDArray[np.float64]:
+    return job.exact_tails(batch[1])
 
 
 def _pass(job: _Job, spread: Callable[..., None], limit: float) -> Found:
@@ -208,7 +202,9 @@ def _pass(job: _Job, spread: Callable[..., None], limit: float) -> Found:
             kept.append(small_or_best(tile.pairs))
 
     blocks = job.x.blocks(job.windows.order, on_gpu=job.on_gpu)
-    spread(_tiles, blocks, lambda block: (block, limit), keep, "blocks of features")
+    spread(
+        lambda job, block: job.tiles(block, limit, job.place), blocks, keep, "blocks of features"
+    )
     pairs = small_or_best(np.concatenate(kept))
     return Found(pairs, tests, best_log_p, null_scores, job.embedder.regression)
 
@@ -222,8 +218,9 @@ def _take_exact_tails(job: _Job, spread: Callable[..., None], pairs: Pairs, chos
         features = replace(job.x, labels=job.x.labels[pairs["feature"][own]])
         batches += [own[block] for block in features.blocks()]
 
-    def keep(batch: Codes, log_p: NDArray[np.float64]) -> None:
+    def keep(item: tuple[Codes, Pairs], log_p: NDArray[np.float64]) -> None:
+        batch, _ = item
         pairs["log_p"][batch] = log_p
         pairs["by_tail"][batch] = True
 
-    spread(_exact, batches, lambda batch: (pairs[batch],), keep, "exact tails")
+    spread(_exact, [(batch, pairs[batch]) for batch in batches], keep, "exact tails")
