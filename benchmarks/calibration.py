@@ -24,7 +24,7 @@ import numpy as np
 from scipy import stats
 
 import gpudep
-from benchmarks.chi_square_tails import critical_values, described, print_row
+from benchmarks.chi_square_tails import critical_values, print_row, statistic_of
 from benchmarks.rotations import rotator
 from gpudep.nulls import block_permutation
 from gpudep.runtime.atomic import replacing
@@ -112,7 +112,7 @@ def rounds(test, x, y, used, run, options, g):
             yield rejected, 1 + 1 / drawn
         elif used.null.startswith("chi2"):
             null = "bound" if used.null == "chi2" else "matched"
-            critical = critical_values(null, n, *described(x, y, test)[1:], LEVELS)
+            critical = critical_values(null, statistic_of(x, y, test).limit_law, LEVELS)
             rejected = np.concatenate([rejected, permutations()[:, None] >= critical])
             yield rejected, 1
         else:

@@ -17,7 +17,7 @@ import gpudep
 from gpudep.geometry.measure import Measure
 from gpudep.inputs.conversion import as_sample
 from gpudep.nulls import chi_square
-from gpudep.statistics.dcor.spectrum import eigenvalues, sketches, standardised
+from gpudep.planning.dcor import BOUND_DOMINANCE, MATCHED_DOMINANCE
 from gpudep.statistics.dcor.statistic import DistanceCovariance
 
 LEVELS = (0.5, 0.2, 0.05, 0.01, 1e-3, 1e-4, 1e-5)
@@ -51,14 +51,8 @@ def measured(x, y, test):
     return [measure.of(as_sample(values, "x")) for values in (x, y)]
 
 
-def statistic_of(x, y, test):
+def statistic_of(x, y, test="dcor"):
     return DistanceCovariance(*measured(x, y, test), bias=test.startswith("biased"))
-
-
-def described(x, y, test="dcor"):
-    """The statistic, and the sketches of its two matrices."""
-    statistic = statistic_of(x, y, test)
-    return statistic, *sketches(statistic.x, statistic.y)
 
 
 def first_passing(attempt, n):
@@ -73,9 +67,8 @@ def first_passing(attempt, n):
 def barely_passing(draw, test, limit):
     def attempt(n):
         x, y = draw(n)
-        statistic, sx, sy = described(x, y, test)
-        excess = np.inf if statistic.constant else sx.concentration * sy.concentration / (limit * n)
-        return (x, y, sx, sy), excess
+        law = statistic_of(x, y, test).limit_law
+        return (x, y, law), np.inf if law is None else law.dominance / limit
 
     return first_passing(attempt, 50)
 
@@ -91,12 +84,11 @@ def matched_critical_values(scaled, spectra, levels):
     )
 
 
-def critical_values(null, n, sx, sy, levels):
+def critical_values(null, law, levels):
     """The smallest statistic that rejects at each level."""
     if null == "bound":
-        return (stats.chi2(1).isf(levels) - 1) / n
-    scaled = partial(standardised, n=n, x=sx, y=sy)
-    return matched_critical_values(scaled, eigenvalues([sx, sy]), levels)
+        return (stats.chi2(1).isf(levels) - 1) / law.size
+    return matched_critical_values(law.standardised, law.spectra(), levels)
 
 
 def print_row(*cells):
@@ -110,7 +102,7 @@ def rate_cells(hits, draws, levels):
 
 
 def tails(options):
-    limit = chi_square.BOUND_LIMIT if options.null == "bound" else chi_square.MATCHED_LIMIT
+    limit = BOUND_DOMINANCE if options.null == "bound" else MATCHED_DOMINANCE
     levels = np.array(LEVELS[2:] if options.null == "bound" else LEVELS)
     print_row("x, y", "test", "n", *levels)
     print_row(*["---"] * (3 + len(levels)))
@@ -126,11 +118,11 @@ def tails(options):
         def draw(n, g=g, names=(first, second)):
             return [DATA[name](g, n) for name in names]
 
-        x, y, sx, sy = barely_passing(draw, test, limit)
+        x, y, law = barely_passing(draw, test, limit)
         settings = {"null": "permutation", "n_resamples": options.draws, "device": options.device}
         run = getattr(gpudep, test.split()[-1])
         drawn = run(x, y, bias=test.startswith("biased"), rng=0, **settings).null_distribution
-        hits = (drawn[:, None] >= critical_values(options.null, len(x), sx, sy, levels)).sum(axis=0)
+        hits = (drawn[:, None] >= critical_values(options.null, law, levels)).sum(axis=0)
         cells = rate_cells(hits, options.draws, levels)
         print_row(first if first == second else f"{first}; {second}", test, f"{len(x):,}", *cells)
 
@@ -141,12 +133,12 @@ def binary_row(shares, null, limit, levels):
     def draw(n):
         return [np.arange(n) < max(round(share * n), 2) for share in shares]
 
-    x, y, sx, sy = barely_passing(draw, "dcor", limit)
+    x, y, limit_law = barely_passing(draw, "dcor", limit)
     n, ones = len(x), (int(x.sum()), int(y.sum()))
     law = stats.hypergeom(n, *ones)
     overlaps = np.arange(law.ppf(1e-9), law.isf(1e-9) + 1, dtype=int)
-    values = np.array([described(x, np.roll(y, ones[0] - k))[0].observed for k in overlaps])
-    rates = law.pmf(overlaps) @ (values[:, None] >= critical_values(null, n, sx, sy, levels))
+    values = np.array([statistic_of(x, np.roll(y, ones[0] - k)).observed for k in overlaps])
+    rates = law.pmf(overlaps) @ (values[:, None] >= critical_values(null, limit_law, levels))
     name = "binary, {:.0%} and {:.0%} ones".format(*shares)
     print_row(name, "dcor, exact", f"{n:,}", *map("{:.2f}".format, rates / levels))
 
@@ -168,9 +160,9 @@ def power(options):
             x = g.normal(size=(n, p))
             y = shape(x) + g.normal(size=(n, p))
             run = partial(gpudep.dcor, x, y, rng=g, n_resamples=199, device=options.device)
-            statistic, sx, sy = described(x, y)
-            scaled = standardised(statistic.observed, n, sx, sy)
-            matched = chi_square.matched_chi_square(scaled, eigenvalues([sx, sy]))
+            statistic = statistic_of(x, y)
+            scaled = statistic.limit_law.standardised(statistic.observed)
+            matched = chi_square.matched_chi_square(scaled, statistic.limit_law.spectra())
             results = run(null="permutation"), matched, run(null="chi2")
             pvalues.append([result.pvalue for result in results])
         print_row(name, *map("{:.2f}".format, np.mean(np.array(pvalues) <= 0.05, axis=0)))

@@ -14,6 +14,7 @@ import gpudep
 from benchmarks.chi_square_tails import DATA, first_passing, measured, print_row, rate_cells
 from gpudep.nulls import chi_square
 from gpudep.nulls.embedded import embedded_permutation_null
+from gpudep.planning.dcor import MATCHED_DOMINANCE
 from gpudep.statistics.dcor.eigenfunctions import Eigenfunctions
 from gpudep.statistics.dcor.embedded import EmbeddedCovariance
 from gpudep.statistics.dcor.variable import variables
@@ -80,14 +81,14 @@ def tails(options):
         def attempt(n, name=name, g=g):
             both = variables(*measured(DATA[name](g, n), DATA[name](g, n), "dcor"), bias=False)
             statistic = EmbeddedCovariance(*map(Eigenfunctions.of, both), False, None)
-            return statistic, statistic.dominance / chi_square.MATCHED_LIMIT
+            return statistic, statistic.limit_law.dominance / MATCHED_DOMINANCE
 
         statistic = first_passing(attempt, 4000)
         drawn = embedded_permutation_null(statistic, (1, 2), options.draws, False).distribution
-        spectra = statistic.spectra()
+        spectra = statistic.limit_law.spectra()
         grid = np.linspace(-2, 20, 221)
         tail = [chi_square.matched_chi_square(value, spectra).pvalue for value in grid]
-        critical = np.interp(-np.log(levels), -np.log(tail), grid) / statistic.degrees**0.5
+        critical = np.interp(-np.log(levels), -np.log(tail), grid) * statistic.limit_law.unit
         hits = np.sum(drawn[:, None] >= critical, axis=0)
         print_row(name, f"{statistic.n:,}", *rate_cells(hits, options.draws, levels))
 

@@ -9,7 +9,6 @@ from gpudep.geometry.scipy_metrics import scipy_distances
 from gpudep.inputs.conversion import distinct_rows
 from gpudep.primitives.distances import NORMS, distances
 from gpudep.runtime.arrays import Array, beside, joined, namespace, submatrix, to_numpy
-from gpudep.runtime.blocks import blocks
 from gpudep.runtime.caching import cached_property
 
 ALL = slice(None)
@@ -92,17 +91,8 @@ class Distinct:
 
 
 def _distinct_rows(points: Any) -> tuple[Any, Any]:
-    """`distinct_rows`, by way of the first column or a hash of each row, which sort far faster."""
-    n, p = points.shape
+    """`distinct_rows`, unless the first column tells all rows apart, as it does in most samples."""
+    n = len(points)
     if np.unique(points[:, 0]).size == n:
         return np.arange(n), np.arange(n)
-    if p == 1:
-        return distinct_rows(points)
-    factors = np.random.default_rng(0).integers(1 << 63, size=p, dtype=np.uint64) | np.uint64(1)
-    bands = blocks(n, points, item_bytes=32 * p, in_cache=True)
-    # Small numbers differ in their high bytes alone. Adding 0.0 turns -0.0 into 0.0.
-    hashes = [(points[rows] + 0.0).view(np.uint64).byteswap() @ factors for rows in bands]
-    first, codes = distinct_rows(np.concatenate(hashes)[:, None])
-    if len(first) == n or all((points[first[codes[rows]]] == points[rows]).all() for rows in bands):
-        return first, codes
-    return distinct_rows(points)  # different rows share a hash
+    return distinct_rows(points)

@@ -109,7 +109,7 @@ def _angular(sample: Sample, metric: str) -> Dissimilarity:
     size = xp.maximum(top, -bottom)
     undefined = top == bottom if metric == "correlation" else size == 0
     if bool(xp.any(undefined)):
-        row = sample.row_name(int(xp.nonzero(undefined)[0][0]))
+        row = sample.row_name(int(to_numpy(undefined).argmax()))
         fault = "constant" if metric == "correlation" else "all zero"
         raise ValueError(f"metric={metric!r} is undefined for {row}, which is {fault}")
     points = points / size[:, None]

@@ -14,6 +14,7 @@ from gpudep.geometry.centring import u_centre
 from gpudep.geometry.measure import RADIAL_KERNELS, Measure
 from gpudep.geometry.metrics import ALIASES
 from gpudep.inputs.conversion import Sample
+from gpudep.primitives.shuffle import fixed_order
 from gpudep.runtime.arrays import Array, beside, namespace
 from gpudep.runtime.groups import Codes, members_by_size
 
@@ -74,6 +75,14 @@ def shifted(sample: Sample, measure: Measure, strata: Codes | None) -> Sample:
     if measure.metric in METRICS_OF_DIFFERENCES and measure.kernel in (None, *RADIAL_KERNELS):
         return replace(sample, values=shift_to_medians(sample.values, strata))
     return sample
+
+
+def scattered(strata: Codes) -> tuple[Codes, Codes]:
+    """The samples stratum by stratum, in an order that the design alone fixes, and those sizes."""
+    keys = fixed_order(int(strata.max()) + 1, 1)[strata]
+    samples = fixed_order(len(strata), 1)
+    sizes = np.unique(keys, return_counts=True)[1]
+    return samples[np.argsort(keys[samples], kind="stable")], sizes
 
 
 def centre_by_blocks(d: NDArray[np.float64], strata: Codes, bias: bool = False) -> Array:

@@ -4,10 +4,8 @@ from dataclasses import replace
 
 from gpudep.geometry.dissimilarity import Dissimilarity
 from gpudep.primitives.distances import NORMS
-from gpudep.primitives.tiles import LABEL, tile_spans
-from gpudep.runtime.arrays import device_of, namespace
+from gpudep.primitives.tiles import LABEL, stored
 from gpudep.runtime.memory import reserve
-from gpudep.runtime.threads import spread
 
 FEWEST_COLUMNS = 1000
 MOST_SAMPLES = 8192
@@ -22,14 +20,4 @@ def stored_if_wide(d: Dissimilarity) -> Dissimilarity:
     if d.tolerance >= 1:  # it may be constant but for rounding, which only the points can show
         return d
     reserve(8.0 * n * n, d.points, "the matrix of distances", "Use fewer samples.")
-    xp = namespace(d.points)
-    matrix = xp.empty((n, n), dtype=xp.float64, device=device_of(d.points))
-
-    def fill(rows: slice) -> None:
-        columns = slice(rows.stop)  # as far as the diagonal
-        band = d.distances(columns, rows)
-        matrix[columns, rows] = band
-        matrix[rows, columns] = band.T
-
-    spread(fill, tile_spans(d.points)[::-1], LABEL)  # the longest first
-    return replace(d, points=matrix, metric="precomputed")
+    return replace(d, points=stored(d, d.points, LABEL), metric="precomputed")

@@ -8,7 +8,7 @@ from gpudep.geometry.covariates.adjustment import check_degrees, fitted_strata
 from gpudep.geometry.covariates.conditioning import Residuals, conditioned, shared_misfit
 from gpudep.geometry.covariates.regression import Regression
 from gpudep.geometry.measure import Measure
-from gpudep.inference.dcor_run import Request
+from gpudep.inference.dcor_run import DcorOptions
 from gpudep.inference.pairing import Pair
 from gpudep.inference.results import DcorResult, null_fields
 from gpudep.nulls.chi_square import matched_chi_square
@@ -25,7 +25,7 @@ MISFIT = 3.0  # a z-score, which a good fit exceeds about once in a thousand tes
 
 
 def conditional_test(
-    name: str, pair: Pair, measures: tuple[Measure, ...], request: Request
+    name: str, pair: Pair, measures: tuple[Measure, ...], request: DcorOptions
 ) -> DcorResult:
     assert pair.covariates is not None
     if request.bias or request.method != "auto" or request.null in ("chi2", "subsample"):

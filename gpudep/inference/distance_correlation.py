@@ -4,7 +4,7 @@ from typing import Any
 
 from gpudep.geometry.measure import Bandwidth, Kernel, Measure, Metric, measures
 from gpudep.inference.conditional import conditional_test
-from gpudep.inference.dcor_run import Request, correlation_test
+from gpudep.inference.dcor_run import DcorOptions, correlation_test
 from gpudep.inference.pairing import Design, paired
 from gpudep.inference.results import DcorResult, null_fields
 from gpudep.nulls.resampling import RandomSource
@@ -124,7 +124,7 @@ def dcor(
         "Dcor",
         (x, y),
         measures(metric),
-        Request(bias, null, method, n_resamples, subsample_size),
+        DcorOptions(null, n_resamples, method, bias, subsample_size),
         Design(strata, units, nan_policy, rng, covariates),
         Execution(device, workers, progress),
     )
@@ -198,7 +198,7 @@ def hsic(
         "HSIC",
         (x, y),
         measures(kernel=kernel, bandwidth=bandwidth),
-        Request(bias, null, method, n_resamples, subsample_size),
+        DcorOptions(null, n_resamples, method, bias, subsample_size),
         Design(strata, units, nan_policy, rng, covariates),
         Execution(device, workers, progress),
     )
@@ -208,24 +208,24 @@ def _test(
     name: str,
     data: tuple[Any, Any],
     both: tuple[Measure, ...],
-    request: Request,
+    options: DcorOptions,
     design: Design,
     execution: Execution,
 ) -> DcorResult:
-    request.check(design)
-    passes = 20 + (request.n_resamples if request.null not in (None, "chi2") else 0)
+    options.check(design)
+    passes = 20 + (options.n_resamples if options.null not in (None, "chi2") else 0)
     with paired(
         *data,
         both,
         design,
         execution,
-        fewest=2 if request.bias else 4,
+        fewest=2 if options.bias else 4,
         cpu_seconds=lambda n: passes * SECONDS_PER_PAIR * n * n,
     ) as pair:
         if pair.covariates is not None:
-            return conditional_test(name, pair, both, request)
-        outcome = correlation_test(pair, request)
-        has_interval = outcome.plan.method.name == "exact" and not request.bias
+            return conditional_test(name, pair, both, options)
+        outcome = correlation_test(pair, options)
+        has_interval = outcome.plan.method.name == "exact" and not options.bias
         result = DcorResult(
             test=name,
             statistic=outcome.statistic.observed,

@@ -16,10 +16,10 @@ from gpudep.nulls.permutation import NO_NULL, permutation_null
 from gpudep.nulls.resampling import RandomSource, Shuffles, draw_seed
 from gpudep.planning.joint import NULLS
 from gpudep.planning.rules import ALWAYS_EXACT, Plan, choose
+from gpudep.primitives.tiles import stored
 from gpudep.runtime.arrays import Array, device_of, namespace
 from gpudep.runtime.devices import Execution, home
 from gpudep.runtime.memory import reserve
-from gpudep.statistics.dcor.centred import stored
 from gpudep.statistics.joint import JointStatistic
 
 
@@ -130,4 +130,4 @@ def _kernel_matrix(sample: Sample, measure: Measure) -> Array:
     if callable(measure.kernel) and not sample.labels:
         return matrix_of(measure.kernel, sample, "kernel")
     induced = measure.of(sample)
-    return 1 - stored(induced, induced.n, sample.values)
+    return 1 - stored(induced, sample.values)

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpudep.geometry.measure import Choice, Measure
 from gpudep.inference.conditional import conditional_test
-from gpudep.inference.dcor_run import Request, correlation_test
+from gpudep.inference.dcor_run import DcorOptions, correlation_test
 from gpudep.inference.graph_correlation import FEWEST_SAMPLES, mgc_result
 from gpudep.inference.graph_methods import Options, graph_test
 from gpudep.inference.pairing import Design, Pair, paired
@@ -23,7 +23,7 @@ from gpudep.planning.dcor import ENERGY_NULLS
 from gpudep.planning.rules import ALWAYS_EXACT
 from gpudep.runtime.arrays import namespace
 from gpudep.runtime.devices import Execution
-from gpudep.statistics.dcor.energy import between_groups, energy_factor
+from gpudep.statistics.dcor.energy import between_groups
 from gpudep.statistics.dcor.statistic import DistanceCovariance
 
 
@@ -129,10 +129,10 @@ def ksample(
     ) as pair:
         if pair.covariates is not None:
             name = "k-sample Dcor" if test == "energy" else "k-sample HSIC"
-            request = Request(False, null, "auto", n_resamples, None)
-            return conditional_test(name, pair, (measure, Measure("discrete")), request)
+            both = (measure, Measure("discrete"))
+            return conditional_test(name, pair, both, DcorOptions(null, n_resamples))
         name = "Energy" if test == "energy" else "MMD"
-        return _energy(name, pair, Request(True, null, "exact", n_resamples, None))
+        return _energy(name, pair, DcorOptions(null, n_resamples, "exact", bias=True))
 
 
 @contextmanager
@@ -158,11 +158,11 @@ def _grouped(
         yield pair
 
 
-def _energy(name: str, pair: Pair, request: Request) -> Result:
+def _energy(name: str, pair: Pair, options: DcorOptions) -> Result:
     """Energy is a multiple of the biased Dcor against the groups."""
-    outcome = correlation_test(replace(pair, y=between_groups(pair.y)), request, ENERGY_NULLS)
+    outcome = correlation_test(replace(pair, y=between_groups(pair.y)), options, ENERGY_NULLS)
     assert isinstance(outcome.statistic, DistanceCovariance)
-    factor = energy_factor(outcome.statistic)
+    factor = outcome.statistic.on_users_scale(outcome.statistic.norm)
     return Result(
         test=name,
         statistic=outcome.statistic.observed * factor,

@@ -1,13 +1,13 @@
-"""Analytic nulls for Dcor and HSIC, and the check of the data that they rest on.
+"""Analytic nulls for Dcor and HSIC.
 
 Under independence n Dcor tends to the sum over k and l of `λ[k] μ[l] (Z[k, l]² - 1)`, where λ and
 μ are the eigenvalues of the two centred matrices over their norms, and the Z are standard normal.
 Each Z is a sum over the samples, so it is near normal only if no few samples dominate it.
+`statistics.dcor.spectrum` measures that, and `planning.dcor` has the limits.
 """
 
 import math
 import sys
-import warnings
 from collections.abc import Sequence
 
 import numpy as np
@@ -15,21 +15,7 @@ import numpy as np
 from gpudep.nulls.mixture import Mixture, Vector
 from gpudep.nulls.permutation import Null
 
-# Limits on `statistics.dcor.spectrum.dominance`, which is about each Z's excess kurtosis.
-MATCHED_LIMIT = 0.01
-BOUND_LIMIT = 0.05  # the bound is conservative, and has room to spare
 LEADING = 32  # eigenvalues of each matrix that get their own terms
-
-
-def warn_if_dominated(dominance: float) -> None:
-    """For a caller who asked for the bound by name."""
-    if dominance > BOUND_LIMIT:
-        warnings.warn(
-            'null="chi2" may give a p-value that is far too small here: the samples are too few, '
-            "or a few of them dominate, as they do with heavy tails, rare values or rare labels. "
-            'Use null="auto" or "permutation"',
-            stacklevel=7,
-        )
 
 
 def chi_square_bound(scaled: float) -> Null:

@@ -1,6 +1,8 @@
 """Exact nulls of the embedded statistic, which move y within each of its orbits."""
 
 from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,18 +12,24 @@ from gpudep.primitives.shuffle import Seed, mix
 from gpudep.runtime.arrays import Array, beside, contiguous, device_of, joined, lookup, namespace
 from gpudep.runtime.blocks import blocks
 from gpudep.runtime.threads import spans, spread
-from gpudep.statistics.dcor.embedded import ORBIT, Centred, EmbeddedCovariance, diagonal_weight
+from gpudep.statistics.dcor.embedded import ORBIT, Coordinates, EmbeddedCovariance, diagonal_weight
 
 PASS_BYTES = 1 << 28  # for ΦᵀΨ under the resamples of one pass
 ROUNDING = 1e-13  # of ‖ΦᵀΨ‖²
 
-# A band's ΦᵀΨ (k, ranks) and sum of diagonal products (k,) under k arrangements, of which the first
-# is the given one, and the arrangement that each resample takes.
-Arrangements = tuple[Array, Array, Array]
-Arrange = Callable[[Centred, Centred, Seed, slice], Arrangements]
+
+class Arrangements(NamedTuple):
+    """A band under k arrangements of y, of which the first is the given one."""
+
+    products: Array  # (k, ranks) ΦᵀΨ
+    diagonals: Array  # (k,) sums of the products of the squared lengths
+    taken: Array  # (resamples,) the arrangement that each takes
 
 
-def _shifted(x: Centred, y: Centred, seed: Seed, resamples: slice) -> Arrangements:
+Arrange = Callable[[Coordinates, Coordinates, Seed, slice], Arrangements]
+
+
+def _shifted(x: Coordinates, y: Coordinates, seed: Seed, resamples: slice) -> Arrangements:
     """Every cyclic shift of the orbits. It is a cross-correlation, so all cost as much as two."""
     xp = namespace(x.points)
     size = x.points.shape[1]
@@ -35,10 +43,10 @@ def _shifted(x: Centred, y: Centred, seed: Seed, resamples: slice) -> Arrangemen
     numbers = np.arange(resamples.start, resamples.stop)
     shifts = mix(mix(numbers ^ seed[0]) + seed[1]) * size >> 32
     own = correlated(x.squares[..., None], y.squares[..., None])[:, 0]
-    return correlated(x.points, y.points), own, beside(shifts, own)
+    return Arrangements(correlated(x.points, y.points), own, beside(shifts, own))
 
 
-def _permuted(x: Centred, y: Centred, seed: Seed, resamples: slice) -> Arrangements:
+def _permuted(x: Coordinates, y: Coordinates, seed: Seed, resamples: slice) -> Arrangements:
     """A permutation of each orbit for each resample."""
     xp = namespace(x.points)
     orbits, size = x.squares.shape
@@ -48,7 +56,7 @@ def _permuted(x: Centred, y: Centred, seed: Seed, resamples: slice) -> Arrangeme
     count = index.shape[0]
     products = xp.stack([x.rows.T @ xp.take(y.rows, index[b, :], axis=0) for b in range(count)])
     own = lookup(xp.reshape(y.squares, (n,)), index) @ xp.reshape(x.squares, (n,))
-    return xp.reshape(products, (count, -1)), own, beside(np.arange(1, count), own)
+    return Arrangements(xp.reshape(products, (count, -1)), own, beside(np.arange(1, count), own))
 
 
 def _one_pass(
@@ -63,21 +71,18 @@ def _one_pass(
     totals = xp.zeros((count, ranks), dtype=xp.float64, device=device_of(like))
     diagonals = xp.zeros_like(totals[:, 0])
 
-    def arranged(band: int, x: Centred, y: Centred) -> Arrangements:
+    def arranged(band: int, x: Coordinates, y: Coordinates) -> Arrangements:
         own_seed = mix(seed[0] + mix(band)), mix(seed[1] ^ band)
         products, own, taken = arrange(x, y, own_seed, resamples)
         weight = diagonal_weight(x.squares.shape[1], statistic.bias)
-        return products, weight * own, xp.concat([xp.zeros_like(taken[:1]), taken])
+        return Arrangements(products, weight * own, xp.concat([xp.zeros_like(taken[:1]), taken]))
 
-    def add(products: Array, taken: Array) -> None:
-        def to(rows: slice) -> None:
-            totals[rows, :] += xp.take(products, taken[rows], axis=0)
+    def add(band: Arrangements, rows: slice) -> None:
+        totals[rows, :] += xp.take(band.products, band.taken[rows], axis=0)
+        diagonals[rows] += xp.take(band.diagonals, band.taken[rows])
 
-        spread(to, blocks(count, like, item_bytes=32 * ranks, in_cache=True))
-
-    for products, own, taken in statistic.each_band(arranged, "resamples"):
-        add(products, taken)
-        diagonals += xp.take(own, taken)
+    for band in statistic.each_band(arranged, "resamples"):
+        spread(partial(add, band), blocks(count, like, item_bytes=32 * ranks, in_cache=True))
     squares = xp.vecdot(totals, totals)
     changes = (squares[1:] - squares[0]) - (diagonals[1:] - diagonals[0])
     changes *= xp.astype(xp.abs(changes) > ROUNDING * squares[0], xp.float64)

@@ -10,11 +10,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gpudep.geometry.strata import scattered
 from gpudep.nulls.permutation import Null, monte_carlo, reserve_distribution
 from gpudep.nulls.resampling import others_within
+from gpudep.planning.dcor import FEWEST_SHIFTED, FEWEST_SHIFTS, MOST_LOST
 from gpudep.primitives.orbits import SLOTS, Tiles, action, is_binary, orbit_sums
-from gpudep.primitives.shuffle import GOLDEN, Seed, fixed_order, mix
-from gpudep.runtime.arrays import Array, beside, device_of, joined, namespace
+from gpudep.primitives.shuffle import GOLDEN, Seed, mix
+from gpudep.runtime.arrays import Array, beside, device_of, joined, lookup, namespace
 from gpudep.runtime.blocks import blocks
 from gpudep.runtime.groups import Codes, or_one_group
 from gpudep.runtime.runs import places_in_runs
@@ -26,11 +28,6 @@ from gpudep.statistics.dcor.variable import Variable
 # Binary orbits are the fastest, so a stratum's last few items are split by their binary digits,
 # unless that would cost more than one in this many of its items.
 SPARED = 25
-# Orbits that give up more of the freedom to permute, or have fewer shifts in all, cost power.
-MOST_LOST = 0.1
-FEWEST_SHIFTS = 256
-# A sample stays in place in one shift of 64, so fewer than this cannot give a small p-value.
-FEWEST_SHIFTED = 3
 PASS_RESAMPLES = 1 << 14  # that one pass over the pairs serves
 
 
@@ -69,13 +66,9 @@ class Orbits:
     @classmethod
     def of(cls, n: int, strata: Codes | None = None) -> "Orbits":
         """Orbits of n samples, in a scattered order that the design alone fixes."""
-        strata = or_one_group(strata, n)
-        counts = np.bincount(strata)
-        keys = fixed_order(len(counts), 1)[strata]
-        items = fixed_order(n, 1)
-        items = items[np.argsort(keys[items], kind="stable")]
-        sizes = _orbit_sizes(np.unique(keys, return_counts=True)[1])
-        free = n - np.count_nonzero(counts)
+        items, counts = scattered(or_one_group(strata, n))
+        sizes = _orbit_sizes(counts)
+        free = n - len(counts)
         lost = 1 - np.sum(1 - 1 / sizes) / free if free else 0.0
         return cls(*_tiled(items, sizes), float(lost))
 
@@ -136,25 +129,23 @@ class Orbits:
             return sums[1:] - sums[0]
 
         changes = joined(list(map(drawn, spans(n_resamples, PASS_RESAMPLES))))
-        return statistic.without_rounding(changes / math.prod(statistic.norms))
+        return statistic.without_rounding(changes / statistic.norm)
 
     def _removed_sums(self, effects: StratumEffects, samples: Array) -> Array:
         """(tiles, 64): what centring by strata takes from the sum, for each tile and shift."""
         xp = namespace(samples)
-        terms = effects.among(xp.reshape(samples, (-1, SLOTS)))
-        terms *= beside(self.samples[:, :, None] >= 0, samples, xp.float64)
-        removed = xp.zeros_like(terms[:, 0, :])
-        # Tiles of one size are consecutive.
-        sizes, firsts, counts = np.unique(self.sizes, return_index=True, return_counts=True)
-        for size, first, count in zip(*(v.tolist() for v in (sizes, firsts, counts)), strict=True):
-            partners = action(size).partners  # (shifts, slots)
-            cells = beside((SLOTS * np.arange(partners.shape[1]) + partners).reshape(-1), samples)
-            for part in blocks(count, samples, item_bytes=32 * SLOTS**2):
-                tiles = slice(first + part.start, first + part.stop)
-                taken = xp.take(xp.reshape(terms[tiles, ...], (-1, SLOTS**2)), cells, axis=1)
-                by_shift = xp.reshape(taken, (-1, *partners.shape))
-                removed[tiles, : len(partners)] = xp.sum(by_shift, axis=2)
-        return removed
+        n = len(effects.order)
+        # The permutation in which every tile takes shift s. Idle slots write to an extra column.
+        index = np.tile(np.arange(n + 1, dtype=np.int32), (SLOTS, 1))
+        for size in np.unique(self.sizes).tolist():
+            tiles = self.samples[self.sizes == size]
+            partners = action(size).partners
+            shifts, slots = partners.shape
+            index[:shifts, tiles[:, :slots]] = tiles[:, partners].swapaxes(0, 1)
+        terms = effects.terms(beside(index[:, :n], samples))
+        by_slot = xp.take(terms, lookup(effects.place, samples), axis=1)
+        by_slot *= beside(self.samples.ravel() >= 0, samples, xp.float64)
+        return xp.sum(xp.reshape(by_slot, (SLOTS, -1, SLOTS)), axis=2).T
 
 
 def orbits_keep_power(x: Variable, y: Variable, strata: Codes | None) -> bool:

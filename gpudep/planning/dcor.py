@@ -1,5 +1,6 @@
 """The rules by which `dcor`, `hsic` and the tests built on them choose a method and a null."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -24,6 +25,24 @@ FEW_STRATA = 64
 LINEAR = ("table", "two lines", "line and labels", "two labels")  # algorithms
 MOST_STRATA_BYTES = 1 << 30
 LEAST_HELD = 0.75  # of a centred matrix's sum of squares, by its embedding
+ONE_BLOCK = 8192  # samples, up to which method="blocks" is exact
+
+# The most `dominance` that each limit law bears. The bound is conservative, and has room to spare.
+MATCHED_DOMINANCE = 0.01
+BOUND_DOMINANCE = 0.05
+
+# Orbits that give up more of the freedom to permute, or have fewer shifts in all, cost power.
+MOST_LOST = 0.1
+FEWEST_SHIFTS = 256
+# A sample stays in place in one shift of 64, so fewer than this cannot give a small p-value.
+FEWEST_SHIFTED = 3
+
+
+def method_meant(asked: str, n: int) -> str:
+    """MGC's "blocks" stands for an estimate in linear time."""
+    if asked != "blocks":
+        return asked
+    return "embedding" if n > ONE_BLOCK else "exact"
 
 
 @dataclass(frozen=True)
@@ -34,7 +53,7 @@ class Facts:
     y: Shape
     strata: Codes | None  # their sizes
     orbits_keep_power: Callable[[], bool]
-    few_dominate: Callable[[], bool] = lambda: True
+    dominance: Callable[[], float] = lambda: math.inf  # see `statistics.dcor.spectrum`
     held: Callable[[], float] = lambda: 1.0  # by the poorer of the two embeddings
     embedded: bool = False  # whether the method is the embedding
 
@@ -169,7 +188,7 @@ NULLS: tuple[Rule[Facts], ...] = (
         "chi2-matched",
         f"there are no strata, x and y each have {FEWEST_OTHERS:,} samples away from their "
         "commonest value, and no few samples dominate",
-        lambda facts: facts.is_smooth and not facts.few_dominate(),
+        lambda facts: facts.is_smooth and facts.dominance() <= MATCHED_DOMINANCE,
         "the p-value comes from a limit law, checked down to 1e-5",
     ),
     ORBITS,

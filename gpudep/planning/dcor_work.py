@@ -23,7 +23,8 @@ SHUFFLE = 9  # for each sample of a permutation
 SORTED = 75  # for each entry of a sum that sorting gives
 SPARSE_SHARE = 0.75  # with at most this share of other samples, the commonest value is skipped
 MOST_GROUPS = 1024
-MOST_GROUPS_ON_A_GPU = 32  # where each takes a matrix product
+MOST_GROUPS_BY_PRODUCTS = 8  # where each takes a matrix product
+MOST_GROUPS_ON_A_GPU = 32
 MOST_TABLE_CELLS = 1 << 24
 MOST_STORED_BYTES = 8 << 30
 # Larger matrices are stored only if that saves two thirds of the work, as it does for wide data.

@@ -34,12 +34,12 @@ class Action(NamedTuple):
     """How a tile's shifts move orbits of one size. Slots beyond the last whole orbit are idle."""
 
     partners: Codes  # (shifts, slots): the slot whose y each slot takes
-    frequencies: Codes  # (slots,) the character of the shifts that each row follows
     transform: Array  # (64, 64): the Fourier transform of each orbit
     characters: Array  # (64, 64): each row's factor in each shift, over the orbits' size
 
 
 def _vectors(radix: int, digits: int) -> Codes:
+    """(radix ** digits, digits): every number, by its digits."""
     return np.arange(radix**digits)[:, None] // radix ** np.arange(digits) % radix
 
 
@@ -63,6 +63,7 @@ def action(size: int) -> Action:
         orbit * size + (items + (shifts @ linear.T)[:, None]) % radix @ places[:digits]
         for orbit, linear in enumerate(maps)
     ]
+    # (slots, digits of a shift): the character of the shifts that each transformed row follows
     frequencies = np.concatenate([items @ linear % radix for linear in maps])
     roots = np.array([1.0, -1.0]) if radix == 2 else np.exp(2j * np.pi * np.arange(radix) / radix)
 
@@ -71,7 +72,7 @@ def action(size: int) -> Action:
 
     transform = padded(np.kron(np.eye(len(maps)), roots[-items @ items.T % radix]))
     characters = padded(roots[shifts @ frequencies.T % radix] / size)
-    return Action(np.hstack(partners), frequencies @ places, transform, characters)
+    return Action(np.hstack(partners), transform, characters)
 
 
 class Tiles(NamedTuple):
@@ -126,6 +127,7 @@ def orbit_sums(
         x_left = xp.conj(left) * occupied[down, None, :]
         x_right = xp.conj(right) * occupied[across, None, :]
         product = _both_sides(x_left, x, x_right) * _both_sides(left, y, right)
+        # For each two tiles, the (64, 64) table of their sum by their two shifts
         tables = xp.reshape(xp.real(_both_sides(left_characters, product, right_characters)), (-1,))
         starts = xp.arange(height * width, dtype=xp.int32, device=device) * SLOTS**2
         cells = xp.astype(shifts[down, None, :], xp.int32) * SLOTS
@@ -142,6 +144,7 @@ def orbit_sums(
 
 
 def _both_sides(left: Array, entries: Array, right: Array) -> Array:
+    """Transform the rows and columns of (tiles down, tiles across, 64, 64) entries."""
     return left[:, None, :, :] @ (entries @ right.mT)
 
 

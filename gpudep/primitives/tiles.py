@@ -1,22 +1,20 @@
 """Sums over all pairs of samples, a tile at a time, so that memory is linear in n."""
 
-from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple, Protocol, Self
-
-import numpy as np
 
 from gpudep.primitives.dispatch import primitive
 from gpudep.primitives.distances import NORMS
 from gpudep.runtime.arrays import (
     Array,
-    beside,
     device_of,
+    diagonal,
     joined,
-    lookup,
     namespace,
     on_cuda,
     without_diagonal,
 )
+from gpudep.runtime.blocks import blocks
 from gpudep.runtime.progress import progress_bar
 from gpudep.runtime.threads import serial_blas, spans, spread
 
@@ -60,6 +58,18 @@ class Shifted(NamedTuple):
     def take(self, index: Array) -> "Shifted":
         return Shifted(self.d.take(index), namespace(index).take(self.effects, index))
 
+    def diagonal(self) -> Array:
+        """(n,). A kernel matrix, or one of SciPy's metrics, may put a sample apart from itself."""
+        if self.norm is not None:
+            return -2 * self.effects
+        parts = spans(self.effects.shape[0], 64)
+        return joined([diagonal(self.block(part, part)) for part in parts])
+
+    def off_diagonal(self, rows: slice, columns: slice) -> Array:
+        """A tile of `tile_spans`, with zeros where a sample meets itself."""
+        block = self.block(rows, columns)
+        return without_diagonal(block) if rows == columns else block
+
     @property
     def norm(self) -> int | None:
         """The metric's position in NORMS, if the bodies can compute it."""
@@ -68,12 +78,23 @@ class Shifted(NamedTuple):
 
 
 def tile_spans(like: Array) -> list[slice]:
+    """The edges of the tiles. They fix the order of the sums, so the machine plays no part."""
     return spans(like.shape[0], 2048 if on_cuda(like) else 256)
 
 
-def _off_diagonal(matrix: Shifted, rows: slice, columns: slice) -> Array:
-    block = matrix.block(rows, columns)
-    return without_diagonal(block) if rows == columns else block
+def stored(source: Pairs | Shifted, like: Array, label: str | None = None) -> Array:
+    """A new array with a symmetric matrix, of which only half is computed. `like` has its rows."""
+    xp = namespace(like)
+    n = like.shape[0]
+    matrix = xp.empty((n, n), dtype=xp.float64, device=device_of(like))
+
+    def fill(rows: slice) -> None:
+        block = source.block(slice(rows.stop), rows)  # as far as the diagonal
+        matrix[: rows.stop, rows] = block
+        matrix[rows, : rows.start] = block[: rows.start, :].T
+
+    spread(fill, blocks(n, like, item_bytes=8 * n, in_cache=True)[::-1], label)
+    return matrix
 
 
 @primitive
@@ -86,31 +107,27 @@ def pair_sums(weights: Array, matrices: tuple[Shifted, ...]) -> tuple[Array, Arr
     """
     xp = namespace(weights)
     edges = tile_spans(weights)
-    k = len(matrices)
-    sums = xp.zeros((k, weights.shape[0]), dtype=xp.float64, device=device_of(weights))
+    count = len(matrices)
+    sums = xp.zeros((count, weights.shape[0]), dtype=xp.float64, device=device_of(weights))
+    products = xp.zeros((count, count), dtype=xp.float64, device=device_of(weights))
 
-    def tile(where: tuple[slice, slice]) -> tuple[Array, Array, Array]:
-        down, across = weights[where[0]], weights[where[1]]
-        blocks = [_off_diagonal(matrix, *where) for matrix in matrices]
-        half = 0.5 if where[0] == where[1] else 1.0
-        inner = {(i, j): down @ (blocks[i] * blocks[j]) @ across
-                 for i in range(k) for j in range(i + 1)}  # fmt: skip
-        return (
-            half * xp.stack([block @ across for block in blocks]),
-            half * xp.stack([down @ block for block in blocks]),
-            2 * half * xp.stack([inner[max(i, j), min(i, j)] for i in range(k) for j in range(k)]),
-        )
-
-    def band(last: int) -> Array:
-        tiles = [(edges[last], columns) for columns in edges[: last + 1]]
-        of_rows, of_columns, products = zip(*spread(tile, tiles), strict=True)
-        sums[:, edges[last]] += sum(of_rows)
-        sums[:, : edges[last].stop] += joined(of_columns, axis=1)
-        advance(last + 1)
-        return sum(products)
+    def tile(rows: slice, columns: slice) -> tuple[Array, Array, Array]:
+        entries = xp.stack([matrix.off_diagonal(rows, columns) for matrix in matrices])
+        share = 0.5 if rows == columns else 1.0  # of the tile that lies below the diagonal
+        down = share * weights[rows]
+        across = weights[columns]
+        inner = (entries[:, None, ...] * entries) @ across @ down
+        return share * (entries @ across), down @ entries, 2 * inner
 
     with serial_blas(), progress_bar(len(edges) * (len(edges) + 1) / 2, LABEL) as advance:
-        return sums, xp.reshape(sum(band(last) for last in range(len(edges))), (k, k))
+        for last, rows in enumerate(edges):
+            tiles = spread(partial(tile, rows), edges[: last + 1])
+            of_rows, of_columns, of_products = zip(*tiles, strict=True)
+            sums[:, rows] += sum(of_rows)
+            sums[:, : rows.stop] += joined(of_columns, axis=1)
+            products += sum(of_products)
+            advance(last + 1)
+    return sums, products
 
 
 @primitive
@@ -119,58 +136,13 @@ def permuted_pair_sums(index: Array, a: Shifted, b: Shifted) -> Array:
     xp = namespace(index)
     edges = tile_spans(a.effects)
 
-    def tile(where: tuple[slice, slice]) -> Array:
-        left = _off_diagonal(a, *where)
+    def tile(rows: slice, columns: slice) -> Array:
+        left = a.off_diagonal(rows, columns)
 
         def one(resample: int) -> Array:
-            return xp.sum(left * b.between(index[resample, where[0]], index[resample, where[1]]))
+            return xp.sum(left * b.between(index[resample, rows], index[resample, columns]))
 
-        return xp.stack(spread(one, range(index.shape[0]))) * (1 if where[0] == where[1] else 2)
+        return xp.stack(spread(one, range(index.shape[0]))) * (1 if rows == columns else 2)
 
-    bands = ([(rows, columns) for columns in edges[: i + 1]] for i, rows in enumerate(edges))
-    return sum(sum(spread(tile, tiles)) for tiles in bands)
-
-
-@primitive
-def labelled_sums(labels: Array, a: Shifted, table: Array) -> Array:
-    """(B,) sums over i != j of `a[i, j] * table[labels[:, i], labels[:, j]]`.
-
-    `labels` is (B, n) uint16. The (k, k) table is symmetric, and its first row is 0.
-    """
-    xp = namespace(labels)
-    edges = tile_spans(a.effects)
-
-    def band(i: int) -> Array:
-        columns = edges[i]
-        total = xp.zeros(labels.shape[0], dtype=xp.float64, device=device_of(labels))
-        for rows in edges[: i + 1]:
-            tile = _off_diagonal(a, rows, columns) * (1 if rows == columns else 2)
-            for label in range(1, table.shape[0]):
-                members = xp.astype(labels[:, rows] == label, xp.float64)
-                total += xp.vecdot(members @ tile, lookup(table[label, :], labels[:, columns]))
-        return total
-
-    with serial_blas():
-        return sum(spread(band, range(len(edges))[::-1]))
-
-
-@primitive
-def group_sums(weights: Array, a: Shifted, columns: Array, bounds: Sequence[int]) -> Array:
-    """(n, groups) sums of `weights[k] * a[i, columns[k]]` over the k in each group.
-
-    `columns` is int32. Group g runs from `bounds[g]` to `bounds[g + 1]`, and is not empty.
-    """
-    xp = namespace(weights)
-    device = device_of(weights)
-    n = a.effects.shape[0]
-    groups = np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))
-    sums = xp.zeros((n, len(bounds) - 1), dtype=xp.float64, device=device)
-    everyone = xp.arange(n, dtype=xp.int32, device=device)
-    with serial_blas():
-        for part in tile_spans(weights):
-            present = slice(int(groups[part.start]), int(groups[part.stop - 1]) + 1)
-            members = groups[part, None] == np.arange(present.start, present.stop)
-            weighted = beside(members, weights, xp.float64) * weights[part, None]
-            for rows in tile_spans(everyone):
-                sums[rows, present] += a.between(everyone[rows], columns[part]) @ weighted
-    return sums
+    bands = (spread(partial(tile, rows), edges[: last + 1]) for last, rows in enumerate(edges))
+    return sum(map(sum, bands))

@@ -147,6 +147,11 @@ def diagonal(matrix: Array) -> Array:
     return matrix[index, index]
 
 
+def set_diagonal(matrix: Array, entries: Array | float) -> None:
+    """In place, for a square matrix in row-major memory."""
+    namespace(matrix).reshape(matrix, (-1,))[:: matrix.shape[0] + 1] = entries
+
+
 def without_diagonal(matrix: Array) -> Array:
     """Square matrices with zeros on their diagonals."""
     xp = namespace(matrix)

@@ -2,7 +2,7 @@
 
 import math
 
-from gpudep.primitives.joint import permuted_products
+from gpudep.primitives.inner import permuted_inner
 from gpudep.runtime.arrays import Array, beside, lookup, namespace
 
 
@@ -29,7 +29,7 @@ class JointStatistic:
         xp = namespace(index)
         d, n, _ = self.kernels.shape
         index = xp.reshape(index, (-1, d - 1, n)) % n
-        joint = permuted_products(self.kernels[0, ...], self.kernels[1:, ...], index) / n**2
+        joint = permuted_inner(self.kernels[0, ...], self.kernels[1:, ...], index) / n**2
         moved = (lookup(self.row_means[k + 1, :], index[:, k, :]) for k in range(d - 1))
         return joint, xp.mean(math.prod(moved, start=self.row_means[0, :]), axis=1)
 

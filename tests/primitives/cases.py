@@ -36,9 +36,6 @@ def permuted_inner(g):
     for n, m, count in ((1, 1, 1), (5, 5, 2), (67, 67, 11), (131, 9, 3), (21, 150, 35)):
         a, b = g.normal(size=(n, n)), g.normal(size=(m, m))
         yield a + a.T, b + b.T, g.integers(m, size=(count, n), dtype=np.int32)
-
-
-def permuted_products(g):
     for n, d, count in ((1, 1, 1), (5, 2, 2), (67, 3, 11), (131, 1, 3)):
         matrices = g.normal(size=(d + 1, n, n))
         matrices = matrices + matrices.mT
@@ -131,13 +128,6 @@ def labelled_sums(g):
         table = np.pad(g.normal(size=(k - 1, k - 1)), (1, 0))
         for a in list(_shifted_matrices(g, n))[: 1 if n > 2000 else None]:
             yield g.integers(k, size=(3, n), dtype=np.uint16), a, table + table.T
-
-
-def group_sums(g):
-    for n, bounds in ((67, [0, 1]), (301, [0, 2, 3, 70, *range(71, 300)])):
-        columns = g.integers(n, size=bounds[-1], dtype=np.int32)
-        for a in _shifted_matrices(g, n):
-            yield g.random(len(columns)), a, columns, bounds
 
 
 def earlier_minima(g):

@@ -1,65 +1,73 @@
 """The transforms as operations on whole rows of a tile, with a transposition between its sides.
 
-Binary orbits take the fast Walsh-Hadamard transform. Cycles take real arithmetic too: of two
-conjugate frequencies, the first slot holds the real part and the second the imaginary part.
+An orbit of 64 takes the fast Walsh-Hadamard transform, and smaller ones a matrix product. That is
+real too: of two conjugate frequencies, the first slot holds the real part and the second the
+imaginary part.
 """
 
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpudep.primitives.cpu import filling, simd
 from gpudep.primitives.cpu.compiler import inline, tight_loop
-from gpudep.primitives.cpu.filling import SIDE, Layout, Source, fill_shifted
+from gpudep.primitives.cpu.filling import SIDE, Layout, Strip, fill_shifted
+from gpudep.primitives.dispatch import registered
 from gpudep.primitives.orbits import Tiles, action, is_binary
 from gpudep.primitives.tiles import LABEL, Shifted
 from gpudep.runtime.arrays import Array
 
-BITS = 6  # of a slot's number
 
-
-class Kinds(NamedTuple):
+class RealActions(NamedTuple):
     """For each size of orbit in use, along the first axis, its `Action` in real arithmetic."""
 
     size: Array
-    bits: Array  # of a binary size, and -1 for a cycle
     shifts: Array  # their number
-    frequencies: Array  # (64,)
     transform: Array  # (64, 64)
     characters: Array  # (64, 64)
     slots: Array  # (3, 64): the slot of each frequency's real part, imaginary part, and conjugate
     signs: Array  # (64,): 1 for a real part, -1 for an imaginary one, 0 for a real frequency
 
 
+class ShiftedTiles(NamedTuple):
+    """The arguments of `orbit_sums`, other than the matrices."""
+
+    actions: RealActions
+    action_of: Array  # (tiles,)
+    filled: Array  # (tiles,)
+    shifts: Array  # (tiles, B)
+    diagonal: bool
+
+
 @cache
-def _kind(size: int) -> Kinds:
-    partners, frequencies, transform, characters = action(size)
+def _real_action(size: int) -> RealActions:
+    partners, transform, characters = action(size)
     slot = np.arange(SIDE)
-    used = len(frequencies)
-    other = np.where(is_binary(size) | (slot >= used), slot, slot - slot % size + -slot % size)
-    signs = np.sign(other - slot) * 1.0
-    real = np.minimum(slot, other)
-    return Kinds(
-        size,
-        size.bit_length() - 1 if is_binary(size) else -1,
-        len(partners),
-        np.pad(frequencies, (0, SIDE - used)),
-        np.where(signs[:, None] < 0, transform[real].imag, transform.real),
-        np.where(signs < 0, characters.imag, characters.real) * size * (1 + abs(signs)),
-        np.array([real, np.maximum(slot, other), other], dtype=np.uint8),
-        signs,
+    is_real = is_binary(size) | (slot >= partners.shape[1])
+    conjugate = np.where(is_real, slot, slot - slot % size + -slot % size)
+    signs = np.sign(conjugate - slot) * 1.0
+    real = np.minimum(slot, conjugate)
+    return RealActions(
+        size=size,
+        shifts=len(partners),
+        transform=np.where(signs[:, None] < 0, transform[real].imag, transform.real),
+        characters=np.where(signs < 0, characters.imag, characters.real) * size * (1 + abs(signs)),
+        slots=np.array([real, np.maximum(slot, conjugate), conjugate], dtype=np.uint8),
+        signs=signs,
     )
 
 
 @inline
+def _load_four(tile: Array, at: int, step: int) -> Any:
+    first_two = simd.load(tile, at), simd.load(tile, at + step)
+    return *first_two, simd.load(tile, at + 2 * step), simd.load(tile, at + 3 * step)
+
+
+@inline
 def _load(tile: Array, at: int, step: int) -> Any:
-    return (
-        simd.load(tile, at), simd.load(tile, at + step),
-        simd.load(tile, at + 2 * step), simd.load(tile, at + 3 * step),
-        simd.load(tile, at + 4 * step), simd.load(tile, at + 5 * step),
-        simd.load(tile, at + 6 * step), simd.load(tile, at + 7 * step),
-    )  # fmt: skip
+    """Eight vectors that lie `step` apart. In a tuple they stay in registers."""
+    return _load_four(tile, at, step) + _load_four(tile, at + 4 * step, step)
 
 
 @inline
@@ -69,156 +77,157 @@ def _store(tile: Array, at: int, step: int, vectors: Any) -> None:
 
 
 @tight_loop
-def _butterflies(tile: Array, stride: int, bits: int) -> None:
-    """Up to three stages of the transform, on each eight rows that lie `stride` apart."""
-    for group in range(8):
-        start = SIDE * (8 * group if stride == 1 else group)
-        for at in range(start, start + SIDE, simd.LANES):
-            a, b, c, d, e, f, g, h = _load(tile, at, SIDE * stride)
-            a, b, c, d, e, f, g, h = a + b, a - b, c + d, c - d, e + f, e - f, g + h, g - h
-            if bits > 1:
-                a, b, c, d, e, f, g, h = a + c, b + d, a - c, b - d, e + g, f + h, e - g, f - h
-            if bits > 2:
-                a, b, c, d, e, f, g, h = a + e, b + f, c + g, d + h, a - e, b - f, c - g, d - h
-            _store(tile, at, SIDE * stride, (a, b, c, d, e, f, g, h))
-
-
-@inline
-def _walsh(tile: Array, bits: int) -> None:
-    for done in range(0, bits, 3):
-        _butterflies(tile, 1 << done, bits - done)
+def _walsh(tile: Array) -> None:
+    """Transform the rows: each eight neighbours, and then each eight that lie eight apart."""
+    for stride in (1, 8):
+        for group in range(8):
+            start = SIDE * (8 * group if stride == 1 else group)
+            for at in range(start, start + SIDE, simd.LANES):
+                rows = _load(tile, at, SIDE * stride)
+                for _ in range(3):
+                    a, b, c, d, e, f, g, h = rows
+                    rows = a + b, c + d, e + f, g + h, a - b, c - d, e - f, g - h
+                _store(tile, at, SIDE * stride, rows)
 
 
 @inline
 def _zipped(vectors: Any) -> Any:
+    """Interleave each of the first four vectors with its like among the last four."""
     a, b, c, d, e, f, g, h = vectors
-    return (
-        simd.zip_low(a, e), simd.zip_high(a, e), simd.zip_low(b, f), simd.zip_high(b, f),
-        simd.zip_low(c, g), simd.zip_high(c, g), simd.zip_low(d, h), simd.zip_high(d, h),
-    )  # fmt: skip
+    upper = simd.zip_low(a, e), simd.zip_high(a, e), simd.zip_low(b, f), simd.zip_high(b, f)
+    lower = simd.zip_low(c, g), simd.zip_high(c, g), simd.zip_low(d, h), simd.zip_high(d, h)
+    return upper + lower
 
 
 @tight_loop
 def _transpose(tile: Array) -> None:
     for i in range(0, SIDE, 8):
         for j in range(0, i + 8, 8):
-            lower, upper = _load(tile, i * SIDE + j, SIDE), _load(tile, j * SIDE + i, SIDE)
-            for _ in range(3):
-                lower, upper = _zipped(lower), _zipped(upper)
+            lower = _load(tile, i * SIDE + j, SIDE)
+            upper = _load(tile, j * SIDE + i, SIDE)
+            for _ in range(3):  # which transposes eight vectors of eight
+                lower = _zipped(lower)
+                upper = _zipped(upper)
             _store(tile, j * SIDE + i, SIDE, lower)
             _store(tile, i * SIDE + j, SIDE, upper)
+
+
+@inline
+def _add_scaled(totals: Any, weight: Any, vectors: Any) -> Any:
+    a, b, c, d = vectors
+    first_two = totals[0] + weight * a, totals[1] + weight * b
+    return *first_two, totals[2] + weight * c, totals[3] + weight * d
 
 
 @tight_loop
 def _combine(out: Array, weights: Array, rows: Any, run: Any, tile: Array) -> None:
     """The first `rows` of `weights @ tile`, for weights in diagonal blocks of side `run`."""
+    zero = simd.splat(0.0)
     for i in range(rows):
-        a = b = c = d = e = f = g = h = simd.splat(0.0)
+        left = right = (zero, zero, zero, zero)
         for j in range(i - i % run, min(i - i % run + run, SIDE)):
-            w, row = simd.splat(weights[i, j]), _load(tile, j * SIDE, simd.LANES)
-            a, b, c, d = a + w * row[0], b + w * row[1], c + w * row[2], d + w * row[3]
-            e, f, g, h = e + w * row[4], f + w * row[5], g + w * row[6], h + w * row[7]
-        _store(out, i * SIDE, simd.LANES, (a, b, c, d, e, f, g, h))
+            weight = simd.splat(weights[i, j])
+            left = _add_scaled(left, weight, _load_four(tile, j * SIDE, simd.LANES))
+            right = _add_scaled(right, weight, _load_four(tile, j * SIDE + SIDE // 2, simd.LANES))
+        _store(out, i * SIDE, simd.LANES, left + right)
 
 
 @tight_loop
-def _to_frequencies(tile: Array, spare: Array, kinds: Kinds, k: int) -> Any:
-    """Transform each orbit's rows. Like the next function, it returns the new tile and spare."""
-    if kinds.bits[k] >= 0:
-        _walsh(tile, kinds.bits[k])
-        return tile, spare
-    _combine(spare, kinds.transform[k], np.int64(SIDE), kinds.size[k], tile)
-    return spare, tile
+def _transform(
+    tile: Array, spare: Array, actions: RealActions, first: int, second: int, to_shifts: bool
+) -> Any:
+    """Transform the rows by one action, transpose, and transform the rows by the other.
 
-
-@tight_loop
-def _to_shifts(tile: Array, spare: Array, kinds: Kinds, k: int) -> Any:
-    if kinds.bits[k] < 0:
-        _combine(spare, kinds.characters[k], kinds.shifts[k], np.int64(SIDE), tile)
-        return spare, tile
-    if kinds.bits[k] < BITS:  # add up the rows of each frequency
-        for at in range(0, SIDE * SIDE, simd.LANES):
-            simd.store(spare, at, simd.splat(0.0))
-        for i in range(SIDE):
-            for j in range(0, SIDE, simd.LANES):
-                at = kinds.frequencies[k, i] * SIDE + j
-                simd.store(spare, at, simd.load(spare, at) + simd.load(tile, i * SIDE + j))
+    It goes from slots to frequencies, or from those `to_shifts`. Returns the new tile and spare.
+    """
+    for side in range(2):
+        k = second if side else first
+        if side:
+            _transpose(tile)
+        if actions.size[k] == SIDE:
+            _walsh(tile)
+            continue
+        if to_shifts:
+            _combine(spare, actions.characters[k], actions.shifts[k], np.int64(SIDE), tile)
+        else:
+            _combine(spare, actions.transform[k], np.int64(SIDE), actions.size[k], tile)
         tile, spare = spare, tile
-    _walsh(tile, BITS)
     return tile, spare
-
-
-@tight_loop
-def _spectrum(tile: Array, spare: Array, kinds: Kinds, down: int, across: int) -> Any:
-    """The transform of both sides, transposed."""
-    tile, spare = _to_frequencies(tile, spare, kinds, down)
-    _transpose(tile)
-    return _to_frequencies(tile, spare, kinds, across)
 
 
 @inline
 def _row_product(a: Array, i: int, b: Array, k: int, slots: Array, signs: Array, j: int) -> Any:
-    """Eight entries of the conjugate of a's row i times b's row k."""
-    real, imaginary = simd.gather(a, i, slots, j), simd.gather(a, i, slots, SIDE + j)
+    """Eight entries, from j on, of the conjugate of a's row at i times b's row at k."""
+    real = simd.gather(a, i, slots, j)
+    imaginary = simd.gather(a, i, slots, SIDE + j)
     crossed = simd.load(signs, j) * simd.gather(b, k, slots, 2 * SIDE + j)
     return real * simd.load(b, k + j) + imaginary * crossed
 
 
 @tight_loop
 def _conjugate_product(
-    out: Array, a: Array, b: Array, kinds: Kinds, down: int, across: int
+    out: Array, a: Array, b: Array, actions: RealActions, down: int, across: int
 ) -> None:
-    rows, slots, signs = kinds.slots[down], kinds.slots[across], kinds.signs[across]
+    """The conjugate of a times b, entry by entry."""
+    slots = actions.slots[across]
+    signs = actions.signs[across]
     for i in range(SIDE):
-        real, imaginary, other = rows[0, i] * SIDE, rows[1, i] * SIDE, rows[2, i] * SIDE
-        sign = simd.splat(kinds.signs[down, i])
+        real = actions.slots[down, 0, i] * SIDE
+        imaginary = actions.slots[down, 1, i] * SIDE
+        conjugate = actions.slots[down, 2, i] * SIDE
+        sign = simd.splat(actions.signs[down, i])
         for j in range(0, SIDE, simd.LANES):
             first = _row_product(a, real, b, i * SIDE, slots, signs, j)
-            second = _row_product(a, imaginary, b, other, slots, signs, j)
+            second = _row_product(a, imaginary, b, conjugate, slots, signs, j)
             simd.store(out, i * SIDE + j, first + sign * second)
 
 
 @tight_loop
 def _add_orbits(
-    x: Layout, y: Layout, shifts: Array, kinds: Kinds, kind_of: Array, filled: Array,
-    diagonal: bool, top: int, first: int, last: int, scratch: Array, out: Array,
-) -> None:  # fmt: skip
-    row = top // SIDE
-    for column in range(first // SIDE, last // SIDE):
-        a, b, spare = scratch[0], scratch[1], scratch[2]
-        down = kind_of[row]
-        across = kind_of[column]
-        fill_shifted(x, top, column * SIDE, a)
+    x: Layout, y: Layout, tiles: ShiftedTiles, strip: Strip, scratch: Array, out: Array
+) -> None:
+    actions, action_of, filled, shifts, diagonal = tiles
+    row = strip.top // SIDE
+    for column in range(strip.first // SIDE, strip.last // SIDE):
+        a = scratch[0]
+        b = scratch[1]
+        spare = scratch[2]
+        down = action_of[row]
+        across = action_of[column]
+        fill_shifted(x, strip.top, column * SIDE, a)
         for i in range(SIDE):
             for j in range(filled[column] if i < filled[row] else 0, SIDE):
                 a[i, j] = 0.0
             if row == column and not diagonal:
                 a[i, i] = 0.0
-        a, spare = _spectrum(a, spare, kinds, down, across)
-        fill_shifted(y, top, column * SIDE, b)
-        b, spare = _spectrum(b, spare, kinds, down, across)
-        if min(kinds.bits[down], kinds.bits[across]) < 0:
-            _conjugate_product(spare, a, b, kinds, across, down)
-            b = spare
-        else:
+        a, spare = _transform(a, spare, actions, down, across, False)
+        fill_shifted(y, strip.top, column * SIDE, b)
+        b, spare = _transform(b, spare, actions, down, across, False)
+
+        if actions.size[down] == actions.size[across] == SIDE:  # their transforms are real
             for at in range(0, SIDE * SIDE, simd.LANES):
                 simd.store(b, at, simd.load(a, at) * simd.load(b, at))
-        b, a = _to_shifts(b, a, kinds, across)
-        _transpose(b)
-        b, a = _to_shifts(b, a, kinds, down)
-        scale = (0.5 if row == column else 1.0) / (kinds.size[down] * kinds.size[across])
+        else:
+            _conjugate_product(spare, a, b, actions, across, down)
+            b = spare
+        table, _ = _transform(b, a, actions, across, down, True)
+        scale = (0.5 if row == column else 1.0) / (actions.size[down] * actions.size[across])
         for resample in range(len(out)):
-            out[resample] += scale * b[shifts[row, resample], shifts[column, resample]]
+            out[resample] += scale * table[shifts[row, resample], shifts[column, resample]]
 
 
 def orbit_sums(
     shifts: Array, tiles: Tiles, index: Array, a: Shifted, b: Shifted, diagonal: bool
 ) -> Array:
-    x = Source(a, index[:1])
-    y = Source(b, index[1:])
+    if not filling.can_fill(a, b):
+        return registered["orbit_sums"](shifts, tiles, index, a, b, diagonal)
+    x = filling.laid_out(a, index[:1])
+    y = filling.laid_out(b, index[1:])
     count = shifts.shape[1]
-    sizes, kind_of = np.unique(tiles.sizes, return_inverse=True)
-    kinds = Kinds(*map(np.array, zip(*map(_kind, sizes.tolist()), strict=True)))
-    shape = np.ascontiguousarray(shifts), kinds, kind_of, np.array(tiles.filled), diagonal
-    work = x.work + y.work + 30 + count // 200
-    return filling.summed_over_strips(_add_orbits, (x, y), shape, work, count, LABEL)
+    sizes, action_of = np.unique(tiles.sizes, return_inverse=True)
+    fields = zip(*map(_real_action, sizes.tolist()), strict=True)
+    actions = RealActions(*map(np.array, fields))
+    shifts = np.ascontiguousarray(shifts)
+    shifted = ShiftedTiles(actions, action_of, np.array(tiles.filled), shifts, diagonal)
+    work = x.work + y.work + 30 + count // 200  # with the transforms and the look-ups
+    return filling.summed_over_strips(partial(_add_orbits, x, y, shifted), x, work, count, LABEL)

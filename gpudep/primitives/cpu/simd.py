@@ -30,6 +30,14 @@ def aligned_zeros(*shape: int) -> Any:
     return padded[skip : skip + size].reshape(shape)
 
 
+def padded(array: Any, multiple: int, dtype: Any) -> Any:
+    """With zeros that round its last axis up. `np.pad` costs a small test a tenth of its time."""
+    *leading, length = array.shape
+    out = np.zeros((*leading, length + -length % multiple), dtype=dtype)
+    out[..., :length] = array
+    return out
+
+
 class _VectorType(types.Type):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__(name="gpudep.float64x8")
@@ -122,8 +130,8 @@ def _masked(context: Any, value: Any, bits: Any) -> Any:
 def _prefetch(context: Any, array: Any, offset: Any) -> Any:
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> None:
         address = _address(context, builder, signature, args, ir.IntType(8))
-        read, every_level, data = _INT32(0), _INT32(3), _INT32(1)
-        _call(builder, "llvm.prefetch.p0", ir.VoidType(), [address, read, every_level, data])
+        hints = [_INT32(0), _INT32(3), _INT32(1)]  # for reading, into every cache, as data
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), [address, *hints])
 
     return types.void(array, types.intp), codegen
 

@@ -1,6 +1,7 @@
 """The permuted sum, with the scattered reads in shared memory and the others in the L2 cache."""
 
 from gpudep.primitives.cuda.launcher import blocks, launch, limits
+from gpudep.primitives.dispatch import registered
 from gpudep.runtime.arrays import Array, contiguous, namespace
 
 STAGED_FROM = 128  # rows of b
@@ -9,6 +10,8 @@ THREADS = 512
 
 
 def permuted_inner(a: Array, b: Array, index: Array) -> Array:
+    if b.ndim > 2:
+        return registered["permuted_inner"](a, b, index)
     xp = namespace(a)
     count, n = index.shape
     m = b.shape[0]

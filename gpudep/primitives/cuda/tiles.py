@@ -1,7 +1,7 @@
 """Tiles that never leave the registers, launched a few diagonals at a time."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpudep.primitives.cuda.launcher import blocks, launch
 from gpudep.primitives.dispatch import registered
@@ -15,8 +15,18 @@ TILES_PER_LAUNCH = 1 << 15
 QUEUED_WORK = 2e10  # pairs times coordinates between waits, so that Ctrl-C is prompt on slow cards
 
 
-def _layout(matrix: Shifted, index: Array) -> tuple[Any, ...]:
-    """A kernel's arguments for one variable, taken in each of the orders in `index`."""
+class KernelArguments(NamedTuple):
+    """One variable, as a kernel takes it."""
+
+    columns: Array  # (tiles, p + 1, 64): the coordinates, and then the effects
+    p: int
+    norm: int | None
+    kernel: int
+    rate: float  # the inverse of the bandwidth
+
+
+def _layout(matrix: Shifted, index: Array) -> KernelArguments:
+    """The variable in each of the orders in `index`."""
     xp = namespace(index)
     count, n = index.shape
     p = matrix.d.points.shape[1]
@@ -25,7 +35,7 @@ def _layout(matrix: Shifted, index: Array) -> tuple[Any, ...]:
     places = xp.reshape(xp.astype(padded, xp.int64), (-1, 1, SIDE)) * (p + 1)
     taken = xp.reshape(columns, (-1,))[places + xp.arange(p + 1)[:, None]]
     rate = min(1 / matrix.d.bandwidth, 1e300)
-    return contiguous(taken), p, matrix.norm, KERNELS.index(matrix.d.kernel), rate
+    return KernelArguments(contiguous(taken), p, matrix.norm, KERNELS.index(matrix.d.kernel), rate)
 
 
 def _diagonals(tiles: int, slots: int, work_per_pair: int, sums: Array) -> Iterator[int]:
@@ -51,11 +61,11 @@ def pair_sums(weights: Array, matrices: tuple[Shifted, ...]) -> Any:
     slots = min(tiles, blocks(TILES_PER_LAUNCH, tiles))
     layouts = [_layout(matrix, xp.arange(n)[None, :]) for matrix in matrices]
     x = layouts[0]
-    y = layouts[1] if k == 2 else (None, 0, 0, 0, 0.0)
+    y = layouts[1] if k == 2 else KernelArguments(None, 0, 0, 0, 0.0)
     weights = xp.concat([weights, xp.zeros(-n % SIDE)])
     sums = xp.zeros((slots, 2, 2, tiles * SIDE))
     products = xp.zeros((3, slots * tiles * WARPS))
-    for first in _diagonals(tiles, slots, 10 + x[1] + y[1], sums):
+    for first in _diagonals(tiles, slots, 10 + x.p + y.p, sums):
         args = (*x, *y, weights, n, first, sums, products)
         launch("tiles.cu:pair_sums", (tiles - first, slots), 32 * WARPS, args)
     aa, ab, bb = (2 * xp.sum(part) for part in products)
@@ -69,9 +79,10 @@ def permuted_pair_sums(index: Array, a: Shifted, b: Shifted) -> Array:
     count, n = index.shape
     tiles = blocks(n, SIDE)
     slots = min(tiles, 32, blocks(TILES_PER_LAUNCH // 4, tiles))
-    x, y = _layout(a, xp.arange(n)[None, :]), _layout(b, index)
+    x = _layout(a, xp.arange(n)[None, :])
+    y = _layout(b, index)
     out = xp.zeros((count, slots * tiles * WARPS))
-    for first in _diagonals(tiles, slots, count * (10 + y[1]), out):
+    for first in _diagonals(tiles, slots, count * (10 + y.p), out):
         args = (*x, *y, count, n, first, out)
         launch("tiles.cu:permuted_pair_sums", (tiles - first, slots), 32 * WARPS, args)
     return 2 * xp.sum(out, axis=1)

@@ -5,18 +5,25 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gpudep.geometry.centring import row_effects, u_centre
+from gpudep.geometry.centring import row_effects
 from gpudep.geometry.dissimilarity import ALL, Dissimilarity
 from gpudep.primitives.distances import NORMS
-from gpudep.primitives.tiles import Shifted, pair_sums
-from gpudep.runtime.arrays import Array, device_of, diagonal, joined, namespace
+from gpudep.primitives.tiles import Shifted, pair_sums, stored
+from gpudep.runtime.arrays import (
+    Array,
+    diagonal,
+    joined,
+    namespace,
+    set_diagonal,
+    without_diagonal,
+)
 from gpudep.runtime.blocks import blocks
 from gpudep.runtime.memory import reserve
-from gpudep.runtime.threads import serial_blas, spans
+from gpudep.runtime.threads import serial_blas
 from gpudep.statistics.dcor import closed_form
 from gpudep.statistics.dcor.variable import Variable
 
-ALWAYS_STORED = 256  # distinct values, up to which the matrix costs less than starting a pass
+ALWAYS_STORED = 256  # distinct values, up to which no loop need be compiled to centre them
 PILOTS = 9  # enough that a median over them ignores a few outliers
 ROUNDING = 32 * sys.float_info.epsilon  # of a centred entry, as a share of its two effects
 
@@ -88,29 +95,6 @@ def centre_together(x: Variable, y: Variable, bias: bool) -> tuple[list[Centred]
     return [per_value(x_centred, x), per_value(y_centred, y)], product
 
 
-def own_dissimilarities(d: Dissimilarity) -> Array:
-    """(n,) the diagonal, which a kernel matrix or one of SciPy's metrics may not make 0."""
-    xp = namespace(d.points)
-    if d.metric in (*NORMS, "discrete"):
-        return xp.zeros(d.n, dtype=xp.float64, device=device_of(d.points))
-    return joined([diagonal(d.block(part, part)) for part in spans(d.n, 64)])
-
-
-def set_diagonal(matrix: Array, entries: Array | float) -> None:
-    namespace(matrix).reshape(matrix, (-1,))[:: matrix.shape[0] + 1] = entries
-
-
-def stored(source: Dissimilarity | Shifted, n: int, like: Array) -> Array:
-    """A new array with the whole of a symmetric matrix, of which only half is computed."""
-    xp = namespace(like)
-    matrix = xp.empty((n, n), dtype=xp.float64, device=device_of(like))
-    for rows in blocks(n, like, item_bytes=8 * n, in_cache=True):
-        block = source.block(slice(rows.stop), rows)
-        matrix[: rows.stop, rows] = block
-        matrix[rows, : rows.start] = block[: rows.start, :].T
-    return matrix
-
-
 def _effects(row_sums: Array, x: Variable, bias: bool) -> Array:
     total = namespace(row_sums).sum(row_sums * x.counts)
     return row_effects(row_sums, total, x.n, bias)
@@ -134,7 +118,7 @@ def _norm(squares: float, x: Variable, effects: Array) -> float:
 def _by_matrix(x: Variable, bias: bool) -> Centred:
     xp = namespace(x.counts)
     repeats = _repeats(x, bias)
-    matrix = stored(x.values, x.m, x.counts)
+    matrix = stored(x.values, x.counts)
     own = diagonal(matrix)
     set_diagonal(matrix, 0.0)
     bands = blocks(x.m, matrix, item_bytes=32 * x.m, in_cache=True)
@@ -172,12 +156,11 @@ def pilot_effects(x: Variable) -> Array:
     xp = namespace(x.counts)
     pilots = slice(0, x.n, max(x.n // PILOTS, 1))
     to_pilots = x.samples.block(ALL, pilots)  # (n, pilots)
-    among = to_pilots[pilots, :]
-    removed = among - u_centre(among)  # effect i plus effect j
-    effects = removed[0, :] - (removed[0, 1] + removed[0, 2] - removed[1, 2]) / 2
-    effects[0] = removed[0, 1] - effects[1]
+    row_sums = xp.sum(without_diagonal(to_pilots[pilots, :]), axis=1)
+    count = row_sums.shape[0]
+    effects = row_effects(row_sums, xp.sum(row_sums), count)  # of the pilots among themselves
     # The median ignores a pilot's distance to itself.
-    medians = xp.sort(to_pilots - effects, stable=False)[:, among.shape[0] // 2]
+    medians = xp.sort(to_pilots - effects, stable=False)[:, count // 2]
     return x.per_value(medians)
 
 
@@ -194,12 +177,11 @@ def _by_one_pass(variables: Sequence[Variable], bias: bool) -> tuple[list[Centre
     reserve(needed, first.counts, "the pass over all pairs", 'Use method="embedding".')
 
     repeats = _repeats(first, bias)
-    pilot = [pilot_effects(v) for v in variables]
-    matrices = tuple(Shifted(v.values, pilot[k]) for k, v in enumerate(variables))
-    own = [own_dissimilarities(v.values) - 2 * pilot[k] for k, v in enumerate(variables)]
+    matrices = tuple(Shifted(v.values, pilot_effects(v)) for v in variables)
+    own = [matrix.diagonal() for matrix in matrices]
     off_diagonal, products = pair_sums(first.counts, matrices)
     row_sums = [off_diagonal[k, :] + repeats * entries for k, entries in enumerate(own)]
-    rest = [_effects(sums, first, bias) for sums in row_sums]
+    rest = [_effects(sums, first, bias) for sums in row_sums]  # beyond the pilot effects
 
     def centred_product(i: int, j: int) -> float:
         corrections = repeats * own[i] * own[j] - 2 * rest[i] * row_sums[j]
@@ -207,7 +189,7 @@ def _by_one_pass(variables: Sequence[Variable], bias: bool) -> tuple[list[Centre
 
     centred = []
     for k, variable in enumerate(variables):
-        effects = pilot[k] + rest[k]
+        effects = matrices[k].effects + rest[k]
         norm = _norm(centred_product(k, k), variable, effects)
         centred.append(Centred(variable, bias, effects, own[k] - 2 * rest[k], norm))
     return centred, centred_product(0, len(variables) - 1)

@@ -20,11 +20,13 @@ def label_gap(labels: Variable) -> float:
     return float(labels.samples.through_kernel(np.ones(1))[0])
 
 
-def halves(line: Variable) -> tuple[slice, slice]:
-    """A line's negative and positive values, each from the furthest to the nearest to 0."""
-    xp = namespace(line.counts)
-    zero = int(xp.count_nonzero(line.values.points[:, 0] < 0))
-    return slice(0, zero), slice(line.m - 1, zero, -1)
+def halves(line: Array) -> list[slice]:
+    """The negative and the positive of ascending numbers, each from the furthest to 0, if any."""
+    xp = namespace(line)
+    last = line.shape[0] - 1
+    below = int(xp.count_nonzero(line < 0))
+    above = int(xp.count_nonzero(line > 0))
+    return [slice(0, below)] * (below > 0) + [slice(last, last - above, -1)] * (above > 0)
 
 
 def effects(x: Variable) -> Array:
@@ -41,14 +43,13 @@ def times(x: Variable, table: Array) -> Array:
         return -label_gap(x) * table
     xp = namespace(table)
     product = xp.zeros_like(table)
-    for half in halves(x):
+    for half in halves(x.values.points[:, 0]):
         heights = xp.abs(x.values.points[half, :])
         rows = table[half, :]
-        if heights.shape[0]:
-            # A value is the smaller of a pair with those further out, and the larger with the rest.
-            further = xp.cumulative_sum(rows, axis=0) - rows
-            nearer = xp.flip(xp.cumulative_sum(xp.flip(heights * rows, axis=0), axis=0), axis=0)
-            product[half, :] = -2 * (heights * further + nearer)
+        # A value is the smaller of a pair with those further out, and the larger with the rest.
+        further = xp.cumulative_sum(rows, axis=0) - rows
+        nearer = xp.flip(xp.cumulative_sum(xp.flip(heights * rows, axis=0), axis=0), axis=0)
+        product[half, :] = -2 * (heights * further + nearer)
     return product
 
 
@@ -56,7 +57,7 @@ def line_squares(line: Variable, bias: bool) -> float:
     """The simpler matrix's sum of squares over all pairs of samples, before centring."""
     xp = namespace(line.counts)
     squares = 0.0
-    for half in halves(line):
+    for half in halves(line.values.points[:, 0]):
         counts = line.counts[half]
         heights = line.values.points[half, 0]
         ties = counts if bias else counts + 1

@@ -11,9 +11,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpudep.primitives.shuffle import fixed_order
-from gpudep.runtime.arrays import Array, beside, diagonal, joined, namespace, to_numpy
+from gpudep.primitives.tiles import stored
+from gpudep.runtime.arrays import Array, beside, diagonal, joined, namespace, set_diagonal, to_numpy
 from gpudep.runtime.blocks import blocks
-from gpudep.statistics.dcor.centred import pilot_effects, set_diagonal, stored
+from gpudep.statistics.dcor.centred import pilot_effects
 from gpudep.statistics.dcor.spectrum import weighted_draw
 from gpudep.statistics.dcor.variable import Variable
 
@@ -43,7 +44,7 @@ class Eigenfunctions:
         rough = pilot_effects(x) if x.m > DRAWS else x.counts
         drawn, weights = weighted_draw(x, rough, DRAWS)
         shares = weights / xp.sum(weights)
-        matrix = stored(x.values.take(drawn), drawn.shape[0], weights)
+        matrix = stored(x.values.take(drawn), weights)
         marks = _landmarks(to_numpy(shares), to_numpy(matrix @ shares), LANDMARKS_EACH * rank)
         marks = beside(marks, drawn)
         landmarks = xp.take(drawn, marks)

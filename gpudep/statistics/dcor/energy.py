@@ -5,7 +5,6 @@ With m[g, h] the mean distance between groups g and h, it is the sum over g < h 
     n_g n_h / (n_g + n_h) * (2 m[g, h] - m[g, g] - m[h, h]).
 """
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +12,6 @@ import numpy as np
 from gpudep.geometry.dissimilarity import ALL, Dissimilarity
 from gpudep.runtime.arrays import Array, beside, namespace, submatrix, to_numpy
 from gpudep.runtime.memory import reserve
-from gpudep.statistics.dcor.statistic import DistanceCovariance
 
 
 def _pair_weights(sizes: Array) -> Array:
@@ -45,9 +43,3 @@ def between_groups(groups: Dissimilarity) -> Dissimilarity:
     weights = weights - (own[:, None] + own) / 2  # row effects change nothing
     unit = float(weights.max())
     return BetweenGroups(groups.points, "groups", unit, table=beside(weights / unit, groups.points))
-
-
-def energy_factor(statistic: DistanceCovariance) -> float:
-    """What turns the correlation of x with `between_groups` into energy."""
-    units = (side.variable.samples.unit for side in (statistic.x, statistic.y))
-    return math.prod(statistic.norms) * math.prod(units)

@@ -1,16 +1,16 @@
-"""A small weighted sample of a centred matrix: its spectrum, and whether a few samples dominate."""
+"""Dcor's limit law under independence, from a *sketch* of each matrix: a small weighted sample."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpudep.geometry.concentration import concentration
-from gpudep.runtime.arrays import Array, beside, namespace, to_numpy
+from gpudep.primitives.tiles import stored
+from gpudep.runtime.arrays import Array, beside, namespace, set_diagonal, to_numpy
 from gpudep.runtime.threads import serial_blas, spread
-from gpudep.statistics.dcor.centred import Centred, set_diagonal, stored
+from gpudep.statistics.dcor.centred import Centred
 from gpudep.statistics.dcor.variable import Variable
 
 DRAWS = 512
@@ -20,18 +20,38 @@ GRADES = 100 * math.e  # to the mean size. It is irrational, so that no round si
 FAITHFUL = 1.25
 
 
-@dataclass(frozen=True)
-class Sketch:
-    """`concentration` is a kurtosis: 1 if all entries weigh the same, about n if a few dominate."""
+class LimitLaw(NamedTuple):
+    """What the nulls of `nulls.chi_square` need to know of a correlation."""
 
-    matrix: Array  # its eigenvalues estimate those of the centred matrix over its norm
-    concentration: float
+    matrices: list[Array]  # with about the eigenvalues of the centred matrices over their norms
+    dominance: float  # about the excess kurtosis of the sums over samples that it takes as normal
+    size: float  # the number of samples, in effect
+    mean: float  # over all permutations
+    unit: float  # the standard deviation over √2
+
+    def standardised(self, correlation: float) -> float:
+        """Moved and scaled to have mean 0 and variance 2."""
+        return (correlation - self.mean) / self.unit
+
+    def spectra(self) -> list[NDArray[np.float64]]:
+        with serial_blas():
+            return spread(np.linalg.eigvalsh, [to_numpy(matrix) for matrix in self.matrices])
+
+
+class Sketch(NamedTuple):
+    matrix: Array
+    kurtosis: float  # 1 if all entries weigh the same, and about n if a few dominate
     trace: float = 0.0  # the cosine between the double-centred matrix and the centred identity
 
 
-def dominance(x: Sketch, y: Sketch, n: int) -> float:
-    """About the excess kurtosis of the sums over samples that a limit law takes to be normal."""
-    return x.concentration * y.concentration / n
+def limit_law(x: Centred, y: Centred) -> LimitLaw:
+    """Neither norm may be 0."""
+    n = x.variable.n
+    each = spread if n > DRAWS_ON_A_LINE else map
+    a, b = each(sketch, (x, y))
+    variance = (1 - a.trace**2) * (1 - b.trace**2) / (n * (n - 3))
+    dominance = a.kurtosis * b.kurtosis / n
+    return LimitLaw([a.matrix, b.matrix], dominance, n, a.trace * b.trace, math.sqrt(variance))
 
 
 def weighted_draw(variable: Variable, diagonal: Array, draws: int) -> tuple[Array, Array]:
@@ -82,7 +102,7 @@ def sketch(x: Centred) -> Sketch:
     total = x.norm**2 * (1 - trace * trace)
     draws = DRAWS_ON_A_LINE if x.variable.kind == "line" else DRAWS
     chosen, weights = weighted_draw(x.variable, x.diagonal, draws)
-    matrix = stored(x.shifted.take(chosen), chosen.shape[0], weights)
+    matrix = stored(x.shifted.take(chosen), weights)
     if total <= 0:
         return Sketch(matrix, math.inf)
     set_diagonal(matrix, 0.0)
@@ -104,24 +124,3 @@ def sketch(x: Centred) -> Sketch:
     matrix *= roots[:, None] * roots
     set_diagonal(matrix, ties * own)
     return Sketch(matrix / math.sqrt(seen), kurtosis, trace)
-
-
-def sketches(x: Centred, y: Centred) -> list[Sketch]:
-    each = spread if x.variable.n > DRAWS_ON_A_LINE else map
-    return list(each(sketch, (x, y)))
-
-
-def moments(n: int, x: Sketch, y: Sketch) -> tuple[float, float]:
-    """A correlation's mean over all permutations, and its standard deviation over √2."""
-    return x.trace * y.trace, math.sqrt((1 - x.trace**2) * (1 - y.trace**2) / (n * (n - 3)))
-
-
-def standardised(correlation: float, n: int, x: Sketch, y: Sketch) -> float:
-    """A correlation moved and scaled to have mean 0 and variance 2 over all permutations."""
-    mean, unit = moments(n, x, y)
-    return (correlation - mean) / unit
-
-
-def eigenvalues(sketches: Sequence[Sketch]) -> list[NDArray[np.float64]]:
-    with serial_blas():
-        return spread(np.linalg.eigvalsh, [to_numpy(one.matrix) for one in sketches])

@@ -3,44 +3,33 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Protocol
+from typing import NamedTuple
 
 import numpy as np
 
 from gpudep.geometry.dissimilarity import Dissimilarity
+from gpudep.geometry.scipy_metrics import SCIPY_METRICS
 from gpudep.planning import dcor_work
 from gpudep.planning.dcor_work import Work
 from gpudep.runtime import memory
 from gpudep.runtime.arrays import Array, beside, device_of, inverse, namespace, on_cuda, to_numpy
+from gpudep.runtime.caching import cached_property
 from gpudep.runtime.groups import Codes
 from gpudep.runtime.threads import spread
-from gpudep.statistics.dcor import definition
+from gpudep.statistics.dcor import definition, matrix_sums, sorted_sums, spectrum
 from gpudep.statistics.dcor.centred import ROUNDING, Centred, centre, centre_together
-from gpudep.statistics.dcor.matrix_sums import Groups, Stored, Streamed, Table
-from gpudep.statistics.dcor.sorted_sums import LineAndLabels, TwoLabels, TwoLines
 from gpudep.statistics.dcor.stratum_effects import StratumEffects
 from gpudep.statistics.dcor.variable import THREADED_FROM, Variable
 
-
-class Sums(Protocol):
-    """An algorithm for the sum of products of two centred matrices."""
-
-    shares_work: bool  # whether a batch costs less than its resamples, and uses every worker
-    resample_bytes: int
-
-    def __call__(self, index: Array) -> Array:
-        """(B,) sums, where sample i takes the y of `index[b, i]`."""
-
-
 # `planning.dcor_work` says when each applies, and what it costs.
-ALGORITHMS: dict[str, Callable[[Centred, Centred], Sums]] = {
-    "stored": Stored,
-    "streamed": Streamed,
-    "groups": Groups,
-    "table": Table,
-    "two lines": TwoLines,
-    "line and labels": LineAndLabels,
-    "two labels": TwoLabels,
+ALGORITHMS: dict[str, Callable[[Centred, Centred], matrix_sums.Sums]] = {
+    "stored": matrix_sums.by_stored_matrices,
+    "streamed": matrix_sums.by_streaming,
+    "groups": matrix_sums.by_groups,
+    "table": matrix_sums.by_contingency_table,
+    "two lines": sorted_sums.of_two_lines,
+    "line and labels": sorted_sums.of_line_and_labels,
+    "two labels": sorted_sums.of_two_labels,
 }
 SECONDS_PER_STEP = 3.3e-10  # on one core. It only sizes the batches
 
@@ -56,12 +45,8 @@ class DistanceCovariance:
 
     `resamples` is about how many permutations will follow, and only guides the choice of
     algorithm. `observed` is the correlation, and `covariance` is on the user's scale. If either
-    variance is 0, so is every correlation.
+    variance is 0, it is `constant`, and every correlation is 0.
     """
-
-    x: Centred  # as a whole, whatever the strata
-    y: Centred
-    norms: tuple[float, float]  # within the strata
 
     def __init__(
         self,
@@ -73,98 +58,109 @@ class DistanceCovariance:
         resamples: int = 0,
     ) -> None:
         x, y = (v if isinstance(v, Variable) else Variable.of(v, bias) for v in (x, y))
-        product = self._prepare(x, y, bias, strata, resamples)
+        pair = _centred_pair(x, y, bias, strata, resamples)
         if strata is not None:
-            x_cancels = _cancels(self.x, self.norms[0])
-            y_cancels = _cancels(self.y, self.norms[1])
-            if x_cancels or y_cancels:
-                x = _centred_whole(x, strata, bias) if x_cancels else x
-                y = _centred_whole(y, strata, bias) if y_cancels else y
-                product = self._prepare(x, y, bias, strata, resamples)
-
+            precise_x = _kept_precise(pair.x, pair.x_norm, strata)
+            precise_y = _kept_precise(pair.y, pair.y_norm, strata)
+            if precise_x is not x or precise_y is not y:
+                pair = _centred_pair(precise_x, precise_y, bias, strata, resamples)
+        self.x = pair.x
+        self.y = pair.y
+        self.effects = pair.effects
+        self.norm = pair.x_norm * pair.y_norm  # which turns a sum of products into a correlation
+        self.constant = self.norm == 0
         self.observed = 0.0
         self.covariance = 0.0
-        if product != 0 and not self.constant:  # a unit may be infinite
-            self.observed = max(-1.0, min(product / math.prod(self.norms), 1.0))
-            covariance = product / definition.divisor(x.n, strata, bias)
-            self.covariance = covariance * x.samples.unit * y.samples.unit
-
-    def _prepare(
-        self, x: Variable, y: Variable, bias: bool, strata: Codes | None, resamples: int
-    ) -> float:
-        """Centre both matrices and set up the algorithm. Returns their sum of products."""
-        work = _cheapest_that_fits(x, y, resamples)
-        product = None
-        if dcor_work.in_one_pass(work, x.shape, y.shape):
-            (self.x, self.y), product = centre_together(x, y, bias)
-        else:
-            self.x, self.y = _centre_each(x, y, bias, work)
-        self.norms = self.x.norm, self.y.norm
-        self.effects: StratumEffects | None = None
         self.resample_seconds = 0.0
         self.resample_bytes = 0
         self.shares_work = False
         if self.constant:
-            return 0.0
+            return
 
-        algorithm = ALGORITHMS[work.algorithm]
-        self._swapped = work.swapped
-        self._sums = algorithm(self.y, self.x) if work.swapped else algorithm(self.x, self.y)
-        self.resample_seconds = SECONDS_PER_STEP * work.each
-        self.resample_bytes = self._sums.resample_bytes + 16 * x.n * work.swapped
+        self._swapped = pair.work.swapped
+        algorithm = ALGORITHMS[pair.work.algorithm]
+        self._sums = algorithm(self.y, self.x) if self._swapped else algorithm(self.x, self.y)
+        self.resample_seconds = SECONDS_PER_STEP * pair.work.each
+        self.resample_bytes = self._sums.resample_bytes + 16 * x.n * self._swapped
         self.shares_work = self._sums.shares_work
+        product = pair.product
         if product is None:
-            product = float(self._pooled_sums(x.everyone()[None, :])[0])
-        if strata is None:
-            return product
+            product = float(self._sums.of(x.everyone()[None, :])[0])
+        if self.effects is not None:
+            product -= self.effects.xy
+            for_strata = dcor_work.strata_work(x.shape, y.shape, self.effects.sizes)
+            self.resample_seconds += SECONDS_PER_STEP * for_strata.each
+            self.resample_bytes += 40 * x.n
+        if product != 0:  # a unit may be infinite
+            self.observed = max(-1.0, min(product / self.norm, 1.0))
+            self.covariance = self.on_users_scale(product / definition.divisor(x.n, strata, bias))
 
-        self.effects = StratumEffects(self.x, self.y, strata)
-        self.norms = _norm_left(self.x, self.effects.xx), _norm_left(self.y, self.effects.yy)
-        for_strata = dcor_work.strata_work(x.shape, y.shape, self.effects.sizes)
-        self.resample_seconds += SECONDS_PER_STEP * for_strata.each
-        self.resample_bytes += 32 * x.n
-        return product - self.effects.xy
-
-    def _pooled_sums(self, index: Array) -> Array:
-        return self._sums(inverse(index) if self._swapped else index)
-
-    @property
-    def constant(self) -> bool:
-        return min(self.norms) == 0
+    def on_users_scale(self, product: float) -> float:
+        return product * self.x.variable.samples.unit * self.y.variable.samples.unit
 
     def permuted(self, index: Array) -> Array:
         xp = namespace(index)
         if self.constant:
             return xp.zeros(index.shape[0], dtype=xp.float64, device=device_of(index))
-        sums = self._pooled_sums(index)
+        sums = self._sums.of(inverse(index) if self._swapped else index)
         if self.effects is None:
-            return sums / math.prod(self.norms)
-        values = (sums - self.effects.permuted(index)) / math.prod(self.norms)
+            return sums / self.norm
+        values = (sums - xp.sum(self.effects.terms(index), axis=1)) / self.norm
         return self.observed + self.without_rounding(values - self.observed)
 
     def without_rounding(self, changes: Array) -> Array:
         """Changes of the correlation, with 0 for those within the rounding of the pooled sums."""
         xp = namespace(changes)
-        rounding = POOLED_ROUNDING * self.x.norm * self.y.norm / math.prod(self.norms)
+        rounding = POOLED_ROUNDING * self.x.norm * self.y.norm / self.norm
         return xp.where(xp.abs(changes) > rounding, changes, xp.zeros_like(changes))
+
+    @cached_property
+    def limit_law(self) -> spectrum.LimitLaw | None:
+        """Of permutations that ignore the strata. There is none if it is constant."""
+        return None if self.constant else spectrum.limit_law(self.x, self.y)
+
+
+class CentredPair(NamedTuple):
+    x: Centred  # as a whole, whatever the strata
+    y: Centred
+    work: Work  # of the algorithm that they were centred for
+    product: float | None  # their pooled sum of products, if the centring found it
+    effects: StratumEffects | None
+    x_norm: float  # within the strata
+    y_norm: float
+
+
+def _centred_pair(
+    x: Variable, y: Variable, bias: bool, strata: Codes | None, resamples: int
+) -> CentredPair:
+    work = _cheapest_that_fits(x, y, resamples)
+    product = None
+    if dcor_work.in_one_pass(work, x.shape, y.shape):
+        (a, b), product = centre_together(x, y, bias)
+    else:
+        stores = [work.stores_y and work.swapped, work.stores_y and not work.swapped]
+        # A pass over the pairs uses every worker by itself.
+        side_by_side = x.n >= THREADED_FROM and "general" not in (x.kind, y.kind)
+        each = spread if side_by_side else map
+        a, b = each(lambda k: centre((x, y)[k], bias, store=stores[k]), range(2))
+    if strata is None or a.norm == 0 or b.norm == 0:
+        return CentredPair(a, b, work, product, None, a.norm, b.norm)
+    effects = StratumEffects(a, b, strata)
+    norms = _norm_left(a, effects.xx), _norm_left(b, effects.yy)
+    return CentredPair(a, b, work, product, effects, *norms)
 
 
 def _cheapest_that_fits(x: Variable, y: Variable, resamples: int) -> Work:
     cheapest = partial(dcor_work.cheapest, x.shape, y.shape, resamples)
+    # Without the CPU's loop, each group takes a matrix product.
     if on_cuda(x.counts):
         cheapest = partial(cheapest, stores_freely=True, most_groups=dcor_work.MOST_GROUPS_ON_A_GPU)
+    elif x.samples.metric in SCIPY_METRICS or y.samples.metric in SCIPY_METRICS:
+        cheapest = partial(cheapest, most_groups=dcor_work.MOST_GROUPS_BY_PRODUCTS)
     work = cheapest()
     if work.stored_bytes <= memory.NEVER_REFUSED_BYTES:
         return work
     return cheapest(room=min(memory.free_bytes(x.counts) / 2, dcor_work.MOST_STORED_BYTES))
-
-
-def _centre_each(x: Variable, y: Variable, bias: bool, work: Work) -> list[Centred]:
-    jobs = [(x, work.stores_y and work.swapped), (y, work.stores_y and not work.swapped)]
-    # A pass over the pairs uses every worker by itself.
-    side_by_side = x.n >= THREADED_FROM and "general" not in (x.kind, y.kind)
-    each = spread if side_by_side else map
-    return list(each(lambda job: centre(job[0], bias, store=job[1]), jobs))
 
 
 def _norm_left(x: Centred, removed: float) -> float:
@@ -173,18 +169,15 @@ def _norm_left(x: Centred, removed: float) -> float:
     return math.sqrt(squares) if squares > LEFT_BY_ROUNDING * x.norm**2 else 0.0
 
 
-def _cancels(x: Centred, norm_left: float) -> bool:
-    """Whether the strata lie so far apart that the definition is needed, and it is affordable."""
-    samples = x.variable.samples
-    affordable = samples.n <= MOST_CENTRED_WHOLE or samples.metric == "precomputed"
-    return affordable and norm_left < CANCELLED * x.norm
-
-
-def _centred_whole(x: Variable, strata: Codes, bias: bool) -> Variable:
-    d = x.samples
-    memory.reserve(40.0 * x.n**2, np.empty(0), "centring by strata", "Use fewer samples.")
+def _kept_precise(x: Centred, norm_left: float, strata: Codes) -> Variable:
+    """x's variable or, if its strata lie so far apart that sums cancel, its centred matrix."""
+    d = x.variable.samples
+    affordable = d.n <= MOST_CENTRED_WHOLE or d.metric == "precomputed"
+    if norm_left >= CANCELLED * x.norm or not affordable:
+        return x.variable
+    memory.reserve(40.0 * d.n**2, np.empty(0), "centring by strata", "Use fewer samples.")
     matrix = to_numpy(d.block())
-    centred = definition.centred(matrix, strata, bias)
+    centred = definition.centred(matrix, strata, x.bias)
     centred = (centred + centred.T) / 2
     centred[np.abs(centred) <= ROUNDING * np.abs(matrix).max()] = 0.0
-    return Variable.of(Dissimilarity(beside(centred, d.points), "precomputed", d.unit), bias)
+    return Variable.of(Dissimilarity(beside(centred, d.points), "precomputed", d.unit), x.bias)

@@ -4,13 +4,12 @@ import math
 import sys
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from gpudep.geometry.dissimilarity import Dissimilarity, Distinct
 from gpudep.planning.dcor_work import Kind, Shape, distance_steps
 from gpudep.primitives.distances import NORMS
 from gpudep.runtime.arrays import Array, beside, device_of, inverse, lookup, namespace, to_numpy
 from gpudep.runtime.caching import cached_property
+from gpudep.runtime.groups import first_members
 from gpudep.runtime.threads import spread
 
 LINE_METRICS = ("euclidean", "cityblock", "chebyshev")  # in one column they are all |u - v|
@@ -62,14 +61,23 @@ class Variable(Distinct):
         """The value of each of `samples`."""
         return samples if self._sample_i_has_value_i else lookup(self.codes, samples)
 
+    def codes_taken(self, index: Array, samples: Array | None) -> Array:
+        """(B, samples): their values, if i takes that of `index[b, i]`. None means everyone."""
+        if samples is not None:
+            index = namespace(index).take(index, samples, axis=1)
+        return self.codes_of(index)
+
+    def in_order(self, per_value: Array) -> Array:
+        """(n,) for a line's samples, ascending."""
+        return lookup(per_value, self.codes_in_order)
+
     def per_sample(self, per_value: Array) -> Array:
         return lookup(per_value, self.codes)
 
     def per_value(self, per_sample: Array) -> Array:
         if self._sample_i_has_value_i:
             return per_sample
-        _, first_samples = np.unique(to_numpy(self.codes), return_index=True)
-        return lookup(per_sample, beside(first_samples, per_sample))
+        return lookup(per_sample, beside(first_members(to_numpy(self.codes)), per_sample))
 
     def other_samples(self) -> Array:
         """The samples whose value is not the commonest."""
