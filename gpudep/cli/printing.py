@@ -78,7 +78,7 @@ def readable(table: Any) -> Any:
         shown["pvalue"] = [_pvalue(value) for value in table["neg_log10_p"]]
         shown["qvalue"] = np.where(table["qvalue"] < 1e-300, "<1e-300", shown["qvalue"])
     names = [name or "feature" for name in table.index.names]
-    return shown.reset_index(names=names, allow_duplicates=True).astype(object)
+    return shown.reset_index(names=names, allow_duplicates=True)
 
 
 def _cell(value: object) -> str:

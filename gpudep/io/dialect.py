@@ -2,12 +2,15 @@
 
 import csv
 import re
-from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import mode
+
+import numpy as np
 
 from gpudep.io.opening import open_text
+from gpudep.runtime.groups import Codes
 
 SEPARATORS = "\t;,| "  # in order of preference, when two fit equally well
 SAMPLE_LINES = 100
@@ -25,8 +28,8 @@ class Dialect:
     separator: str
     decimal: str  # the marks that may be the decimal one: ".", "," or, where no sign shows, ".,"
     header: list[str]  # one name per cell of a data row
-    used: list[int]  # the columns that have a name or values
-    header_line: int  # counted from 1
+    used: Codes  # the columns that have a name or values
+    header_line: int  # counted from 1. The data start below it
     titles: int  # lines above the header that are not blank
 
 
@@ -46,7 +49,9 @@ def sniff(path: Path, lines: Mapping[int, str], separators: str = SEPARATORS) ->
                 for i, name in enumerate(header)
                 if name or any(len(cells) == width and cells[i] for cells in data)
             ]
-            return Dialect(separator, _decimal(data, separator), header, used, number, titles)
+            return Dialect(
+                separator, _decimal(data, separator), header, np.array(used), number, titles
+            )
     raise ValueError(f"{path} has no header: no row names the {width} columns of its data")
 
 
@@ -91,7 +96,7 @@ def _split_best(lines: list[str], separators: str) -> tuple[str, int, list[list[
         if separator == " " and best[0]:  # spaces occur in names, so they are the last resort
             break
         rows = [split_line(line, separator) for line in lines]
-        width = Counter(map(len, reversed(rows[len(rows) // 2 :]))).most_common(1)[0][0]
+        width = mode(map(len, reversed(rows[len(rows) // 2 :])))  # of a tie, the last row's
         count = sum(len(row) == width for row in rows)
         if width > 1 and count > best[0]:
             best = (count, separator, width, rows)

@@ -20,11 +20,10 @@ from gpudep.io.plink.tables import (
     refuse_convertible,
     sample_columns,
 )
-from gpudep.io.programs.expression_bed import ExpressionBed
-from gpudep.io.programs.feature_counts import FeatureCounts
+from gpudep.io.programs.counts import BiomTable, ExpressionBed, FeatureCounts
 from gpudep.io.programs.gct import Gct
 from gpudep.io.programs.geo import SeriesMatrix
-from gpudep.io.programs.qiime import BiomTable, QiimeMetadata
+from gpudep.io.programs.qiime import QiimeMetadata
 from gpudep.io.source import Source
 from gpudep.io.tables import PARQUET, Table, TextTable
 from gpudep.io.tenx import has_matrix, read_tenx

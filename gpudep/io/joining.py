@@ -16,7 +16,6 @@ from gpudep.io import cells
 from gpudep.io.metadata import Metadata
 from gpudep.io.naming import ID_NAME, UNNAMED
 from gpudep.io.plink.samples import PlinkSamples
-from gpudep.io.tables import Table
 from gpudep.runtime.groups import Codes
 
 
@@ -88,15 +87,14 @@ def find_ids(
     return rivals[0]
 
 
-def refuse_row_numbers(table: Table, match: Match, source: str) -> None:
-    """Two files that share only their row numbers would be paired by position."""
-    if match.column in UNNAMED and table.header[table.key] in UNNAMED:
-        count = [str(i) for i in range(len(match.ids) + 1)]
-        if match.ids.tolist() in (count[1:], count[:-1]):
-            raise ValueError(
-                f"{table.path.name} and {source} match only in their row numbers, and samples are "
-                "never paired by position. Name the column of IDs sample_id in both files"
-            )
+def refuse_row_numbers(match: Match, data_name: str, source: str) -> None:
+    """For data whose IDs have no header. Row numbers would pair the samples by position."""
+    count = [str(i) for i in range(len(match.ids) + 1)]
+    if match.column in UNNAMED and match.ids.tolist() in (count[1:], count[:-1]):
+        raise ValueError(
+            f"{data_name} and {source} match only in their row numbers, and samples are never "
+            "paired by position. Name the column of IDs sample_id in both files"
+        )
 
 
 def pair(

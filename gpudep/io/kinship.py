@@ -12,10 +12,11 @@ from numpy.typing import NDArray
 from gpudep.features.stored import damage_named
 from gpudep.inputs.wording import listing
 from gpudep.io import table_source
-from gpudep.io.fields import line_chunks, split_fields
+from gpudep.io.fields import CHUNK_BYTES, split_fields
 from gpudep.io.formats import open_table
 from gpudep.io.metadata import Metadata
-from gpudep.io.plink.listings import CHUNK_BYTES, read_listing
+from gpudep.io.opening import text_chunks
+from gpudep.io.plink.listings import read_listing
 
 _NAME = re.compile(r"(.*\.(rel|king|grm))(\.bin|\.gz|\.zst|\.sp)?")
 _ENDINGS = ("", ".grm.bin", ".grm.gz", ".grm.sp", ".rel", ".rel.bin", ".king", ".king.bin")
@@ -31,7 +32,7 @@ def read_kinship(path: Path) -> tuple[NDArray[Any], Metadata, list[Path]]:
         files = [path]
     else:
         files = [path, path.with_name(f"{name[1]}.id")]
-        ids = read_listing(files[1], lambda width: ["FID", "IID"][-width:], ["IID"])
+        ids = read_listing(files[1], lambda width: ["FID", "IID"][-width:], ["IID"]).to_pandas()
         with damage_named(path, ValueError, IndexError):
             matrix = _unlabelled(path, name[2], len(ids))
     unknown = ~np.isfinite(matrix).all(axis=0)
@@ -82,9 +83,9 @@ def _unlabelled(path: Path, kind: str, n: int) -> NDArray[Any]:
 
 
 def _numbers(path: Path) -> NDArray[np.float64]:
-    one_to_a_line = bytes.maketrans(b"\t ", b"\n\n")
+    one_to_a_line = str.maketrans("\t ", "\n\n")
     parts = [
-        split_fields(chunk.translate(one_to_a_line), 1, {0: pa.float64()})[0].to_numpy()
-        for chunk in line_chunks(path, CHUNK_BYTES)
+        split_fields(chunk.translate(one_to_a_line), ["value"], {"value": pa.float64()})
+        for chunk in text_chunks(path, CHUNK_BYTES)
     ]
-    return np.concatenate(parts)
+    return np.asarray(pa.concat_tables(parts)["value"]) if parts else np.empty(0)

@@ -14,8 +14,8 @@ from gpudep.features import spool
 from gpudep.features.hdf5 import R_MISSING_INTEGER
 from gpudep.features.stored import damage_named
 from gpudep.io import cells
-from gpudep.io.fields import line_chunks, split_fields
-from gpudep.io.opening import open_text
+from gpudep.io.fields import split_fields
+from gpudep.io.opening import open_text, text_chunks
 
 R_MISSING_REAL = 1e308  # the Matrix package writes NA as this
 
@@ -43,11 +43,8 @@ class MatrixMarket:
     def entries(self) -> Iterator[tuple[NDArray[Any], NDArray[Any], NDArray[Any]]]:
         """Rows and columns, counted from 0, and values, for a part of the file at a time."""
         total = 0
-        skip = self._header_lines
-        for chunk in line_chunks(self.path, spool.PIECE_BYTES // 4):
-            *skipped, lines = chunk.split(b"\n", skip)
-            skip -= len(skipped)
-            if not lines or lines.isspace():
+        for lines in text_chunks(self.path, spool.PIECE_BYTES // 4, self._header_lines):
+            if lines.isspace():
                 continue
             with damage_named(self.path, ValueError):
                 rows, columns, values = self._parse(lines, total)
@@ -59,11 +56,12 @@ class MatrixMarket:
                 f"{self._promised:,}"
             )
 
-    def _parse(self, lines: bytes, before: int) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
+    def _parse(self, lines: str, before: int) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
         # Integers parse fastest, but R writes 100000 as 1e+05, even as an index.
-        plain = not any(mark in lines for mark in (b".", b"e", b"E"))
-        index = pa.int64() if plain else pa.float64()
-        fields = split_fields(lines, self._width, dict.fromkeys(range(self._width), index))
+        plain = not any(mark in lines for mark in ".eE")
+        header = ["row", "column", "value"][: self._width]
+        types = dict.fromkeys(header, pa.int64() if plain else pa.float64())
+        fields = split_fields(lines, header, types).columns
         values = np.ones(len(fields[0])) if self._width == 2 else fields[-1].to_numpy()
         if self._width == 1:  # column by column
             columns, rows = np.divmod(before + np.arange(len(values)), self.shape[0])

@@ -40,9 +40,6 @@ class Metadata:
             raise ValueError(f"{table.path} has no rows of data")
         frame.columns = pd.Index([table.header[i] for i in columns])
         frame.index = pd.RangeIndex(1, len(frame) + 1)
-        for name in frame.columns.intersection(list(table.missing_words)):
-            words = frame[name].str.strip()
-            frame[name] = words.mask(words.isin(table.missing_words[name]))
         source = table.path.name
         return cls(frame, source, table.decimal, table.notes, label_columns=table.label_columns)
 
@@ -68,13 +65,7 @@ class Metadata:
 
         "FILE:COLUMN" is found only in the file of that name.
         """
-        name = unicodedata.normalize("NFC", name).strip()
-        name = name.removeprefix(f"{self.source}:")
-        found = [other for other in self.names if other == name]
-        found = found or [other for other in self.names if other.casefold() == name.casefold()]
-        if len(found) > 1:
-            raise ValueError(f"{self.source} has {len(found)} columns named {name!r}")
-        return found[0] if found else None
+        return _find(name, self.names, self.source)
 
     def matching(self, pattern: str) -> list[str]:
         """The columns that a pattern such as "PC*" or "FILE:*" matches, apart from the IDs."""
@@ -189,6 +180,15 @@ class Metadata:
                 )
 
 
+def _find(name: str, names: Sequence[str], source: str) -> str | None:
+    name = unicodedata.normalize("NFC", name).strip().removeprefix(f"{source}:")
+    found = [other for other in names if other == name]
+    found = found or [other for other in names if other.casefold() == name.casefold()]
+    if len(found) > 1:
+        raise ValueError(f"{source} has {len(found)} columns named {name!r}")
+    return found[0] if found else None
+
+
 def _matches(name: object, pattern: str) -> bool:
     return fnmatchcase(str(name).casefold(), pattern.casefold())
 
@@ -199,10 +199,9 @@ def _is_text(column: Any) -> bool:
 
 def find_columns(table: Table, names: Collection[str], advice: str = "") -> list[int]:
     """Where `Metadata.find` would find these names or patterns, without reading the table."""
-    empty = pd.DataFrame(np.empty((0, len(table.header))), columns=table.header)
     positions = set()
     for name in names:
-        found = Metadata(empty, table.path.name).find(name)
+        found = _find(name, table.header, table.path.name)
         if found is not None:
             positions.add(table.header.index(found))
         elif set(name) & set("*?["):

@@ -115,12 +115,12 @@ class ParquetTable(Table):
     def text_columns(self) -> list[int]:
         return [i for i, name in enumerate(self.header) if not self._is_numeric(name)]
 
-    def pieces(self, columns: Sequence[int], kept: Kept) -> spool.Pieces:
+    def pieces(self, columns: Sequence[int], key: int, kept: Kept) -> spool.Pieces:
         for column, text in kept.items():
             text.extend(self.first_cells(column))
         narrow = all(self._types.get(self.header[i]) == pa.float32() for i in columns)
         dtype = pa.float32() if narrow else pa.float64()
-        width = max(1, spool.PIECE_BYTES // (8 * max(len(kept[self.key]), 1)))
+        width = max(1, spool.PIECE_BYTES // (8 * max(len(kept[key]), 1)))
         for start in range(0, len(columns), width):
             read = self.read(columns[start : start + width])
             yield 0, start, np.array([c.cast(dtype, safe=False).to_numpy() for c in read]).T

@@ -1,82 +1,74 @@
-"""Lines of delimited text, split into columns of cells."""
+"""Lines of delimited text, split into cells."""
 
-import csv
-from itertools import chain
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from gpudep.io.cells import Cells
 from gpudep.io.dialect import Dialect
 
-# An Arrow array of equally long lists of text, one list for each column that is used. A table
-# would cost several microseconds and kilobytes for each of a million columns.
-Columns: TypeAlias = Any
-
-WIDEST_FOR_ARROW = 10_000  # columns; its reader has those costs too
+ROW_END = "\x1e"  # ASCII's record separator
 
 
-def split(lines: list[str], dialect: Dialect, path: Path) -> Columns:
-    reader = _with_arrow if len(dialect.header) <= WIDEST_FOR_ARROW else _with_csv
-    try:
-        cells = reader(lines, dialect, path)
-    except (pa.ArrowInvalid, csv.Error) as error:
-        raise ValueError(f"{path} is not a table: {error}") from error
-    rows = len(cells) // len(dialect.used)
-    if rows < len(lines):
-        _refuse_swallowed_rows(cells, dialect, path)
-    return pa.FixedSizeListArray.from_arrays(cells, rows)
+class Rows:
+    """Some rows of a table.
 
+    Arrow spends microseconds and kilobytes on each column, and a table may have a million. So it
+    is given one cell to a line, with `ROW_END` between the rows, and parses a single column.
+    """
 
-def _with_arrow(lines: list[str], dialect: Dialect, path: Path) -> Any:
-    data = "\n".join(lines).encode()
-    keys = [str(i) for i in range(len(dialect.header))]
-    ragged: list[Any] = []
-    whole = pyarrow.csv.ReadOptions(column_names=keys, block_size=len(data) + 1, use_threads=False)
-    parsing = pyarrow.csv.ParseOptions(
-        delimiter=dialect.separator,
-        newlines_in_values=True,
-        invalid_row_handler=lambda row: ragged.append(row) or "error",  # type: ignore[func-returns-value]
-    )
-    as_text = pyarrow.csv.ConvertOptions(
-        column_types=dict.fromkeys(keys, pa.string()),
-        include_columns=[keys[i] for i in dialect.used],
-        check_utf8=False,
-    )
-    try:
-        table = pyarrow.csv.read_csv(pa.py_buffer(data), whole, parsing, as_text)
-    except pa.ArrowInvalid:
-        if ragged:
-            _refuse_ragged(ragged[0].text, ragged[0].actual_columns, dialect, path)
-        raise
-    return pa.concat_arrays([part for column in table.columns for part in column.chunks])
-
-
-def _with_csv(lines: list[str], dialect: Dialect, path: Path) -> Any:
-    rows = list(csv.reader((f"{line}\n" for line in lines), delimiter=dialect.separator))
-    for row in rows:
-        if len(row) != len(dialect.header):
-            _refuse_ragged(dialect.separator.join(row), len(row), dialect, path)
-    by_row = pa.array(list(chain.from_iterable(rows)), pa.string())
-    return by_row.take(np.add.outer(dialect.used, np.arange(0, len(by_row), len(rows[0]))).ravel())
-
-
-def _refuse_ragged(text: str, count: int, dialect: Dialect, path: Path) -> NoReturn:
-    raise ValueError(
-        f"the row of {path} that starts {text[:40]!r} has {count:,} cells, but the others have "
-        f"{len(dialect.header):,}. The file may be cut short, or have a stray separator, quote or "
-        "remark"
-    )
-
-
-def _refuse_swallowed_rows(cells: Any, dialect: Dialect, path: Path) -> None:
-    """A stray quote makes one cell of the rows that follow it."""
-    for cell in cells.filter(pc.match_substring(cells, "\n")).to_pylist():
-        if cell.count(dialect.separator) >= len(dialect.header) - 1:
+    def __init__(self, lines: list[str], dialect: Dialect, path: Path) -> None:
+        separator = dialect.separator
+        width = len(dialect.header)
+        data = f"\n{ROW_END}\n".join(lines).replace(separator, "\n").encode() + b"\n"
+        table = pyarrow.csv.read_csv(
+            pa.py_buffer(data),
+            pyarrow.csv.ReadOptions(
+                column_names=["cell"], block_size=len(data) + 1, use_threads=False
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=separator, newlines_in_values=True, ignore_empty_lines=False
+            ),
+            pyarrow.csv.ConvertOptions(column_types={"cell": pa.string()}, check_utf8=False),
+        )
+        self._dialect = dialect
+        self._cells = table["cell"].chunk(0)
+        ends = np.append(np.flatnonzero(pc.equal(self._cells, ROW_END)), len(table))
+        self._starts = np.append(0, ends[:-1] + 1)
+        sizes = ends - self._starts
+        if (sizes != width).any():
+            row = np.argmax(sizes != width)
+            above = pc.count_substring(self._cells[: self._starts[row]], ROW_END)
             raise ValueError(
-                f"{path} has a stray quote before {cell[:40]!r}, which joins several rows into "
-                "one. Remove it"
+                f"the row of {path} that starts {lines[np.sum(above.to_numpy())][:40]!r} has "
+                f"{sizes[row]:,} cells, but the others have {width:,}. The file may be cut short, "
+                "or have a stray separator, quote or remark"
             )
+        if len(ends) < len(lines):  # a stray quote makes one cell of the rows that follow it
+            joined = self._cells.filter(pc.match_substring(self._cells, ROW_END + "\n"))
+            for cell in self._as_written(joined).to_pylist():
+                if cell.count(separator) >= width - 1:
+                    raise ValueError(
+                        f"{path} has a stray quote before {cell[:40]!r}, which joins several rows "
+                        "into one. Remove it"
+                    )
+
+    def __len__(self) -> int:
+        return len(self._starts)
+
+    def cells(self, columns: Sequence[int]) -> Cells:
+        """The cells of these columns, row by row. Only the columns that are used are counted."""
+        places = np.add.outer(self._starts, self._dialect.used[list(columns)])
+        return self._as_written(self._cells.take(places.ravel()))
+
+    def _as_written(self, cells: Cells) -> Cells:
+        """With the separators and line ends that were within quotes."""
+        separator = self._dialect.separator
+        if b"\n" not in bytes(cells.buffers()[2]):
+            return cells
+        cells = pc.replace_substring(cells, "\n", separator)
+        return pc.replace_substring(cells, separator + ROW_END + separator, "\n")

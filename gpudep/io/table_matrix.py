@@ -25,13 +25,12 @@ class TableMatrix(Stored):
         table = open_table(path)
         super().__init__(table.files, path, key, in_rows, tuple(columns))
         self.path = path
-        table.key = key
         kept: Kept = {column: [] for column in (*range(table.first_value), key)}
         ids = kept[key]
         blank: dict[int, Any] = {}  # by each piece's first feature
 
         def pieces() -> spool.Pieces:
-            for row, column, values in table.pieces(columns, kept):
+            for row, column, values in table.pieces(columns, key, kept):
                 piece = (column, row, values.T) if in_rows else (row, column, values)
                 blank[piece[1]] = blank.get(piece[1], True) & np.isnan(piece[2]).all(axis=0)
                 yield piece
@@ -39,11 +38,6 @@ class TableMatrix(Stored):
         self._spool = spool.Spool(pieces())
         if not ids:
             raise ValueError(f"{path} has no rows of data")
-        if table.declared_rows not in (None, len(ids)):
-            raise ValueError(
-                f"{path} declares {table.declared_rows:,} rows, but has {len(ids):,}. It is cut "
-                "short, or was edited"
-            )
         self.described = {table.header[i]: np.array(kept[i], dtype=object) for i in kept}
         with damage_named(path, ValueError, OverflowError):
             self.annotations = table.annotations(self.described)

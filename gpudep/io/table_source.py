@@ -17,13 +17,14 @@ from gpudep.inputs.wording import listing
 from gpudep.io import cells
 from gpudep.io.joining import find_ids, refuse_row_numbers, samples_with_rows
 from gpudep.io.metadata import Metadata, find_columns
-from gpudep.io.naming import ABOUT_FEATURES, choose_key
+from gpudep.io.naming import ABOUT_FEATURES, UNNAMED, choose_key
 from gpudep.io.plink.tables import sample_columns
-from gpudep.io.programs.counters import COUNTERS
+from gpudep.io.programs.counts import COUNTERS
 from gpudep.io.sample_files import read_sample_file
 from gpudep.io.source import Source
 from gpudep.io.table_matrix import TableMatrix, doubts
 from gpudep.io.tables import Axis, Table
+from gpudep.runtime.groups import Codes
 
 
 def orientation(table: Table, features_in: Axis | None) -> Axis | None:
@@ -44,12 +45,12 @@ def with_metadata(
     """The table, turned so that its samples are the metadata's, and the metadata."""
     header = np.array(table.header, dtype=object)
     key, others = choose_key(table, features_in == "rows")
-    table.key = 0 if key is None else key
-    others = others[1:] if key is None else others
+    if key is None:
+        key, *others = others
     # The samples' IDs, by where the features are.
-    axes = {"rows": header[others], "columns": table.first_cells(table.key)}
+    axes = {"rows": header[others], "columns": table.first_cells(key)}
     if features_in == "columns":  # every ID may count, not only the first rows'
-        source = _numeric_part(table, False, others)
+        source = _numeric_part(table, key, False, others)
         axes["columns"] = np.asarray(source.features.sample_ids)
     if features_in is not None:
         axes = {features_in: axes[features_in]}
@@ -58,23 +59,29 @@ def with_metadata(
         return source, files
     match = find_ids(axes, files[0], id_column, table.path.name)
     if match.axis == "columns":
-        refuse_row_numbers(table, match, files[0].source)
-        return source if features_in else _numeric_part(table, False, others), files
+        if header[key] in UNNAMED:
+            refuse_row_numbers(match, table.path.name, files[0].source)
+        return source if features_in else _numeric_part(table, key, False, others), files
 
     axes = {"rows": axes["rows"]}
     matches = [match, *(find_ids(axes, file, id_column, table.path.name) for file in files[1:])]
     ids = np.concatenate([match.ids for match in matches])
-    # Columns that name no sample are not parsed: they often describe the genes.
-    kept = np.union1d(others, [table.key]).astype(np.intp)
-    spare = kept[~pd.Index(header[kept]).isin(set(ids) - {""})]
+    places = " or ".join(file.source for file in files)
+    return _samples_in_header(table, np.union1d(others, [key]).astype(np.intp), ids, places), files
+
+
+def _samples_in_header(table: Table, columns: Codes, ids: NDArray[Any], places: str) -> Source:
+    """Only the columns that these IDs name are parsed: the others often describe the genes."""
+    header = np.array(table.header, dtype=object)
+    key = table.key
     if not table.first_value:
+        spare = columns[~pd.Index(header[columns]).isin(set(ids) - {""})]
         if not spare.size:
             raise ValueError(f"{table.path} needs a first column that names its features")
-        table.key = int(spare[0])
-    rest = kept[kept != table.key]
-    places = " or ".join(file.source for file in files)
+        key = int(spare[0])
+    rest = columns[columns != key]
     samples, left_out = samples_with_rows(header[rest], ids, table.path.name, places)
-    return _source(table, True, rest[samples].tolist(), left_out), files
+    return _source(table, key, True, rest[samples].tolist(), left_out)
 
 
 def self_contained(
@@ -91,16 +98,15 @@ def self_contained(
     if id_column is not None and features_in != "rows" and not table.first_value:
         (key,) = find_columns(table, [id_column])
         others = [i for i in others if i != key]
-    table.key = key or 0
     if features_in == "rows" or table.first_value or not variables:
-        return _numeric_part(table, features_in == "rows", others)
+        return _numeric_part(table, key or 0, features_in == "rows", others)
     advice = " If it is in another file, name that with --metadata"
     wanted = {*find_columns(table, variables, advice), *([] if key is None else [key])}
-    source = _numeric_part(table, False, [i for i in others if i not in wanted])
+    source = _numeric_part(table, key or 0, False, [i for i in others if i not in wanted])
     return replace(source, samples=sample_columns(table, sorted(wanted)))
 
 
-def _numeric_part(table: Table, in_rows: bool, columns: Sequence[int]) -> Source:
+def _numeric_part(table: Table, key: int, in_rows: bool, columns: Sequence[int]) -> Source:
     reasons = {"hold text": set(table.text_columns()).intersection(columns)}
     if in_rows:
         about = {i for i in columns if ABOUT_FEATURES.fullmatch(table.header[i])}
@@ -114,11 +120,13 @@ def _numeric_part(table: Table, in_rows: bool, columns: Sequence[int]) -> Source
         for reason, found in reasons.items()
         if found
     ]
-    return _source(table, in_rows, [i for i in columns if i not in left_out], notes)
+    return _source(table, key, in_rows, [i for i in columns if i not in left_out], notes)
 
 
-def _source(table: Table, in_rows: bool, columns: list[int], notes: Sequence[str]) -> Source:
-    matrix = TableMatrix(table.path, table.key, in_rows, columns)
+def _source(
+    table: Table, key: int, in_rows: bool, columns: list[int], notes: Sequence[str]
+) -> Source:
+    matrix = TableMatrix(table.path, key, in_rows, columns)
     features: Features = matrix
     notes = [*table.notes, *notes, *doubts(matrix)]
     counters = pd.Index(matrix.names).isin(COUNTERS)

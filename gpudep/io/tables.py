@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
-from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
@@ -16,7 +16,7 @@ from gpudep.features import spool
 from gpudep.io import cells
 from gpudep.io.dialect import BLANK, Dialect, first_lines, sniff, tidy
 from gpudep.io.opening import text_chunks
-from gpudep.io.splitting import Columns, split
+from gpudep.io.splitting import Rows
 from gpudep.runtime.caching import cached_property
 
 if TYPE_CHECKING:
@@ -36,22 +36,20 @@ def is_total(name: str) -> bool:
 
 
 class Table(ABC):
-    """Named columns. In a matrix, the column numbered `key` names the rows."""
+    """Named columns, which are numbered from 0."""
 
     path: Path
     files: list[Path]
     header: list[str]
-    key = 0
     decimal = "."
     notes: Sequence[str] = ()
 
     # What a program's layout settles, where a plain table leaves it open.
     features_in: Axis | None = None
+    key = 0  # the column that names the rows
     first_value = 0  # the columns before this one describe the rows
-    declared_rows: int | None = None
     genotypes = False
     label_columns: Collection[str] = ()
-    missing_words: Mapping[str, Collection[str]] = MappingProxyType({})  # by column
 
     def annotations(self, described: Described) -> Mapping[str, NDArray[Any]]:
         """`Features.annotations`."""
@@ -78,19 +76,19 @@ class Table(ABC):
         """The columns that hold text and no numbers."""
 
     @abstractmethod
-    def pieces(self, columns: Sequence[int], kept: Kept) -> spool.Pieces:
-        """These columns as numbers, in pieces for a spool. `kept` must hold the key column."""
+    def pieces(self, columns: Sequence[int], key: int, kept: Kept) -> spool.Pieces:
+        """These columns as numbers, in pieces for a spool. The column `key` is among the `kept`."""
 
 
 class TextTable(Table):
     """Delimited text. A program's own layout is a subclass."""
 
-    lines_above_data = 0  # where that is more than the header's line
+    signature: re.Pattern[str]  # how one of the first lines of such a layout starts
 
-    @staticmethod
-    def recognises(lines: Sequence[str]) -> bool:
+    @classmethod
+    def recognises(cls, lines: Sequence[str]) -> bool:
         """Whether a file with these first lines, blank ones aside, has this layout."""
-        return True
+        return any(map(cls.signature.match, lines[:5]))
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -109,55 +107,55 @@ class TextTable(Table):
         return lines
 
     def read(self, columns: Sequence[int]) -> list[cells.Cells]:
-        chunks = [chunk.take(list(columns)) for chunk in self._chunks(spool.PIECE_BYTES // 3)]
-        return [pa.chunked_array([c[i].values for c in chunks]) for i in range(len(columns))]
+        chunks = [[rows.cells([i]) for i in columns] for rows in self._chunks()]
+        return [pa.chunked_array([c[i] for c in chunks], pa.string()) for i in range(len(columns))]
 
     @cached_property
-    def _head(self) -> Columns:
-        for chunk in self._chunks(2**21):
-            return chunk
+    def _head(self) -> Rows:
+        for rows in self._chunks(2**21):
+            return rows
         raise ValueError(f"{self.path} has no rows of data")
 
     def first_cells(self, column: int) -> NDArray[Any]:
-        return cells.names(self._head[column].values)
+        return cells.names(self._head.cells([column]))
 
     def text_columns(self) -> list[int]:
-        values, text = (part[:50] for part in self._numbers(self._head))
-        return np.flatnonzero(text.any(axis=0) & np.isnan(values).all(axis=0)).tolist()
+        values, text = self._numbers(self._head, range(len(self.header)))
+        return np.flatnonzero(text[:50].any(axis=0) & np.isnan(values[:50]).all(axis=0)).tolist()
 
-    def pieces(self, columns: Sequence[int], kept: Kept) -> spool.Pieces:
-        ids = kept[self.key]
-        last = list(columns) == list(range(columns[0], len(self.header)))  # which needs no copy
-        for chunk in self._chunks(spool.PIECE_BYTES // 3):
-            first = len(ids)
+    def pieces(self, columns: Sequence[int], key: int, kept: Kept) -> spool.Pieces:
+        for rows in self._chunks():
+            first = len(kept[key])
             for column, written in kept.items():
-                written.extend(cells.names(chunk[column].values))
-            values, text = self._numbers(chunk[columns[0] :] if last else chunk.take(list(columns)))
+                written.extend(cells.names(rows.cells([column])))
+            values, text = self._numbers(rows, columns)
             if text.any():
                 row, position = np.argwhere(text)[0]
                 column = columns[position]
                 raise ValueError(
-                    f"{self.path} has {chunk[column][row].as_py()!r} in row "
-                    f"{ids[first + row]!r}, column {self.header[column]!r}. Write a plain number "
-                    "there, with no thousands separator, or NA if the value is missing"
+                    f"{self.path} has {rows.cells([column])[row].as_py()!r} in row "
+                    f"{kept[key][first + row]!r}, column {self.header[column]!r}. Write a plain "
+                    "number there, with no thousands separator, or NA if the value is missing"
                 )
             yield first, 0, values
 
-    def _numbers(self, chunk: Columns) -> tuple[NDArray[Any], NDArray[Any]]:
-        values, text = cells.numbers(chunk.flatten(), self.decimal)
-        return values.reshape(len(chunk), -1).T, text.reshape(len(chunk), -1).T
+    def _numbers(self, rows: Rows, columns: Sequence[int]) -> tuple[NDArray[Any], NDArray[Any]]:
+        """`cells.numbers`, each with shape (rows, columns)."""
+        values, text = cells.numbers(rows.cells(columns), self.decimal)
+        return values.reshape(len(rows), -1), text.reshape(len(rows), -1)
 
-    def _chunks(self, size: int) -> Iterator[Columns]:
+    def _chunks(self, size: int | None = None) -> Iterator[Rows]:
+        """About `size` characters at a time, or what makes one piece of a spool."""
         dialect = self._dialect
-        names: Sequence[str] = ()
-        skip = max(dialect.header_line, self.lines_above_data)
-        for text in text_chunks(self.path, size, skip):
-            lines = [line for line in text.split("\n") if not BLANK.fullmatch(line)]
-            lines = self._data_lines(lines)
+        names: Sequence[str] = ()  # of the last rows
+        for text in text_chunks(self.path, size or spool.PIECE_BYTES // 3, dialect.header_line):
+            lines = self._data_lines(
+                [line for line in text.split("\n") if not BLANK.fullmatch(line)]
+            )
             if lines:
-                chunk = split([tidy(line, dialect.separator) for line in lines], dialect, self.path)
-                names = [*names, *cells.names(chunk[0].values[-100:])][-100:]
-                yield chunk
+                rows = Rows([tidy(line, dialect.separator) for line in lines], dialect, self.path)
+                names = [*names, *cells.names(rows.cells([0])[-100:])][-100:]
+                yield rows
         for name in filter(is_total, names[-CLOSING_ROWS:]):
             if names.count(name) == 1:  # otherwise it is a label, as in "poor, average, good"
                 raise ValueError(f"{self.path} ends in a row named {name!r}. Remove or rename it")

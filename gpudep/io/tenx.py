@@ -22,7 +22,7 @@ from gpudep.inputs.wording import listing, not_found
 from gpudep.io.joining import as_ids
 from gpudep.io.matrix_market import MatrixMarket
 from gpudep.io.opening import open_text
-from gpudep.io.programs.expression_bed import bed_positions
+from gpudep.io.programs.counts import bed_positions
 from gpudep.io.source import Source
 
 _MATRIX_NAME = re.compile(r"(.*)matrix\.mtx(\.gz)?", re.I)

@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from gpudep.features import spool
-from gpudep.io import read_features, read_metadata, read_study, splitting
+from gpudep.io import read_features, read_metadata, read_study
 
 GENES = ["NA", "=A1", "007", "dup", "dup"]
 IDS = ["001", "002", "010", "NA", "1e3", "é"]
@@ -19,12 +19,6 @@ VALUES[1, 2] = np.nan
 SCORES = [0.5, -1.25, np.nan, 3.0, 2.5, 7.75]
 FRAME = pd.DataFrame(VALUES, index=pd.Index(IDS, name="sample"), columns=GENES)
 SAMPLES = pd.DataFrame({"sample": IDS, "score": SCORES, "arm": ["None", "drug"] * 3})
-
-
-@pytest.fixture(autouse=True, params=["narrow", "wide"])
-def each_reader(request, monkeypatch):
-    if request.param == "wide":
-        monkeypatch.setattr(splitting, "WIDEST_FOR_ARROW", 0)
 
 
 def lines(change):
@@ -178,6 +172,16 @@ def test_distinct_text_after_row_numbers_names_the_rows(tmp_path):
     data = save(tmp_path / "data.csv", ",patient,a\n1,p,5\n2,q,6\n3,r,7\n")
     samples = save(tmp_path / "samples.csv", ",patient,y\n1,r,7\n2,p,5\n3,q,6\n")
     assert read_study(data, samples).column("y").tolist() == [5, 6, 7]
+
+
+def test_quoted_cells_keep_their_separators_and_line_ends(tmp_path):
+    cells = ["a,b", 'say "x",', "one\ntwo", ",", "", "5' end"]
+    frame = pd.DataFrame({"id": list("pqrstu"), "text": cells, "empty": "", "y": range(6)})
+    table = read_metadata(save(tmp_path / "d.csv", as_text(frame, index=False)))
+    assert table.frame["text"].tolist() == cells
+    assert table.frame["empty"].tolist() == [""] * 6
+    with pytest.raises(ValueError, match="starts 'v,1' has 2 cells"):
+        read_metadata(save(tmp_path / "d.csv", as_text(frame, index=False) + "v,1\nw,,,2\n"))
 
 
 def test_a_remark_of_several_lines_is_one_cell(tmp_path):

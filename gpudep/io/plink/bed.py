@@ -11,8 +11,7 @@ from numpy.typing import ArrayLike
 
 from gpudep.features.matrix import Block
 from gpudep.features.packed import Packed
-from gpudep.features.stored import Stored
-from gpudep.io.plink.listings import describe, fileset
+from gpudep.io.plink.listings import Fileset, fileset
 from gpudep.runtime.caching import cached_property
 from gpudep.runtime.extras import require
 from gpudep.runtime.groups import Codes
@@ -29,23 +28,22 @@ def is_plink_bed(path: Path) -> bool:
     return start == MAGIC or (not start.startswith(b"#") and fileset(path)[1].exists())
 
 
-class Bed(Stored):
+class Bed(Fileset):
     """Counts of each variant's first allele: 0, 1, 2 or NaN."""
 
     def __init__(self, path: Path) -> None:
-        path = path.absolute()
-        super().__init__(fileset(path), path)
-        self.samples = describe(self, *self.files[1:])
+        super().__init__(path)
+        path = self.files[0]
         with path.open("rb") as file:
             header = file.read(3)
         if header not in (MAGIC + b"\0", MAGIC + b"\1"):
             raise ValueError(f"{path} is cut short, damaged, or older than PLINK 1.0")
         self._by_variant = header[2] == 1
-        lines, length = self.n_features, self.n_samples
-        if not self._by_variant:
-            lines, length = length, lines
+        if self._by_variant:  # four calls to a byte
+            expected = len(header) + self.n_features * -(-self.n_samples // 4)
+        else:
+            expected = len(header) + self.n_samples * -(-self.n_features // 4)
         size = path.stat().st_size
-        expected = len(header) + lines * -(-length // 4)  # four calls to a byte
         if size != expected:
             raise ValueError(
                 f"{path} has {size:,} bytes, but {self.n_samples:,} samples by "
@@ -74,9 +72,6 @@ class Bed(Stored):
         # Not every writer clears the bits past the last sample.
         codes[:, -1] &= 0xFF >> 2 * (-self.n_samples % 4)
         return Packed(codes)
-
-    def _read(self, start: int, stop: int) -> Block:
-        return self._take(np.arange(start, stop))
 
     def _take(self, columns: Codes) -> Block:
         return self._bed.read(index=np.s_[:, columns], dtype="float32", order="F")

@@ -4,25 +4,22 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Collection, Sequence
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
+import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
-from gpudep.features.matrix import Features
-from gpudep.features.stored import damage_named
+from gpudep.features.matrix import Block
+from gpudep.features.stored import Stored, damage_named
 from gpudep.io import cells
-from gpudep.io.fields import line_chunks, split_fields
-from gpudep.io.plink.samples import PlinkSamples, sample_table, sex_codes
+from gpudep.io.fields import ANY_BYTES, CHUNK_BYTES, split_fields
+from gpudep.io.opening import open_text, text_chunks
+from gpudep.io.plink.samples import sample_table, sex_codes
 
-CHUNK_BYTES = 2**25
 VARIANT_FILES = {".bed": (".bim", ".bim.zst", ".pvar", ".pvar.zst")}
 VARIANT_FILES[".pgen"] = (".pvar", ".pvar.zst", ".bim", ".bim.zst")
 SAMPLE_FILES = {".bed": (".fam", ".psam"), ".pgen": (".psam", ".fam")}
-_HEADER_LINES = re.compile(rb"(?:#[^\r\n]*|\s+)*")
 
 
 def fileset(path: Path) -> list[Path]:
@@ -34,25 +31,33 @@ def fileset(path: Path) -> list[Path]:
     return files
 
 
-def describe(features: Features, variants: Path, samples: Path) -> PlinkSamples:
-    """Give the features their names, positions and samples. Return the samples' table."""
-    needed = ("CHROM", "ID", "POS", "ALT")
-    columns = _read(variants, _bim_header, needed)
-    features.names = columns["ID"].to_numpy()
-    with damage_named(variants, ValueError):
-        features.annotations = {
-            "chromosome": cells.repeated(columns["CHROM"]),
-            "position": cells.whole_numbers(columns["POS"], missing=0),  # PLINK's unknown
-            "allele": cells.repeated(columns["ALT"]),
-        }
-    written = read_listing(samples, _fam_header, ["IID"])
-    ids: NDArray[Any] = written["IID"].to_numpy()
-    features.sample_ids = ids
-    features.n_samples = len(ids)
-    features.sex = sex_codes(written["SEX"]) if "SEX" in written else None
-    features.bytes_per_feature = 4.0 * len(ids)
-    features.genotypes = True
-    return sample_table(written, samples.name)
+class Fileset(Stored):
+    """Genotypes, with the names, positions and samples that the files beside them list."""
+
+    genotypes = True
+
+    def __init__(self, path: Path) -> None:
+        path = path.absolute()
+        super().__init__(fileset(path), path)
+        _, of_variants, of_samples = self.files
+        needed = ["CHROM", "ID", "POS", "ALT"]
+        variants = read_listing(of_variants, _bim_header, needed, only_needed=True)
+        self.names = variants["ID"].to_numpy()
+        with damage_named(of_variants, ValueError):
+            self.annotations = {
+                "chromosome": cells.repeated(variants["CHROM"]),
+                "position": cells.whole_numbers(variants["POS"], missing=0),  # PLINK's unknown
+                "allele": cells.repeated(variants["ALT"]),
+            }
+        samples = read_listing(of_samples, _fam_header, ["IID"]).to_pandas()
+        self.samples = sample_table(samples, of_samples.name)
+        self.sample_ids = samples["IID"].to_numpy()
+        self.sex = sex_codes(samples["SEX"]) if "SEX" in samples else None
+        self.n_samples = len(samples)
+        self.bytes_per_feature = 4.0 * len(samples)
+
+    def _read(self, start: int, stop: int) -> Block:
+        return self._take(np.arange(start, stop))
 
 
 def _bim_header(width: int) -> list[str]:
@@ -70,47 +75,28 @@ def phenotype_names(count: int) -> list[str]:
 
 
 def read_listing(
-    path: Path, implied_header: Callable[[int], Sequence[str]], needed: Collection[str]
-) -> pd.DataFrame:
-    """Every column as text. `implied_header` names so many columns, if the file does not."""
-    columns = _read(path, implied_header, needed, everything=True)
-    return pd.DataFrame({name: column.to_numpy() for name, column in columns.items()})
-
-
-def _read(
     path: Path,
     implied_header: Callable[[int], Sequence[str]],
     needed: Collection[str],
     *,
-    everything: bool = False,
-) -> dict[str, cells.Cells]:
-    """Columns of text by name. The last of the first lines that start with "#" is the header."""
-    chunks = line_chunks(path, CHUNK_BYTES)
-    comments: list[bytes] = []
-    for chunk in chunks:
-        above = _HEADER_LINES.match(chunk)
-        end = above.end() if above else 0
-        comments += chunk[:end].splitlines()
-        body = chunk[end:]
-        if body:
-            break
-    else:
-        raise ValueError(f"{path} is empty")
-    headers = [line.strip() for line in comments if re.match(rb"\s*#(CHROM|FID|IID)\b", line)]
-    with damage_named(path, ValueError):
-        if headers:
-            header: Sequence[str] = headers[-1].decode().removeprefix("#").split()
+    only_needed: bool = False,
+) -> Any:
+    """An Arrow table of text. `implied_header` names so many columns, if the file does not."""
+    header: Sequence[str] = ()
+    lines_above = 0
+    with open_text(path, ANY_BYTES) as text:
+        for line in text:
+            if not (line.isspace() or line.lstrip().startswith("#")):
+                break
+            if re.match(r"\s*#(CHROM|FID|IID)\b", line):
+                header = line.strip().removeprefix("#").split()
+            lines_above += 1
         else:
-            first_line = re.split(rb"[\r\n]", body[: 2**20], maxsplit=1)[0]
-            header = implied_header(len(first_line.split()))
+            raise ValueError(f"{path} is empty")
+    header = header or implied_header(len(line.split()))
+    with damage_named(path, ValueError):
         if not set(needed) <= set(header) or len(set(header)) < len(header):
             raise ValueError(f"its header should name {', '.join(needed)}, and no column twice")
-        wanted = {i: pa.string() for i, name in enumerate(header) if everything or name in needed}
-        parts = [
-            split_fields(lines, len(header), wanted, ignore_extra=True)
-            for lines in chain([body], chunks)
-        ]
-    return {
-        header[i]: pa.chunked_array([c for part in parts for c in part[k].chunks], pa.string())
-        for k, i in enumerate(wanted)
-    }
+        types = dict.fromkeys(needed if only_needed else header, pa.string())
+        chunks = text_chunks(path, CHUNK_BYTES, lines_above, ANY_BYTES)
+        return pa.concat_tables(split_fields(c, header, types, ignore_extra=True) for c in chunks)

@@ -13,8 +13,8 @@ from numpy.typing import ArrayLike
 
 from gpudep.features.matrix import Block
 from gpudep.features.packed import Packed, pack
-from gpudep.features.stored import Stored, damage_named
-from gpudep.io.plink.listings import describe, fileset
+from gpudep.features.stored import damage_named
+from gpudep.io.plink.listings import Fileset
 from gpudep.runtime.extras import require
 from gpudep.runtime.groups import Codes
 
@@ -22,13 +22,12 @@ CACHE_BYTES = 2**18  # Pgenlib's output is converted in pieces that stay in the 
 REFERENCE = 0  # Pgenlib's number for that allele
 
 
-class Pgen(Stored):
+class Pgen(Fileset):
     """Each variant's dosage of alleles other than the reference: from 0 to 2, or NaN."""
 
     def __init__(self, path: Path) -> None:
-        path = path.absolute()
-        super().__init__(fileset(path), path)
-        self.samples = describe(self, *self.files[1:])
+        super().__init__(path)
+        path = self.files[0]
         codes, alternatives = pd.factorize(self.annotations["allele"])
         alleles = np.array([2 + text.count(",") for text in alternatives])[codes]
         self._allele_offsets = None
@@ -47,9 +46,6 @@ class Pgen(Stored):
                 allele_idx_offsets=self._allele_offsets,
             )
         return self._per_thread.reader
-
-    def _read(self, start: int, stop: int) -> Block:
-        return self._take(np.arange(start, stop))
 
     def _take(self, columns: Codes) -> Block:
         variants = columns.astype(np.uint32)

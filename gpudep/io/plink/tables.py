@@ -30,8 +30,8 @@ def _is_remark(line: str) -> bool:
 class WhitespaceTable(TextTable):
     """A table in which tabs and spaces may both separate cells, as PLINK allows."""
 
-    @staticmethod
-    def recognises(lines: Sequence[str]) -> bool:
+    @classmethod
+    def recognises(cls, lines: Sequence[str]) -> bool:
         return bool(_ID_HEADER.match(next(filterfalse(_is_remark, lines), "")))
 
     def _sniff(self) -> Dialect:
@@ -51,8 +51,8 @@ class Raw(WhitespaceTable):
     features_in = "columns"
     genotypes = True
 
-    @staticmethod
-    def recognises(lines: Sequence[str]) -> bool:
+    @classmethod
+    def recognises(cls, lines: Sequence[str]) -> bool:
         names = " ".join(re.split(r'[\s,;"]+', lines[0][:100]))
         return bool(re.match(r" ?#?(FID )?IID (SID )?PAT MAT SEX PHENOTYPE ", names))
 
@@ -77,8 +77,8 @@ class TransposedRaw(WhitespaceTable):
     key = 1
     first_value = 6
 
-    @staticmethod
-    def recognises(lines: Sequence[str]) -> bool:
+    @classmethod
+    def recognises(cls, lines: Sequence[str]) -> bool:
         return lines[0].split()[:6] == ["CHR", "SNP", "(C)M", "POS", "COUNTED", "ALT"]
 
     def annotations(self, described: Described) -> Mapping[str, NDArray[Any]]:

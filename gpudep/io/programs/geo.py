@@ -8,7 +8,7 @@ import pandas as pd
 from gpudep.io.dialect import Dialect, first_lines, sniff, split_line
 from gpudep.io.metadata import Metadata
 from gpudep.io.opening import open_text
-from gpudep.io.splitting import Columns
+from gpudep.io.splitting import Rows
 from gpudep.io.tables import Described, TextTable
 
 BEGIN = "!series_matrix_table_begin"
@@ -24,8 +24,8 @@ class SeriesMatrix(TextTable):
     first_value = 1
     _ended = False
 
-    @staticmethod
-    def recognises(lines: Sequence[str]) -> bool:
+    @classmethod
+    def recognises(cls, lines: Sequence[str]) -> bool:
         return lines[0].lstrip('"').lower().startswith(("!series_", "!sample_"))
 
     def _sniff(self) -> Dialect:
@@ -35,7 +35,7 @@ class SeriesMatrix(TextTable):
         self._ended |= any(END in line for line in lines[-3:])
         return list(filter(_is_data, lines))
 
-    def _chunks(self, size: int) -> Iterator[Columns]:
+    def _chunks(self, size: int | None = None) -> Iterator[Rows]:
         yield from super()._chunks(size)
         if not self._ended:
             raise ValueError(f"{self.path} is cut short: it does not end in {END}")

@@ -1,9 +1,13 @@
-"""QIIME 2's metadata, and feature tables as `biom convert` writes them."""
+"""QIIME 2's metadata."""
 
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gpudep.io.cells import Cells
 from gpudep.io.dialect import Dialect, first_lines, sniff, split_line
 from gpudep.io.tables import TextTable
 
@@ -15,8 +19,8 @@ INSDC_MISSING = ("not applicable", "missing", "not provided", "not collected", "
 class QiimeMetadata(TextTable):
     """Rows that start with "#" are comments or directives, and a row may end early."""
 
-    @staticmethod
-    def recognises(lines: Sequence[str]) -> bool:
+    @classmethod
+    def recognises(cls, lines: Sequence[str]) -> bool:
         return any(map(_DIRECTIVE.match, lines)) or any(map(_HEADER.match, lines[:5]))
 
     def __init__(self, path: Path) -> None:
@@ -29,8 +33,15 @@ class QiimeMetadata(TextTable):
         types = directives.get("types", {})
         schemes = directives.get("missing", {})
         self.label_columns = [name for name in types if types[name] == "categorical"]
-        insdc = [name for name in schemes if schemes[name] == "insdc:missing"]
-        self.missing_words = dict.fromkeys(insdc, INSDC_MISSING)
+        self._insdc_columns = [name for name in schemes if schemes[name] == "insdc:missing"]
+
+    def read(self, columns: Sequence[int]) -> list[Cells]:
+        found = super().read(columns)
+        for i, column in enumerate(columns):
+            if self.header[column] in self._insdc_columns:
+                words = pc.utf8_trim_whitespace(found[i])
+                found[i] = pc.if_else(pc.is_in(words, pa.array(INSDC_MISSING)), None, words)
+        return found
 
     def _sniff(self) -> Dialect:
         lines = first_lines(self.path).items()
@@ -52,12 +63,3 @@ class QiimeMetadata(TextTable):
 
 def _is_comment(line: str) -> bool:
     return line.lstrip(" ").startswith(("#", '"#'))
-
-
-class BiomTable(TextTable):
-    features_in = "rows"
-    first_value = 1
-
-    @staticmethod
-    def recognises(lines: Sequence[str]) -> bool:
-        return any(re.match(r'"?#OTU ?ID\b', line) for line in lines[:3])
