@@ -4,9 +4,9 @@ import warnings
 
 import numpy as np
 
-from gpudep.geometry.covariates.adjustment import check_degrees, fitted_strata
 from gpudep.geometry.covariates.conditioning import Residuals, conditioned, shared_misfit
-from gpudep.geometry.covariates.regression import Regression
+from gpudep.geometry.covariates.fitted_strata import fitted_strata
+from gpudep.geometry.covariates.regression import Regression, check_degrees
 from gpudep.geometry.measure import Measure
 from gpudep.inference.dcor_run import DcorOptions
 from gpudep.inference.pairing import Pair

@@ -44,10 +44,11 @@ def test_the_fit_and_leverages_are_those_of_least_squares():
     basis = Basis(z.T, strata)
     values = centred_within(x[None], strata)
     basis.choose(values, [1], 4.0)
-    design = np.column_stack([basis.terms.T, np.eye(4)[strata]])
+    terms = [np.prod(basis.candidates[term], axis=0) for term in basis.chosen]
+    design = np.column_stack([*terms, np.eye(4)[strata]])
     hat = design @ np.linalg.pinv(design)
-    np.testing.assert_allclose((values - basis.fitted(values))[0], x - hat @ x, atol=1e-9)
-    np.testing.assert_allclose(basis.kept_variance(), 1 - np.diag(hat), atol=1e-9)
+    np.testing.assert_allclose(basis.regression.residuals(x), x - hat @ x, atol=1e-9)
+    np.testing.assert_allclose(basis.regression.leverages(), np.diag(hat), atol=1e-9)
     assert np.std(x - hat @ x) < 1.1  # the noise is 1, and a linear fit leaves 2
 
 

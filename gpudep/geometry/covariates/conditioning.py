@@ -1,4 +1,4 @@
-"""What is left of two variables once covariates are allowed for: `adjustment`, on both sides.
+"""What is left of two variables once covariates are allowed for, in a single test.
 
 1. Subtract its fitted mean from each numeric column.
 2. Embed each variable.
@@ -14,16 +14,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gpudep.geometry.bandwidth import median_distance
-from gpudep.geometry.covariates.adjustment import refuse_determined
-from gpudep.geometry.covariates.basis import (
-    COLLINEAR,
-    INDEX_DEGREE,
-    Basis,
-    Matrix,
-    grow_and_fit,
-    legendre,
-    quantiles,
-)
+from gpudep.geometry.covariates.basis import INDEX_DEGREE, MEAN_PENALTY, NOTHING_LEFT, Basis
+from gpudep.geometry.covariates.candidates import legendre, quantiles
+from gpudep.geometry.covariates.fitted_strata import split_gains
+from gpudep.geometry.covariates.regression import Matrix, Regression, refuse_determined
 from gpudep.geometry.dissimilarity import Dissimilarity
 from gpudep.geometry.embedding import embed, principal_axes
 from gpudep.geometry.measure import Measure
@@ -33,13 +27,13 @@ from gpudep.primitives.shuffle import fixed_order
 from gpudep.runtime.arrays import Array, beside, contiguous, namespace, to_numpy
 from gpudep.runtime.groups import Codes, centred_within, first_members
 
+# Of each embedding. See `principal_axes`.
 MOST_COORDINATES = 32
 KEPT_SHARE = 0.998
 LANDMARKS_PER_COLUMN = 32
-BANDWIDTH_SAMPLES = 256
-# A fitted mean is subtracted, noise and all, so it takes only clear terms. The last regression
-# takes doubtful ones too. Below 4 it takes so many by chance that small samples lose the level.
-MEAN_PENALTY = 8.0
+BANDWIDTH_SAMPLES = 256  # whose median distance is that of the residuals
+# The last regression takes doubtful terms too. Below 4 it takes so many by chance that small
+# samples lose the level.
 EMBEDDING_PENALTY = 4.0
 CHOICE_DEGREES = 0.5  # of freedom, that a term costs for being chosen. It sets the level at n = 200
 NARROWER = 0.7  # a mean is subtracted only if it leaves this share of the interquartile range
@@ -62,18 +56,28 @@ def conditioned(
     """The three steps, for (n, p) covariates."""
     xp = namespace(z)
     basis = Basis(contiguous(z.T), strata)
-    variables = _less_means(variables, measures, basis)
+    centred_z = centred_within(contiguous(z.T), strata)
+    variables = _less_means(variables, measures, basis, centred_z)
     embeddings = [_centred(coordinates(variable), strata) for variable in variables]
-    _offer_jumps_and_bends(embeddings, basis)
-    fitted = grow_and_fit(embeddings, basis, EMBEDDING_PENALTY, indices=2)
-    x, y = (values - means for values, means in zip(embeddings, fitted, strict=True))
-    for name, left, values in zip("xy", (x, y), embeddings, strict=True):
-        refuse_determined(to_numpy(left).T, to_numpy(values).T, name)
-    scales = [float(xp.linalg.vector_norm(left)) or 1 for left in (x, y)]
-    both = xp.concat([means / scale for means, scale in zip(fitted, scales, strict=True)])
-    kept = basis.kept_variance()
-    kept *= 1 - CHOICE_DEGREES * (len(basis.chosen) - basis.linear) / float(xp.sum(kept))
-    return Residuals(x.T, y.T, both.T, kept, len(basis.chosen))
+    _offer_jumps_and_bends(embeddings, basis, centred_z)
+    fits = basis.fit(embeddings, EMBEDDING_PENALTY, indices=2)
+
+    residuals = []
+    scaled_fits = []
+    for name, values, fitted in zip("xy", embeddings, fits, strict=True):
+        left = (values - fitted).T
+        refuse_determined(left, values.T, name)
+        residuals.append(left)
+        scaled_fits.append(fitted / (float(xp.linalg.vector_norm(left)) or 1))
+    kept = _kept_variance(basis.regression)
+    kept *= 1 - CHOICE_DEGREES * (len(basis.chosen) - z.shape[1]) / float(xp.sum(kept))
+    x, y = residuals
+    return Residuals(x, y, xp.concat(scaled_fits).T, kept, len(basis.chosen))
+
+
+def _kept_variance(regression: Regression) -> Array:
+    """(n,) the share of each sample's variance that its residual keeps."""
+    return namespace(regression.basis).maximum(1 - regression.leverages(), 1e-6)
 
 
 def coordinates(variable: Dissimilarity) -> Array:
@@ -95,39 +99,44 @@ def _centred(points: Array, strata: Codes) -> Array:
 
 
 def _less_means(
-    variables: list[Dissimilarity], measures: tuple[Measure, ...], basis: Basis
+    variables: list[Dissimilarity], measures: tuple[Measure, ...], basis: Basis, z: Array
 ) -> list[Dissimilarity]:
     """Labels, codes such as 0/1 and precomputed matrices stay as they are."""
     numeric = [
         k
-        for k, d in enumerate(variables)
-        if d.metric in NORMS
+        for k, variable in enumerate(variables)
+        if variable.metric in NORMS
         and measures[k].metric in METRICS_OF_DIFFERENCES
-        and to_numpy(is_quantity(d.points)).any()
+        and to_numpy(is_quantity(variable.points)).any()
     ]
     if not numeric:
         return variables
-    xp = namespace(variables[0].points)
-    columns = [_centred(variables[k].points, basis.strata) for k in numeric]
-    _offer_jumps_and_bends(columns, basis)
-    means = grow_and_fit(columns, basis, MEAN_PENALTY, indices=1, robust=True)
-    spread = xp.sqrt(basis.kept_variance())
+    xp = namespace(z)
+    columns = [_centred(variables[k].points, basis.regression.strata) for k in numeric]
+    _offer_jumps_and_bends(columns, basis, z)
+    means = basis.fit(columns, MEAN_PENALTY, robust=True)
+    spread = xp.sqrt(_kept_variance(basis.regression))
     variables = list(variables)
     for k, values, fitted in zip(numeric, columns, means, strict=True):
-        d = variables[k]
-        refuse_determined(to_numpy(values - fitted).T, to_numpy(values).T, "xy"[k])
+        points = variables[k].points
+        refuse_determined((values - fitted).T, values.T, "xy"[k])
         # Studentised, or samples of high leverage would have small residuals in both x and y.
-        studentised = ((values - fitted) / spread).T
-        narrows = _typical_size(studentised.T) < NARROWER * _typical_size(values)
-        subtracted = is_quantity(d.points) & beside(narrows, d.points)
-        if not xp.any(subtracted):
-            continue
-        d = replace(d, points=xp.where(subtracted, studentised, d.points))
-        if d.kernel and measures[k].bandwidth is None:
-            sampled = d.take(beside(fixed_order(d.n)[:BANDWIDTH_SAMPLES], d.points))
-            d = replace(d, bandwidth=median_distance(sampled))
-        variables[k] = d
+        studentised = (values - fitted) / spread
+        narrows = _typical_size(studentised) < NARROWER * _typical_size(values)
+        subtracted = is_quantity(points) & beside(narrows, points)
+        if xp.any(subtracted):
+            points = xp.where(subtracted, studentised.T, points)
+            variables[k] = _with_points(variables[k], points, measures[k])
     return variables
+
+
+def _with_points(variable: Dissimilarity, points: Array, measure: Measure) -> Dissimilarity:
+    """A median bandwidth is found again."""
+    variable = replace(variable, points=points)
+    if not variable.kernel or measure.bandwidth is not None:
+        return variable
+    sampled = variable.take(beside(fixed_order(variable.n)[:BANDWIDTH_SAMPLES], points))
+    return replace(variable, bandwidth=median_distance(sampled))
 
 
 def _typical_size(rows: Array) -> Matrix:
@@ -136,38 +145,37 @@ def _typical_size(rows: Array) -> Matrix:
     return np.asarray(upper - lower)
 
 
-def _offer_jumps_and_bends(variables: list[Array], basis: Basis) -> None:
-    """Polynomials fit these badly, so each variable's residuals suggest one of each."""
-    z = basis.terms[: basis.linear, :]
+def _offer_jumps_and_bends(variables: list[Array], basis: Basis, z: Array) -> None:
+    """Polynomials fit these badly, so each variable's residuals suggest one of each.
+
+    z is (p, n), and centred within the strata.
+    """
     xp = namespace(z)
-    sampled = to_numpy(xp.take(z, basis.choosing, axis=1))
+    sampled = to_numpy(basis.sampled(z))
     offered = []
     for values in variables:
-        residuals = to_numpy(xp.take(values - basis.fitted(values), basis.choosing, axis=1))
+        residuals = to_numpy(basis.sampled(values - basis.regression.fitted(values)))
         leading = principal_axes(residuals.T, 1, 1.0)[:, 0] @ residuals
-        column, threshold = _best_split(sampled, leading)
+        column, threshold = _largest_jump(sampled, leading)
         offered.append(xp.astype(z[column, :] > threshold, xp.float64))
         offered += legendre(beside(_most_curved(sampled, leading), z) @ z, INDEX_DEGREE)
     basis.offer([[candidate] for candidate in offered])
 
 
-def _best_split(z: Matrix, residuals: Matrix) -> tuple[int, float]:
+def _largest_jump(z: Matrix, residuals: Matrix) -> tuple[int, float]:
     """The row of (p, n) covariates, and its threshold, as in a regression tree."""
-    n = len(residuals)
     orders = np.argsort(z, axis=1)
     ordered = np.take_along_axis(z, orders, axis=1)
-    below = np.arange(1, n)
-    sums = np.cumsum(residuals[orders] - residuals.mean(), axis=1)[:, :-1]
-    allowed = (np.diff(ordered) > 0) & (np.minimum(below, n - below) > n / 50)
-    gains = allowed * sums**2 / (below * (n - below))
-    row, cut = np.unravel_index(np.argmax(gains), gains.shape)
-    return int(row), float(ordered[row, cut : cut + 2].mean())
+    gains = split_gains(residuals[orders] - residuals.mean(), len(residuals) // 50 + 1)
+    gains *= np.diff(ordered) > 0
+    row, last = np.unravel_index(np.argmax(gains), gains.shape)
+    return int(row), float(ordered[row, last : last + 2].mean())
 
 
 def _most_curved(z: Matrix, residuals: Matrix) -> Matrix:
     """(p,) the first principal Hessian direction (Li, 1992), of centred covariates."""
     sizes, axes = np.linalg.eigh(z @ z.T)
-    whitening = axes / np.sqrt(np.where(sizes > COLLINEAR * sizes[-1], sizes, np.inf))
+    whitening = axes / np.sqrt(np.where(sizes > NOTHING_LEFT * sizes[-1], sizes, np.inf))
     bends, directions = np.linalg.eigh(whitening.T @ ((z * residuals) @ z.T) @ whitening)
     return np.asarray(whitening @ directions[:, np.argmax(np.abs(bends))])
 
@@ -182,10 +190,8 @@ def shared_misfit(residuals: Residuals, z: Array, strata: Codes) -> float:
 
     xp = namespace(z)
     columns = to_numpy(z)
-    order = cKDTree(
-        columns / (columns.std(axis=0) + 1e-300), leafsize=4, compact_nodes=False
-    ).indices
-    order = beside(order[np.argsort(strata[order], kind="stable")], z)
+    tree = cKDTree(columns / (columns.std(axis=0) + 1e-300), leafsize=4, compact_nodes=False)
+    order = beside(tree.indices[np.argsort(strata[tree.indices], kind="stable")], z)
     x = xp.take(residuals.x @ (residuals.x.T @ residuals.y), order, axis=0)
     y = xp.take(residuals.y, order, axis=0)
     terms = xp.vecdot(x[1:, :], y[:-1, :]) + xp.vecdot(x[:-1, :], y[1:, :])

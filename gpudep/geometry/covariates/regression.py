@@ -1,18 +1,21 @@
 """Least squares on strata and covariates, on any device. Values are (..., n)."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpudep.runtime.arrays import Array, beside, namespace
+from gpudep.inputs.covariates import Covariates
+from gpudep.runtime.arrays import Array, beside, contiguous, namespace, to_numpy
 from gpudep.runtime.caching import cached_property
 from gpudep.runtime.groups import Codes, sums_by_group
 
 Matrix = NDArray[np.float64]
 
 COLLINEAR = 1e-7  # what is left of a column, as a share of its length
+FEWEST_DEGREES = 10  # of freedom, after the covariates
 
 
 @dataclass(frozen=True)
@@ -27,21 +30,23 @@ class Regression:
         """On the strata alone."""
         return cls(strata, np.empty((len(strata), 0)))
 
-    def with_columns(self, columns: Matrix) -> tuple["Regression", list[int]]:
-        """The regression on (n, p) more host columns, and those of them that add nothing."""
-        lengths = np.linalg.norm(columns - columns.mean(axis=0), axis=0)
-        added = np.zeros((columns.shape[1], len(columns)))
-        collinear = []
-        for position, column in enumerate(self.residuals(columns.T)):
-            for _ in range(2):  # Gram-Schmidt, whose second pass removes the rounding of the first
-                column = column - (added[:position] @ column) @ added[:position]
-            length = np.linalg.norm(column)
-            if length > COLLINEAR * lengths[position]:
-                added[position] = column / length
-            else:
-                collinear.append(position)
-        basis = np.hstack([self.basis, np.delete(added, collinear, axis=0).T])
-        return replace(self, basis=basis), collinear
+    def with_columns(self, columns: Array) -> tuple["Regression", list[int]]:
+        """The regression on (n, p) more columns, and those of them that add nothing."""
+        xp = namespace(columns)
+        lengths = xp.std(columns, axis=0) * math.sqrt(len(self.strata))
+        added = contiguous(self.residuals(columns.T))  # (p, n), which Gram-Schmidt overwrites
+        for position in range(added.shape[0]):
+            earlier = added[:position, :]
+            column = added[position, :]
+            for _ in range(2):  # the second pass removes the rounding of the first
+                column = column - (earlier @ column) @ earlier
+            length = xp.linalg.vector_norm(column)
+            length = xp.where(length > COLLINEAR * lengths[position], length, xp.inf)
+            added[position, :] = column / length
+        kept = to_numpy(xp.vecdot(added, added)) > 0
+        rows = [added[k : k + 1, :] for k in np.flatnonzero(kept).tolist()]
+        basis = xp.concat([self.basis.T, *rows]).T
+        return replace(self, basis=basis), np.flatnonzero(~kept).tolist()
 
     def placed(self, put: Callable[[Array], Array]) -> "Regression":
         return replace(self, basis=put(self.basis))
@@ -71,18 +76,18 @@ class Regression:
         return beside(np.bincount(self.strata).astype(np.float64), self.basis)
 
     def _means(self, rows: Array) -> Array:
+        """(k, n), or (k, 1) for one stratum."""
         xp = namespace(rows)
         if self.sizes.shape[0] == 1:
-            return xp.mean(rows, axis=1, keepdims=True) + xp.zeros_like(rows)
+            return xp.mean(rows, axis=1, keepdims=True)
         means = sums_by_group(rows, self.placed_strata, self.sizes.shape[0]) / self.sizes
         return xp.take(means, self.placed_strata, axis=1)
 
     def fitted(self, values: Array) -> Array:
         xp = namespace(values)
         rows = xp.reshape(values, (-1, len(self.strata)))  # so that there is one matrix product
-        fitted = self._means(rows)
-        if self.basis.shape[1]:
-            fitted += rows @ self.basis @ self.basis.T
+        fitted = rows @ self.basis @ self.basis.T if self.basis.shape[1] else xp.zeros_like(rows)
+        fitted += self._means(rows)
         return xp.reshape(fitted, values.shape)
 
     def residuals(self, values: Array) -> Array:
@@ -97,3 +102,24 @@ class Regression:
         """(n,) the diagonal of the hat matrix: each sample's weight in its own fit."""
         xp = namespace(self.basis)
         return 1 / xp.take(self.sizes, self.placed_strata) + xp.vecdot(self.basis, self.basis)
+
+
+def check_degrees(regression: Regression, z: Covariates) -> None:
+    if regression.degrees < FEWEST_DEGREES:
+        strata = int(regression.strata.max()) + 1
+        raise ValueError(
+            f"there are too many covariates for the sample: {z.columns.shape[1]:,} columns"
+            f"{f' and {strata:,} strata' if strata > 1 else ''} leave {regression.degrees} degrees "
+            f"of freedom of {len(regression.strata):,}, and the test needs {FEWEST_DEGREES}"
+        )
+
+
+def refuse_determined(residuals: Array, values: Array, name: str) -> None:
+    """Both are (n, k)."""
+    xp = namespace(values)
+    norm = xp.linalg.vector_norm
+    if norm(residuals) < COLLINEAR * norm(values - xp.mean(values, axis=0)):
+        raise ValueError(
+            f"the covariates determine {name}, so nothing of it is left to test. Leave out the "
+            "covariate that copies it or is made from it"
+        )

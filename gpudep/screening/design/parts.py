@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import gammaln
 
-from gpudep.geometry.covariates.adjustment import Matrix, adjusted
+from gpudep.geometry.covariates.adjustment import adjusted
+from gpudep.geometry.covariates.regression import Matrix
 from gpudep.geometry.thinning import kept_rows
 from gpudep.inference.registry import named_test
 from gpudep.inputs.conversion import Sample, distinct_rows

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpudep.features.matrix import Features
 from gpudep.features.regions import chromosomes
-from gpudep.geometry.covariates.adjustment import Matrix
+from gpudep.geometry.covariates.regression import Matrix
 from gpudep.inference.registry import named_test
 from gpudep.inputs.options import check_choice
 from gpudep.runtime.groups import Codes

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from gpudep.geometry.covariates.adjustment import Matrix
+from gpudep.geometry.covariates.regression import Matrix
 from gpudep.runtime.caching import cached_property
 from gpudep.runtime.groups import Codes
 from gpudep.screening.design.parts import Part, part_of, with_covariates

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from gpudep.geometry.concentration import concentration
-from gpudep.geometry.covariates.basis import Matrix
 from gpudep.geometry.covariates.conditioning import Residuals
+from gpudep.geometry.covariates.regression import Matrix
 from gpudep.runtime.arrays import Array, beside, lookup, namespace, to_numpy
 from gpudep.runtime.blocks import blocks
 from gpudep.runtime.groups import Codes, centred_within
