@@ -6,6 +6,7 @@ from gpudep.planning.rules import Rule, always
 
 FEW_SAMPLES = 1000  # or units, in one comparison
 MOST_PERMUTED = 8192
+RESAMPLES = 999
 
 
 class Facts(NamedTuple):

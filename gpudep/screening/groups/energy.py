@@ -1,7 +1,7 @@
 """Energy distances between groups of samples, and tests of each group against a reference."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,36 +14,34 @@ from gpudep.geometry.embedding import embed
 from gpudep.geometry.measure import Choice
 from gpudep.geometry.strata import shifted
 from gpudep.geometry.units import between_units
-from gpudep.inputs.conversion import as_sample
+from gpudep.inputs.conversion import Sample, as_sample
 from gpudep.inputs.options import check_share
 from gpudep.inputs.wording import listing, not_found
 from gpudep.nulls.permutation import permutation_null
-from gpudep.nulls.resampling import RandomSource, draw_seed
-from gpudep.planning.energy import NULLS, Facts
+from gpudep.nulls.resampling import RandomSource
+from gpudep.planning.energy import NULLS, RESAMPLES, Facts
 from gpudep.planning.rules import choose
 from gpudep.primitives.shuffle import mix
 from gpudep.runtime import threads
 from gpudep.runtime.arrays import Array, beside, to_numpy
-from gpudep.runtime.blocks import blocks
 from gpudep.runtime.devices import Execution, Place
 from gpudep.runtime.extras import require
-from gpudep.runtime.groups import Codes, means_by_group, members_of
+from gpudep.runtime.groups import Codes, means_by_group, members_of, renumbered
 from gpudep.runtime.memory import reserve
 from gpudep.screening.design.parts import Part
-from gpudep.screening.design.study import Request
+from gpudep.screening.design.study import Request, Study
 from gpudep.screening.engine.association import Association
 from gpudep.screening.engine.embedded import PHI, Dense
 from gpudep.screening.engine.prepared_y import PreparedY
 from gpudep.screening.fdr import control_fdr
-from gpudep.screening.groups.comparisons import Groups
-from gpudep.screening.table import category_names
+from gpudep.screening.groups.comparisons import Comparisons, comparisons_of
 from gpudep.statistics.dcor.statistic import DistanceCovariance
 
 if TYPE_CHECKING:
     import pandas as pd
 
 SECONDS_PER_TERM = 2e-10  # of a distance, on one core
-RESAMPLES = 999
+SMALLEST_BATCH = 1024  # samples. In fewer, the time goes to Python
 
 
 def energy_distances(
@@ -104,49 +102,19 @@ def energy_distances(
     if reference is None and any(given is not None for given in (covariates, strata, units)):
         raise ValueError("covariates, strata and units apply to the tests, which need a reference")
     request = Request("dcor", metric, covariates, strata, units)
-    groups = Groups.of(_represented(x, use_rep), labels, reference, request)
-    features = groups.study.features
-    measure = groups.study.measures[0]
-    size = features.n_samples * features.n_features
-    reserve(24.0 * size, groups.codes, "x as a dense array", "Pass its principal components.")
-    values = dense(features.block(0, features.n_features))
-    complete = np.isfinite(values)
-    if not complete.all():
-        row = np.asarray(groups.study.rows)[complete.all(axis=1).argmin()]
-        gapped = listing(features.names[~complete.all(axis=0)])
-        raise ValueError(f"x has a missing or infinite value in row {row}. See columns {gapped}")
-    sample = as_sample(values, "x", discrete=groups.study.discrete)
-    sizes = np.bincount(groups.codes)
-    names = category_names(np.array(groups.names, dtype=object)).rename("group")
-    seconds = SECONDS_PER_TERM * size * (len(values) if reference is None else sizes.max())
+    comparisons = comparisons_of(_represented(x, use_rep), labels, reference, request, rng)
+    sample = _complete_sample(comparisons.study)
+    codes = comparisons.codes
+    partners = len(codes) if reference is None else np.bincount(codes).max()  # of each sample
+    seconds = SECONDS_PER_TERM * sample.values.size * partners
 
     with Execution(device, workers, progress).running((x,), seconds) as place:
         sample = replace(sample, values=place.put(sample.values))
-        dx = measure.of(sample)
-        if groups.reference is None:
-            matrix = 2 * dx.unit * to_numpy(between_units(dx, groups.codes).block())
-            matrix[sizes == 1] = matrix[:, sizes == 1] = np.nan
-            return pd.DataFrame(matrix, index=names, columns=names)
-        with threads.serial_blas():
-            distances = _from_reference(dx, groups.codes, groups.reference)
-            within = measure.of(shifted(sample, measure, groups.study.strata))
-            groups = replace(groups, study=replace(groups.study, seed=draw_seed(rng)))
-            compared = groups.compared
-            tests = _Tests(groups, within, embed(within, MOST_COORDINATES, KEPT_SHARE), place)
-            found = threads.spread(tests.log_pvalue, compared, "groups")
-
-    reasons = {g: log_p for g, log_p in zip(compared, found, strict=True) if isinstance(log_p, str)}
-    log_p = np.array([math.nan if isinstance(value, str) else value for value in found])
-    columns = {
-        "distance": distances[compared],
-        "n": sizes[compared],
-        "pvalue": np.exp(log_p),
-        "neg_log10_p": 0.0 - log_p / math.log(10),
-    }
-    table = pd.DataFrame(columns, index=names[compared])
-    control_fdr(table, fdr)
-    table.attrs["notes"] = groups.untested(reasons)
-    return table
+        if reference is not None:
+            return _tests(comparisons, sample, fdr, place)
+        matrix = _between_groups(comparisons.study.measures[0].of(sample), codes)
+    names = comparisons.index().rename("group")
+    return pd.DataFrame(matrix, index=names, columns=names)
 
 
 def _represented(x: Any, key: str | None) -> Any:
@@ -163,64 +131,97 @@ def _represented(x: Any, key: str | None) -> Any:
     return require("anndata", "io").AnnData(x.obsm[key], obs=x.obs, obsm=dict(x.obsm))
 
 
+def _complete_sample(study: Study) -> Sample:
+    features = study.features
+    size = 24.0 * features.n_samples * features.n_features
+    reserve(size, np.empty(0), "x as a dense array", "Pass its principal components.")
+    values = dense(features.block(0, features.n_features))
+    complete = np.isfinite(values)
+    if not complete.all():
+        row = np.asarray(study.rows)[complete.all(axis=1).argmin()]
+        gapped = listing(features.names[~complete.all(axis=0)])
+        raise ValueError(f"x has a missing or infinite value in row {row}. See columns {gapped}")
+    return as_sample(values, "x", discrete=study.discrete)
+
+
+def _between_groups(x: Dissimilarity, codes: Codes) -> NDArray[np.float64]:
+    """(groups, groups) energy distances, on the user's scale."""
+    matrix: NDArray[np.float64] = 2 * x.unit * to_numpy(between_units(x, codes).block())
+    lone = np.bincount(codes) == 1
+    matrix[lone] = matrix[:, lone] = np.nan
+    return matrix
+
+
 def _from_reference(x: Dissimilarity, codes: Codes, reference: int) -> NDArray[np.float64]:
-    """(groups,) energy distances, from the pairs within a group or with the reference alone."""
+    """(groups,) one row of that matrix, from batches of groups that are as large as the reference.
+
+    The work is then in proportion to the number of samples, and not to its square.
+    """
     sizes = np.bincount(codes)
-    members = members_of(codes)
-
-    def row_sums(rows: Codes, columns: Codes) -> NDArray[np.float64]:
-        others = beside(columns, x.points)
-        seconds = SECONDS_PER_TERM * len(columns) * x.points.shape[1]
-        bands = blocks(len(rows), others, item_bytes=16 * len(columns), item_seconds=seconds)
-
-        def band(span: slice) -> Array:
-            return to_numpy(x.between(beside(rows[span], others), others).sum(axis=1))
-
-        return np.concatenate(threads.spread(band, bands))
-
-    across = np.bincount(codes, row_sums(np.arange(x.n), members[reference]))
-    within = np.array([row_sums(rows, rows).sum() for rows in members])
-    within /= np.where(sizes > 1, sizes * (sizes - 1), np.nan)
-    return np.asarray(x.unit * (2 * across / sizes / sizes[reference] - within - within[reference]))
+    distances = np.empty(len(sizes))
+    for batch in members_of(np.cumsum(sizes) // max(sizes[reference], SMALLEST_BATCH)):
+        groups = np.union1d(batch, reference)
+        rows = np.flatnonzero(np.isin(codes, groups))
+        matrix = _between_groups(x.take(beside(rows, x.points)), renumbered(codes[rows]))
+        distances[groups] = matrix[np.searchsorted(groups, reference)]
+    return distances
 
 
-@dataclass(frozen=True)
-class _Tests:
-    groups: Groups
-    x: Dissimilarity  # shifted within the strata
-    points: Array  # (n, r): its embedding
-    place: Place
+def _tests(comparisons: Comparisons, sample: Sample, fdr: float, place: Place) -> "pd.DataFrame":
+    """A row for each group but the reference."""
+    import pandas as pd
 
-    def log_pvalue(self, group: int) -> float | str:
-        """Or why the group has none."""
-        part = self.groups.part(group)
-        if isinstance(part, str):
-            return part
-        rows = self.place.put(self.groups.rows(group)[part.study.rows])
-        is_wide = part.study.features.n_features > MOST_COORDINATES
-        null = choose(NULLS, Facts(len(part.y.values), is_wide, part.is_adjusted), "auto")
-        pvalue = self._permuted(part, rows) if null.name == "permutation" else None
-        if pvalue is not None and pvalue > 1 / (RESAMPLES + 1):
+    assert comparisons.reference is not None
+    measure = comparisons.study.measures[0]
+    compared = comparisons.compared
+    distances = _from_reference(measure.of(sample), comparisons.codes, comparisons.reference)
+    x = measure.of(shifted(sample, measure, comparisons.study.strata))
+    with threads.serial_blas():
+        points = embed(x, MOST_COORDINATES, KEPT_SHARE)  # (n, r), for all groups
+
+    def log_pvalue(group: int, part: Part) -> float:
+        rows = place.put(np.asarray(part.given.rows)[part.study.rows])
+        is_wide = sample.values.shape[1] > MOST_COORDINATES
+        null = choose(NULLS, Facts(len(part.y.values), is_wide, part.is_adjusted))
+        if null.name == "chi2":
+            return _embedded_log_pvalue(points[rows], part, group, place)
+        pvalue = _permutation_pvalue(x.take(rows), part, place)
+        if pvalue > 1 / (RESAMPLES + 1):
             return math.log(pvalue)
         # Below the resamples' reach, a valid p-value may take over: its own level holds there.
-        return min(self._embedded(part, rows, group), math.log(pvalue or 1))
+        return min(_embedded_log_pvalue(points[rows], part, group, place), math.log(pvalue))
 
-    def _permuted(self, part: Part, rows: Array) -> float:
-        y = PreparedY(part.study, self.place)
-        x = self.x.take(rows)
-        if part.study.units is not None:
-            x = between_units(x, part.study.units)
-        statistic = DistanceCovariance(x, y.dissimilarity, strata=y.strata, resamples=RESAMPLES)
-        return float(permutation_null(statistic, y.shuffles, RESAMPLES, stop_early=True).pvalue)
+    found, reasons = comparisons.each(log_pvalue, compared, "groups")
+    log_p = np.array([found.get(group, math.nan) for group in compared])
+    columns = {
+        "distance": distances[compared],
+        "n": np.bincount(comparisons.codes)[compared],
+        "pvalue": np.exp(log_p),
+        "neg_log10_p": 0.0 - log_p / math.log(10),
+    }
+    table = pd.DataFrame(columns, index=comparisons.index()[compared].rename("group"))
+    control_fdr(table, fdr)
+    table.attrs["notes"] = comparisons.warn_of_untested(reasons)
+    return table
 
-    def _embedded(self, part: Part, rows: Array, group: int) -> float:
-        xp = self.place.xp
-        put = self.place.put
-        points = self.points[rows]
-        if part.study.units is not None:
-            points = means_by_group(points.T, part.study.units).T
-        coordinates = xp.concat([xp.zeros((PHI.start, points.shape[0])), points.T])[None]
-        present = xp.ones((1, points.shape[0]), dtype=xp.bool)
-        x = Dense(coordinates, present, xp.ones(1), part.phenotype.placed(put))
-        seeds = mix(mix(np.array([group]) ^ part.study.seed[0]) ^ part.study.seed[1])
-        return max(float(Association(x).log_pvalues(seeds)[0][0]), part.least_log_p)
+
+def _permutation_pvalue(x: Dissimilarity, part: Part, place: Place) -> float:
+    """The energy test is that of Dcor against the group's indicator."""
+    y = PreparedY(part.study, place)
+    if part.study.units is not None:
+        x = between_units(x, part.study.units)
+    statistic = DistanceCovariance(x, y.dissimilarity, strata=y.strata, resamples=RESAMPLES)
+    return float(permutation_null(statistic, y.shuffles, RESAMPLES, stop_early=True).pvalue)
+
+
+def _embedded_log_pvalue(points: Array, part: Part, group: int, place: Place) -> float:
+    """As a screen tests one set of features, from its (samples, r) coordinates."""
+    xp = place.xp
+    phi = points.T if part.study.units is None else means_by_group(points.T, part.study.units)
+    items = phi.shape[1]
+    coordinates = xp.concat([xp.zeros((PHI.start, items)), phi])[None]
+    present = xp.ones((1, items), dtype=xp.bool)
+    x = Dense(coordinates, present, xp.ones(1), part.phenotype.placed(place.put))
+    seeds = mix(mix(np.array([group]) ^ part.study.seed[0]) ^ part.study.seed[1])
+    log_p, _ = Association(x).log_pvalues(seeds)
+    return max(float(log_p[0]), part.least_log_p)

@@ -17,7 +17,7 @@ def check_storable(adata: Any, labels: Any) -> None:
         raise TypeError("key_added needs an AnnData, and the name of its obs column as labels")
 
 
-def store(adata: Any, key: str, table: Any, labels: str, reference: Any, request: Request) -> None:
+def store(adata: Any, key: str, table: Any, labels: str, reference: str, request: Request) -> None:
     """Features are ranked by their p-value as a normal score, with the sign of their effect."""
     log_tail = -math.log(10) * table["neg_log10_p"].fillna(0) - math.log(2)
     sign = table["direction"].fillna(0).astype(float)
@@ -31,7 +31,7 @@ def store(adata: Any, key: str, table: Any, labels: str, reference: Any, request
     result: dict[str, Any] = {
         "params": {
             "groupby": labels,
-            "reference": str(reference),
+            "reference": reference,
             "method": request.test,
             "use_raw": request.use_raw,
             "layer": request.layer,

@@ -5,8 +5,8 @@ those then get an exact tail in float64.
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -61,23 +61,27 @@ def search(
         size = 4.0 * (RANK + 4) * len(regression.strata) * len(tables.y)  # of their coordinates
         reserve(size, np.empty(0), f"{len(tables.y):,} phenotypes", "Take them in batches.")
     job = _Job(tables.x, tables.y, embedder, windows, seed, execution.names_a_gpu)
+    scheduler = Scheduler(lambda place: replace(job, place=place), execution, client)
+    if client is None:  # or else every thread would embed the phenotypes for itself
+        scheduler.run(lambda job, _: job.phenotypes, [None], lambda *_: None)
 
-    spread = Scheduler(lambda place: replace(job, place=place), execution, client).run
-    if client is None:  # or else every thread would embed the same phenotypes at once
-        spread(_embed, job.phenotype_blocks, lambda *_: None)
     limit = 1.0 if keep_all else min(fdr, KEPT_NULL_PAIRS / max(windows.n_pairs, 1))
-    found = _pass(job, spread, limit)
+    found = _pass(job, scheduler, limit)
     # If the cut-off of Benjamini and Hochberg may lie beyond the limit, there are more hits.
     while limit < fdr and limit <= fdr * found.share_below(limit):
         limit = min(fdr, 4 * fdr * found.share_below(limit))
-        found = _pass(job, spread, limit)
+        found = _pass(job, scheduler, limit)
 
-    pairs = found.pairs
-    hits = np.count_nonzero(log_qvalues(pairs["log_p"], found.n_tests) <= math.log(fdr))
+    hits = int(np.sum(log_qvalues(found.pairs["log_p"], found.n_tests) <= math.log(fdr)))
     largest_hit = 1.0 if keep_all else fdr * max(hits, 1) / max(found.n_tests, 1)
-    chosen, of_tails = chosen_for_tails(pairs, largest_hit, regression)
-    _take_exact_tails(job, spread, pairs, chosen)
+    chosen, of_tails = chosen_for_tails(found.pairs, largest_hit, regression)
+    _take_exact_tails(job, scheduler, found.pairs, chosen)
     return replace(found, notes=(*tables.notes, *notes, *of_tails))
+
+
+class _Block(NamedTuple):
+    positions: Codes  # in their table
+    coordinates: Coordinates  # in float32
 
 
 class _Tile(NamedTuple):
@@ -91,7 +95,7 @@ class _Tile(NamedTuple):
 
 @dataclass(frozen=True)
 class _Job:
-    """All that a task needs. It pickles, and each process embeds the phenotypes once."""
+    """What the tasks share. It pickles, and each process embeds the phenotypes once."""
 
     x: Columns
     y: Columns
@@ -100,98 +104,86 @@ class _Job:
     seed: Seed
     on_gpu: bool
     place: Place = field(default_factory=Place)
-    _kept: dict[Any, Coordinates] = field(default_factory=dict, init=False)
+
+    def _embedded(self, table: Columns, positions: Codes) -> _Block:
+        return _Block(
+            positions, self.embedder.coordinates(table, positions, self.place).in_float32()
+        )
+
+    def _all_embedded(self, table: Columns) -> list[_Block]:
+        return threads.spread(partial(self._embedded, table), table.blocks(on_gpu=self.on_gpu))
 
     @cached_property
-    def phenotype_blocks(self) -> list[Codes]:
-        return self.y.blocks(on_gpu=self.on_gpu)
+    def phenotypes(self) -> list[_Block]:
+        return self._all_embedded(self.y)
 
     @cached_property
-    def null_phenotypes(self) -> Columns:
-        shape = self.y.features.n_samples, self.windows.draws
-        values = np.random.default_rng(self.seed).normal(size=shape)
-        return Columns(InMemory(values), np.zeros(self.windows.draws, dtype=bool))
+    def _null_phenotypes(self) -> list[_Block]:
+        draws = self.windows.draws
+        values = np.random.default_rng(self.seed).normal(size=(self.y.features.n_samples, draws))
+        return self._all_embedded(Columns(InMemory(values), np.zeros(draws, dtype=bool)))
 
-    def embedded(self, table: Columns, block: Codes, place: Place) -> Coordinates:
-        """Phenotypes are kept for the next block of features."""
-        if table is self.x and table is not self.y:
-            return self.embedder.coordinates(table, block, place).in_float32()
-        key = table is self.y, block[0], str(place.device)
-        if key not in self._kept:
-            self._kept[key] = self.embedder.coordinates(table, block, place).in_float32()
-        return self._kept[key]
-
-    def tiles(self, features: Codes, limit: float, place: Place) -> list[_Tile]:
+    def tiles(self, features: Codes, limit: float) -> list[_Tile]:
         """Of one block of features, against each block of phenotypes that has any in a window."""
-        near = [b for b in self.phenotype_blocks if self.windows.runs(features, b).lengths.any()]
+        near = [y for y in self.phenotypes if len(self.windows.reaching(features, y.positions))]
         if not near:
             return []
-        x = self.embedded(self.x, features, place)
-        noise = self.null_phenotypes
-        null_scores = [place.xp.empty((len(features), 0), dtype=place.xp.float32)]
-        for block in noise.blocks(on_gpu=self.on_gpu):
-            null_scores.append(Products(x, self.embedded(noise, block, place)).score)
-        joined = place.xp.concat(null_scores, axis=1)  # (F, draws)
-        return [self._tile(x, features, block, limit, joined, place) for block in near]
+        if self.x is self.y:
+            x = next(y for y in self.phenotypes if y.positions[0] == features[0])
+        else:
+            x = self._embedded(self.x, features)
+        null_scores = None
+        if self.windows.draws:
+            scores = [Products(x.coordinates, y.coordinates).score for y in self._null_phenotypes]
+            null_scores = self.place.xp.concat(scores, axis=1)  # (F, draws)
+        return [self._tile(x, y, limit, null_scores) for y in near]
 
-    def _tile(
-        self,
-        x: Coordinates,
-        features: Codes,
-        phenotypes: Codes,
-        limit: float,
-        null_scores: Array,
-        place: Place,
-    ) -> _Tile:
+    def _tile(self, x: _Block, y: _Block, limit: float, null_scores: Array | None) -> _Tile:
         """With the pairs whose p-value may be at most `limit`, and each phenotype's best."""
         threads.stop_if_failed()
-        xp = place.xp
-        y = self.embedded(self.y, phenotypes, place)
-        reached = np.flatnonzero(self.windows.runs(features, phenotypes).lengths)
-        if len(reached) < len(phenotypes):
-            phenotypes = phenotypes[reached]
-            y = y.at(place.put(reached))
-        runs = self.windows.runs(features, phenotypes)
+        xp = self.place.xp
+        put = self.place.put
+        reached = self.windows.reaching(x.positions, y.positions)
+        if len(reached) < len(y.positions):
+            y = _Block(y.positions[reached], y.coordinates.at(put(reached)))
+        starts, stops = self.windows.runs(x.positions, y.positions)
+        largest = np.empty((len(reached), 0), dtype=np.float32)
+        if null_scores is not None:
+            runs = map(slice, starts, stops)
+            largest = to_numpy(xp.stack([xp.max(null_scores[run], axis=0) for run in runs]))
 
-        products = Products(x, y)
-        tested = (products.mean > 0) & runs.mask(len(features), place)
+        products = Products(x.coordinates, y.coordinates)
+        row = xp.arange(len(x.positions))[:, None]
+        tested = (products.mean > 0) & (row >= put(starts)) & (row < put(stops))
         # The other chi-squares of the sum only add to the tail of the largest.
         kept = products.score >= (chdtri(1, limit) if limit < 1 else -math.inf)
         best = xp.argmax(xp.where(tested, products.standardised, -xp.inf), axis=0)
-        kept[best, xp.arange(len(phenotypes))] = True
+        kept[best, xp.arange(len(reached))] = True
         rows, columns = xp.nonzero(kept & tested)
         pairs = products.pairs(rows, columns)
-        pairs["feature"] = features[to_numpy(rows)]
-        pairs["phenotype"] = phenotypes[to_numpy(columns)]
-        tests = to_numpy(xp.count_nonzero(tested, axis=0))
-        return _Tile(pairs, phenotypes, tests, runs.maxima(null_scores))
+        pairs["feature"] = x.positions[to_numpy(rows)]
+        pairs["phenotype"] = y.positions[to_numpy(columns)]
+        return _Tile(pairs, y.positions, to_numpy(xp.count_nonzero(tested, axis=0)), largest)
 
-    def exact_tails(self, pairs: Pairs) -> NDArray[np.float64]:
+    def exact_tails(self, batch: tuple[Codes, Pairs]) -> NDArray[np.float64]:
         """Of pairs with one phenotype, whose features are all numbers or all labels."""
+        _, pairs = batch
         x = self.embedder.coordinates(self.x, pairs["feature"], Place())
         y = self.embedder.coordinates(self.y, pairs["phenotype"][:1], Place())
         seeds = mix(mix(pairs["feature"] ^ self.seed[0]) ^ pairs["phenotype"] ^ self.seed[1])
         return exact_log_pvalues(x, y, self.embedder.regression, pairs["log_p"], seeds)
 
 
-def _embed(job: _Job, block: Codes) -> None:
-    job.embedded(job.y, block, job.place)
-
-
-def _exact(job: _Job, batch: tuple[Codes, Pairs]) -> NDArray[np.float64]:
-    return job.exact_tails(batch[1])
-
-
-def _pass(job: _Job, spread: Callable[..., None], limit: float) -> Found:
+def _pass(job: _Job, scheduler: Scheduler[_Job], limit: float) -> Found:
     """The pairs whose p-value by the formula is at most `limit`, and each phenotype's best."""
-    count = len(job.y)
-    tests = np.zeros(count, dtype=np.intp)
-    best_log_p = np.zeros(count)
-    null_scores = np.zeros((count, job.windows.draws), dtype=np.float32)
+    tests = np.zeros(len(job.y), dtype=np.intp)
+    best_log_p = np.zeros(len(job.y))
+    null_scores = np.zeros((len(job.y), job.windows.draws), dtype=np.float32)
     kept = [np.empty(0, PAIR)]
 
     def small_or_best(pairs: Pairs) -> Pairs:
-        return pairs[pairs["log_p"] <= np.maximum(best_log_p[pairs["phenotype"]], math.log(limit))]
+        largest = np.maximum(best_log_p[pairs["phenotype"]], math.log(limit))
+        return np.asarray(pairs[pairs["log_p"] <= largest])
 
     def keep(_: Codes, tiles: list[_Tile]) -> None:
         for tile in tiles:
@@ -202,25 +194,23 @@ def _pass(job: _Job, spread: Callable[..., None], limit: float) -> Found:
             kept.append(small_or_best(tile.pairs))
 
     blocks = job.x.blocks(job.windows.order, on_gpu=job.on_gpu)
-    spread(
-        lambda job, block: job.tiles(block, limit, job.place), blocks, keep, "blocks of features"
-    )
+    scheduler.run(partial(_Job.tiles, limit=limit), blocks, keep, "blocks of features")
     pairs = small_or_best(np.concatenate(kept))
     return Found(pairs, tests, best_log_p, null_scores, job.embedder.regression)
 
 
-def _take_exact_tails(job: _Job, spread: Callable[..., None], pairs: Pairs, chosen: Codes) -> None:
+def _take_exact_tails(job: _Job, scheduler: Scheduler[_Job], pairs: Pairs, chosen: Codes) -> None:
     """Replace the p-values of the chosen pairs."""
     chosen = chosen[np.argsort(pairs["feature"][chosen])]
     batches = []
     for members in members_of(pairs["phenotype"][chosen]):
         own = chosen[members]
         features = replace(job.x, labels=job.x.labels[pairs["feature"][own]])
-        batches += [own[block] for block in features.blocks()]
+        batches += [(own[block], pairs[own[block]]) for block in features.blocks()]
 
-    def keep(item: tuple[Codes, Pairs], log_p: NDArray[np.float64]) -> None:
-        batch, _ = item
-        pairs["log_p"][batch] = log_p
-        pairs["by_tail"][batch] = True
+    def keep(batch: tuple[Codes, Pairs], log_p: NDArray[np.float64]) -> None:
+        positions, _ = batch
+        pairs["log_p"][positions] = log_p
+        pairs["by_tail"][positions] = True
 
-    spread(_exact, [(batch, pairs[batch]) for batch in batches], keep, "exact tails")
+    scheduler.run(_Job.exact_tails, batches, keep, "exact tails")

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,8 +11,6 @@ from scipy.special import chdtrc
 from gpudep.features.matrix import Features, Selection
 from gpudep.features.regions import chromosomes
 from gpudep.inputs.wording import listing, not_found
-from gpudep.runtime.arrays import Array, namespace, to_numpy
-from gpudep.runtime.devices import Place
 from gpudep.runtime.groups import Codes
 from gpudep.screening.pairs.columns import TwoTables
 
@@ -20,30 +18,6 @@ CHROMOSOME = 1 << 40  # longer than any, and than any window
 DRAWS = 1000  # of a null phenotype, which all windows share
 ANCHOR = 0.1  # the quantile of the draws' best p-values, below which their law is extrapolated
 SLOPE = 0.95  # on log scales. It is below 1 because further out, more features count as distinct
-
-
-class Runs(NamedTuple):
-    """(P,) where each window starts and stops, among F features that are in order of place."""
-
-    starts: Codes
-    stops: Codes
-
-    @property
-    def lengths(self) -> Codes:
-        return self.stops - self.starts
-
-    def mask(self, count: int, place: Place) -> Array:
-        """(F, P): whether the window holds the feature."""
-        features = place.xp.arange(count)[:, None]
-        return (features >= place.put(self.starts)) & (features < place.put(self.stops))
-
-    def maxima(self, scores: Array) -> NDArray[np.float32]:
-        """(P, draws) of (F, draws) scores, on the host."""
-        if not scores.shape[1]:
-            return np.empty((len(self.starts), 0), dtype=np.float32)
-        xp = namespace(scores)
-        spans = map(slice, self.starts, self.stops)
-        return to_numpy(xp.stack([xp.max(scores[span], axis=0) for span in spans]))
 
 
 @dataclass(frozen=True)
@@ -67,17 +41,25 @@ class Windows:
 
     @property
     def n_pairs(self) -> int:
-        return int(self.runs(self.order, np.arange(len(self.starts))).lengths.sum())
+        starts, stops = self.runs(self.order, np.arange(len(self.starts)))
+        return int(np.sum(stops - starts))
 
     def distances(self, features: Codes, phenotypes: Codes) -> Codes:
         """Negative before a phenotype's start, and 0 within it."""
         places = self.places[features]
         return places - np.clip(places, self.starts[phenotypes], self.ends[phenotypes])
 
-    def runs(self, features: Codes, phenotypes: Codes) -> Runs:
+    def runs(self, features: Codes, phenotypes: Codes) -> tuple[Codes, Codes]:
+        """(P,) where each window starts and stops, among features that are in order of place."""
         places = self.places[features]
-        first = np.searchsorted(places, self.starts[phenotypes] - self.width)
-        return Runs(first, np.searchsorted(places, self.ends[phenotypes] + self.width, "right"))
+        starts = np.searchsorted(places, self.starts[phenotypes] - self.width)
+        stops = np.searchsorted(places, self.ends[phenotypes] + self.width, "right")
+        return starts, stops
+
+    def reaching(self, features: Codes, phenotypes: Codes) -> Codes:
+        """Which of the phenotypes have any of the features in their windows."""
+        starts, stops = self.runs(features, phenotypes)
+        return np.flatnonzero(starts < stops)
 
 
 def every_pair(tables: TwoTables) -> Windows:

@@ -1,7 +1,7 @@
 """Each feature's sums within groups of samples, and the fold changes that follow from them."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,38 +9,33 @@ from scipy import sparse
 
 from gpudep.features.matrix import Features
 from gpudep.runtime.blocks import blocks
-from gpudep.runtime.caching import cached_property
 from gpudep.runtime.groups import Codes
+from gpudep.runtime.runs import owners
+
+Scale = Literal["counts", "plain", "log1p", "unknown"]  # what the values are taken to be
 
 FEWEST_GENES = 100  # The total of fewer follows the markers themselves, and not depth
 LARGEST_LOGARITHM = 30
 TINY = 1e-9  # scanpy's, added to both means
+NOTES = {
+    "log1p": "Fold changes take the values as log(1 + x), as scanpy does.",
+    "unknown": (
+        "There are no fold changes, since the values may be scaled or logarithms. The effect is "
+        "the difference in means, which for log2 values is the log2 fold change."
+    ),
+}
 
 
 @dataclass(frozen=True)
 class GroupSums:
     sums: NDArray[np.float64]  # (3, groups, features): values, those not 0, and those present
-    totals: NDArray[np.float64]  # (samples,)
+    totals: NDArray[np.float64]  # (samples,) over the features
     depths: NDArray[np.float64]  # (groups,) the sums of `totals`
-    least: float
-    largest: float
-    are_counts: bool
+    has_negatives: bool
+    scale: Scale
 
-    @cached_property
-    def scale(self) -> str:
-        """What the values are taken to be, which decides their fold change."""
-        if self.are_counts:
-            return "counts"
-        if self.least < 0:
-            return "unknown"
-        if self.largest > LARGEST_LOGARITHM:
-            return "plain"
-        # Small values without a zero may be plain, or logarithms to any base.
-        return "log1p" if (self.sums[1] < self.sums[2]).any() else "unknown"
-
-    def compare(self, group: int, other: int | None, columns: Any = None) -> dict[str, Any]:
-        """The columns that describe a group beside another, or beside the rest."""
-        columns = slice(None) if columns is None else columns
+    def compare(self, group: int, other: int | None, columns: Any) -> dict[str, Any]:
+        """The table's columns that describe a group beside another, or beside the rest."""
         others = np.arange(len(self.depths)) != group if other is None else [other]
         sides = np.stack([self.sums[:, group], self.sums[:, others].sum(axis=1)], axis=1)
         total, nonzero, present = sides[:, :, columns]  # each (2, features)
@@ -55,13 +50,12 @@ class GroupSums:
                 means = total / present + TINY
             else:
                 means = np.full(total.shape, np.nan)
-            logarithms = np.log2(means)
             shares = nonzero / present
-        return {
-            "log2_fold_change": logarithms[0] - logarithms[1],
-            "share_nonzero": shares[0],
-            "share_nonzero_other": shares[1],
-        }
+            return {
+                "log2_fold_change": np.log2(means[0]) - np.log2(means[1]),
+                "share_nonzero": shares[0],
+                "share_nonzero_other": shares[1],
+            }
 
 
 def group_sums(features: Features, codes: Codes) -> GroupSums:
@@ -78,7 +72,7 @@ def group_sums(features: Features, codes: Codes) -> GroupSums:
         missing = ~np.isfinite(block.data)
         values = np.where(missing, 0, block.data)
         width = block.shape[1]
-        cells = codes[block.indices] * width + np.repeat(np.arange(width), np.diff(block.indptr))
+        cells = codes[block.indices] * width + owners(block.indptr)  # in (groups, width)
         for layer, weights in enumerate((values, ~missing, -1.0 * missing)):
             found = np.bincount(cells, weights, len(sizes) * width)
             sums[layer, :, span] += found.reshape(-1, width)
@@ -86,8 +80,16 @@ def group_sums(features: Features, codes: Codes) -> GroupSums:
         least = values.min(initial=least)
         largest = values.max(initial=largest)
         whole = whole and bool((values == np.rint(values)).all())
+
     # A dense matrix of 0, 1 and 2 is more likely to hold genotypes or answers.
-    like_counts = features.n_features >= FEWEST_GENES and (features.sparse or largest > 2)
-    are_counts = bool(whole and least >= 0 and like_counts)
+    like_counts = whole and features.n_features >= FEWEST_GENES and (features.sparse or largest > 2)
+    # Small values without a zero may be plain, or logarithms to any base.
+    scale: Scale = "unknown"
+    if least >= 0 and like_counts:
+        scale = "counts"
+    elif least >= 0 and largest > LARGEST_LOGARITHM:
+        scale = "plain"
+    elif least >= 0 and (sums[1] < sums[2]).any():
+        scale = "log1p"
     depths = np.bincount(codes, totals).astype(np.float64)
-    return GroupSums(sums, totals, depths, least, largest, are_counts)
+    return GroupSums(sums, totals, depths, least < 0, scale)
