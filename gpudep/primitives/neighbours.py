@@ -16,18 +16,18 @@ class Neighbours(NamedTuple):
     rank: Array  # (centres, m) uint16: its dense rank, from 0
 
 
-class Reverse(NamedTuple):
-    """Entry [c, i] is c as a neighbour of i: its centred distance and its rank, packed in one."""
+class Packed(NamedTuple):
+    """A matrix of centred distances and their ranks, so that one load gives both."""
 
-    packed: Array  # (m, m) int64: the distance in units of `step`, above `bits` bits of rank
+    entries: Array  # int64: the distance in units of `step`, above `bits` bits of rank
     step: float
     bits: int
 
     def unpacked(self) -> tuple[Array, Array]:
-        """The (m, m) centred distances, and their ranks."""
-        xp = namespace(self.packed)
-        values = xp.astype(self.packed >> self.bits, xp.float64) * self.step
-        return values, self.packed & ((1 << self.bits) - 1)
+        """The centred distances, and their ranks."""
+        xp = namespace(self.entries)
+        values = xp.astype(self.entries >> self.bits, xp.float64) * self.step
+        return values, self.entries & ((1 << self.bits) - 1)
 
 
 def sorted_neighbours(distance: Array, tolerance: float) -> Neighbours:
@@ -48,7 +48,7 @@ def reverse_neighbours(
 
     Point c stands for `counts[c]` samples, and no sample is paired with itself. Returns
     (2, scales) sums, of A[c, i] by its rank and of A[c, i] * A[i, c] by the larger of the two
-    ranks, and the matrix of a `Reverse`, which is empty if `step` is 0.
+    ranks, and the entries of a `Packed` whose [c, i] is A[i, c], or none if `step` is 0.
     """
     xp = namespace(means)
     m = means.shape[0]

@@ -3,10 +3,10 @@
 import functools
 import math
 import operator
-from typing import Any
+from typing import NamedTuple
 
 from gpudep.primitives.dispatch import primitive
-from gpudep.primitives.neighbours import Neighbours, Reverse
+from gpudep.primitives.neighbours import Neighbours, Packed
 from gpudep.primitives.regions import Maxima, Smoothing, smoothed_maxima
 from gpudep.runtime.arrays import (
     Array,
@@ -17,61 +17,59 @@ from gpudep.runtime.arrays import (
     submatrix,
     sum_by_bin,
 )
-from gpudep.runtime.memory import batch_bytes
+from gpudep.runtime.blocks import blocks
 from gpudep.runtime.threads import spans, spread
 
+SECONDS_PER_PAIR = 1e-9  # of a permutation on one core. It sizes batches, and decides no result
 BYTES_PER_PAIR = 72
 CACHED_PAIRS = 1 << 16
+
+
+class Crossings(NamedTuple):
+    """What a first look at some maps found."""
+
+    overall: Array  # (B,) the global correlation, which is MGC wherever `reach` is 0
+    reach: Array  # (B,) int64: no region lies beyond this many rows
 
 
 @primitive
 def permuted_maxima(
     x: Neighbours,
-    y: Reverse,
+    y: Packed,
     index: Array,
     smoothing: Smoothing,
     keep_maps: bool,
-    scratch: dict[str, Any],
+    known: Crossings | None = None,
 ) -> Maxima:
     """MGC where sample i has y's point `index[b, i]` (int32).
 
-    x's distances are already centred, and 0 from each sample to itself. A body may keep what it
-    derives from x in `scratch`, for later calls with the same x and y.
+    x's distances are already centred, and 0 from each sample to itself. A body may skip work by
+    what is `known` from its own `first_pass`.
     """
-    together = batch_bytes(index) // (BYTES_PER_PAIR * index.shape[1] ** 2)
-
-    def maxima(batch: slice) -> Maxima:
-        return smoothed_maxima(
-            _histograms(x, y, index[batch, :], smoothing, scratch), smoothing, keep_maps
-        )
-
-    return Maxima.of_batches(spread(maxima, spans(index.shape[0], together)))
-
-
-def _histograms(
-    x: Neighbours, y: Reverse, index: Array, smoothing: Smoothing, scratch: Any
-) -> Array:
     xp = namespace(index)
     count, n = index.shape
-    shape = (count, smoothing.x.total.shape[0], smoothing.y.total.shape[0])
-    if "by sample" not in scratch:
-        place = inverse(xp.astype(x.order, xp.int64))
-        parts = x.distance, xp.astype(x.rank, xp.int64) * shape[2]
-        scratch["by sample"] = [xp.take_along_axis(part, place, axis=1) for part in parts]
-    values, row_starts = scratch["by sample"]
-    starts = xp.arange(count, device=device_of(index))[:, None, None] * (shape[1] * shape[2])
+    rows, columns = smoothing.shape
+    place = inverse(xp.astype(x.order, xp.int64))
+    x_values = xp.take_along_axis(x.distance * y.step, place, axis=1)  # (n, n) by sample
+    x_cells = xp.take_along_axis(xp.astype(x.rank, xp.int64) * columns, place, axis=1)
+    # Each stripe of pairs gets a histogram of its own, so it must be worth one.
+    pairs = n * n if on_cuda(index) else max(CACHED_PAIRS, 2 * rows * columns)
 
-    def histogram(rows: slice) -> Array:
-        packed = submatrix(y.packed, index[:, rows], index)
-        products = xp.astype(packed >> y.bits, xp.float64)
-        products *= values[rows, :]
-        packed &= (1 << y.bits) - 1
-        packed += row_starts[rows, :]
-        if count > 1:
-            packed += starts
-        return sum_by_bin(packed, products, math.prod(shape))
+    def maxima(batch: slice) -> Maxima:
+        shape = batch.stop - batch.start, rows, columns
+        starts = xp.arange(shape[0], device=device_of(index))[:, None, None] * (rows * columns)
 
-    pairs = n * n if on_cuda(index) else max(CACHED_PAIRS, 2 * shape[1] * shape[2])
-    histograms = functools.reduce(operator.iadd, map(histogram, spans(n, pairs // n)))
-    histograms *= y.step
-    return xp.reshape(histograms, shape)
+        def histograms(stripe: slice) -> Array:
+            entries = submatrix(y.entries, index[batch, stripe], index[batch, :])
+            products = xp.astype(entries >> y.bits, xp.float64)
+            products *= x_values[stripe, :]
+            entries &= (1 << y.bits) - 1  # from here on, each product's cell
+            entries += x_cells[stripe, :]
+            entries += starts
+            return sum_by_bin(entries, products, math.prod(shape))
+
+        sums = functools.reduce(operator.iadd, map(histograms, spans(n, pairs // n)))
+        return smoothed_maxima(xp.reshape(sums, shape), smoothing, keep_maps)
+
+    batches = blocks(count, index, item_bytes=BYTES_PER_PAIR * n**2)
+    return Maxima.of_batches(spread(maxima, batches))

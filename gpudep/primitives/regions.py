@@ -25,6 +25,11 @@ class Smoothing(NamedTuple):
     floor: float  # the threshold is the larger of this and the global correlation
     least_area: int  # in pairs of ranks
 
+    @property
+    def shape(self) -> tuple[int, int]:
+        """Of the map: (K, L)."""
+        return self.x.total.shape[0], self.y.total.shape[0]
+
 
 class Maxima(NamedTuple):
     statistic: Array  # (B,)

@@ -7,7 +7,7 @@ and column, whose sums by y's rank are known, and what that does twice to a pair
 from typing import NamedTuple
 
 from gpudep.primitives.dispatch import primitive
-from gpudep.primitives.neighbours import Reverse
+from gpudep.primitives.neighbours import Packed
 from gpudep.runtime.arrays import (
     Array,
     device_of,
@@ -21,7 +21,7 @@ from gpudep.runtime.arrays import (
 class Margins(NamedTuple):
     """For one sample of each of y's points, the sums by rank of its pairs with all the others."""
 
-    rows: Array  # (m, L) along its row of the `Reverse`
+    rows: Array  # (m, L) along its row of the `Packed`
     columns: Array  # (m, L)
 
 
@@ -29,8 +29,8 @@ class Margins(NamedTuple):
 def sparse_histogram(
     x_points: Array,
     y_points: Array,
-    x: Reverse,
-    y: Reverse,
+    x: Packed,
+    y: Packed,
     margins: Margins,
     baseline: int,
     x_scales: int,
@@ -43,7 +43,7 @@ def sparse_histogram(
     xp = namespace(x_points)
     y_scales = margins.rows.shape[1]
     x_values, x_ranks = x.unpacked()
-    y_values, y_ranks = y._replace(packed=submatrix(y.packed, y_points, y_points)).unpacked()
+    y_values, y_ranks = y._replace(entries=submatrix(y.entries, y_points, y_points)).unpacked()
     y_values = without_diagonal(y_values)
     every_rank = xp.arange(y_scales, dtype=xp.int64, device=device_of(x_points))
     rows = xp.take(margins.rows, y_points, axis=0)

@@ -9,9 +9,9 @@ from scipy.stats import beta, multiscale_graphcorr
 import gpudep
 from gpudep.geometry.measure import Measure
 from gpudep.inputs.conversion import as_sample
-from gpudep.primitives.cpu.sampled_rows import _UpperBounds
-from gpudep.primitives.sampled_rows import sampled_maxima, sampled_rows
+from gpudep.primitives.sampled_rows import first_pass, sampled_rows
 from gpudep.runtime.arrays import to_numpy
+from gpudep.statistics.mgc import exact
 from gpudep.statistics.mgc.definition import null_threshold
 from gpudep.statistics.mgc.exact import FromPairs, FromTable, Prepared, graph_correlation
 
@@ -98,7 +98,7 @@ def test_each_resample_is_scipys_statistic_of_the_permuted_data(kind):
 )
 @pytest.mark.parametrize("n", [153, 370])
 def test_sampled_rows_never_miss_a_region(n, change, monkeypatch):
-    monkeypatch.setattr("gpudep.primitives.cpu.sampled_rows.tried", lambda make, *_: make())
+    monkeypatch.setattr(exact, "TRIALS", 0)
     x, y = change(*np.random.default_rng(3).random((2, n)))
     statistic = from_pairs(x, y)
     index = np.argsort(np.random.default_rng(0).random((300, n))).astype("i4")
@@ -107,9 +107,23 @@ def test_sampled_rows_never_miss_a_region(n, change, monkeypatch):
         index[b, pairs] = np.argsort(y if b < 15 else abs(y - 0.5))
     codes = statistic.y_codes[index]
     whole = statistic.maxima(codes, False)
-    values = sampled_maxima(statistic.x, statistic.y, codes, statistic.smoothing, {})
+    values = statistic.permuted(index)
     assert (whole.cell != statistic.local_map.correlations.size - 1).sum() > 3
     np.testing.assert_allclose(values, whole.statistic, rtol=0, atol=1e-12)
+
+
+@pytest.mark.parametrize("kind", ["independent", "tied"])
+def test_every_backend_settles_permutations_from_sampled_rows(kind, backend, monkeypatch):
+    x, y = relationship(kind, 67)
+    index = np.argsort(np.random.default_rng(0).random((12, 67))).astype("i4")
+    index[0] = np.arange(67)
+    expected = [scipy_mgc(x, y[order]).statistic for order in index]
+    for name in ("FEWEST_ROWS", "FEWEST_PERMUTATIONS"):
+        monkeypatch.setattr(exact, name, 0)
+    monkeypatch.setattr(exact, "FEWEST_CELLS", dict.fromkeys(exact.FEWEST_CELLS, 0))
+    statistic = from_pairs(backend(x), backend(y))
+    np.testing.assert_allclose(to_numpy(statistic.permuted(backend(index))), expected, atol=1e-9)
+    assert statistic._first_pass is not None
 
 
 def test_sampled_rows_bound_the_map_from_above():
@@ -126,7 +140,7 @@ def test_sampled_rows_bound_the_map_from_above():
         for index, peak in zip(codes, peaks, strict=True):
             for floor, crosses in ((peak - 1e-10, True), (peak + 0.01, False)):
                 smoothing = statistic.smoothing._replace(floor=floor)
-                _, reach = _UpperBounds(statistic.x, statistic.y, index, smoothing)(index[None, :])
+                _, reach = first_pass(statistic.x, statistic.y, smoothing)(index[None, :])
                 assert bool(reach[0]) == crosses
 
 

@@ -12,7 +12,7 @@ from gpudep.geometry.dissimilarity import Dissimilarity
 from gpudep.geometry.measure import Measure
 from gpudep.inputs.conversion import as_sample
 from gpudep.primitives.distances import NORMS
-from gpudep.primitives.neighbours import Reverse
+from gpudep.primitives.neighbours import Packed
 from gpudep.primitives.neighbours import sorted_neighbours as sort_rows
 from gpudep.primitives.regions import Scales, Smoothing
 from gpudep.primitives.tiles import KERNELS, Shifted
@@ -72,14 +72,7 @@ def permuted_maxima(g):
         bowl = np.argsort(np.argsort(np.abs(x.points[:, 0] - np.median(x.points))))
         index[0] = y.distinct.codes[np.argsort(y.points[:, 0])][bowl]
         smoothing = smoothing_for(x_scales, y_scales, n)
-        yield around, reverse, np.ascontiguousarray(index), smoothing, n < 100, {}
-
-
-def sampled_maxima(g):
-    """Enough pairings to be screened, the first with a region."""
-    for x, y, index, smoothing, _, scratch in list(permuted_maxima(g))[1:3]:
-        index = np.concatenate([index[:1], g.permuted(np.tile(index[1], (33, 1)), axis=1)])
-        yield x, y, np.ascontiguousarray(index), smoothing, scratch
+        yield around, reverse, np.ascontiguousarray(index), smoothing, n < 100
 
 
 def _shifted_matrices(g, n):
@@ -182,7 +175,7 @@ def pair_histograms(g):
 def table_histograms(g):
     def matrix(m, scales):
         packed = g.integers(-(2**50), 2**50, (m, m)) * 16 + g.integers(scales, size=(m, m))
-        return Reverse(packed, 2.0**-50, 4)
+        return Packed(packed, 2.0**-50, 4)
 
     for columns, scales in ((4, 3), (10, 9)):
         tables = g.poisson(0.7, (5, 13, columns)).astype(float)

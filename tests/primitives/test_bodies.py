@@ -27,8 +27,6 @@ def moved(value, put):
     if isinstance(value, tuple):
         parts = [moved(part, put) for part in value]
         return type(value)(*parts) if hasattr(value, "_fields") else tuple(parts)
-    if isinstance(value, dict):
-        return dict(value)
     return put(value.copy()) if isinstance(value, np.ndarray) else value
 
 
@@ -43,7 +41,8 @@ def assert_same(actual, expected):
     np.testing.assert_allclose(actual, expected, rtol=0, atol=slack, strict=True)
 
 
-@pytest.mark.parametrize("name", sorted(dispatch.registered))
+# `first_pass` gives bounds, which differ between bodies. The tests of MGC hold each to SciPy.
+@pytest.mark.parametrize("name", sorted(dispatch.registered.keys() - {"first_pass"}))
 def test_every_body_matches_its_definition(name, backend):
     if backend.name == "numpy":
         pytest.skip("the definition in NumPy is the reference")

@@ -2,12 +2,10 @@
 
 import numpy as np
 
-from gpudep.primitives.binned import BITS, MOST_BINS, STEP, Centres
+from gpudep.primitives.binned import BITS, STEP, Centres
 from gpudep.primitives.cpu.compiler import loop
-from gpudep.primitives.cpu.products import TILE, add_aligned, add_permuted
+from gpudep.primitives.cpu.products import MASK, Queue, add_aligned, add_permuted
 from gpudep.runtime.arrays import Array
-
-MASK = MOST_BINS - 1
 
 
 @loop
@@ -64,10 +62,11 @@ def pair_histograms(
 ) -> Array:
     a = np.ascontiguousarray(a)
     b = np.ascontiguousarray(b)
+    queue = Queue.empty(shape[1])
     out = np.zeros((1 if index is None else len(index), shape[0] * shape[1]))
     if index is None:
-        add_aligned(a.ravel(), b.ravel(), shape[1], out[0], np.empty(4 * TILE))
+        add_aligned(a.ravel(), b.ravel(), queue, out[0])
     else:
-        add_permuted(a, b, np.ascontiguousarray(index), top, shape[1], out)
+        add_permuted(a, b, np.ascontiguousarray(index), top, queue, out)
     out *= STEP * STEP
     return out.reshape(-1, *shape)

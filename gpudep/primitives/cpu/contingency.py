@@ -6,7 +6,7 @@ import numpy as np
 
 from gpudep.primitives.cpu import simd
 from gpudep.primitives.cpu.compiler import inline, loop, tight_loop
-from gpudep.primitives.neighbours import Reverse
+from gpudep.primitives.neighbours import Packed
 from gpudep.runtime.arrays import Array
 
 AT_ONCE = 4  # columns of a table, whose vectors stay in registers
@@ -74,12 +74,12 @@ def _add_histograms(tables: Array, x: Any, y: Any, sums: Array, seen: Array) -> 
                     _add_columns(tables[b], c, x_packed[a], x_bits, seen, l, sums[b])
 
 
-def table_histograms(tables: Array, x: Reverse, y: Reverse, shape: tuple[int, int]) -> Array:
+def table_histograms(tables: Array, x: Packed, y: Packed, shape: tuple[int, int]) -> Array:
     stride = shape[1] + -shape[1] % simd.LANES  # whole vectors
     sums = simd.aligned_zeros(len(tables), shape[0], stride)
     count, rows, columns = tables.shape
     padded = np.zeros((count, rows, columns + -columns % AT_ONCE))
     padded[:, :, :columns] = tables
     seen = simd.aligned_zeros(padded.shape[2], stride)
-    _add_histograms(padded, (x.packed, x.bits), (y.packed, y.bits), sums, seen)
+    _add_histograms(padded, (x.entries, x.bits), (y.entries, y.bits), sums, seen)
     return sums[:, :, : shape[1]] * (x.step * y.step)

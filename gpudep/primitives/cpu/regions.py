@@ -1,199 +1,227 @@
-"""The map a row at a time: cumulate, compare, and join runs above the threshold into regions."""
+"""The map a row at a time: cumulate, compare, and join runs above the threshold into regions.
 
-from typing import Any
+A *run* is a stretch of one row above the threshold. Runs that touch are joined by union-find.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from gpudep.primitives.cpu import simd
-from gpudep.primitives.cpu.compiler import inline, loop
-from gpudep.primitives.regions import MARGIN, Maxima, Smoothing
+from gpudep.primitives.cpu.compiler import inline, tight_loop
+from gpudep.primitives.cpu.simd import LANES
+from gpudep.primitives.regions import MARGIN, Maxima, Scales, Smoothing
 from gpudep.runtime.arrays import Array
 
-# The columns of the table of runs. A region's totals are kept in its first run, the root.
-PARENT, START, STOP, AREA, CELL = range(5)
-# The rows of the lines in work, each one row of the map long.
-TOTAL, WEIGHT, SUMS, LOCAL = range(4)
+# A region's area, its peak and the peak's cell are kept in its first run, the root.
+RUN = np.dtype(
+    [(name, np.int64) for name in ("row", "start", "stop", "parent", "area", "cell")]
+    + [("peak", np.float64)]
+)
+
+
+class Scan(NamedTuple):
+    """A `Smoothing` with one thread's working memory. Rows are padded with zeros to `stride`."""
+
+    x: Scales
+    y: Scales
+    floor: float
+    least_area: int
+    unit: float  # what 1 in the histogram stands for
+    sums: Array  # (stride,) the histogram, cumulated along both axes up to the present row
+    local: Array  # (stride + 8,) that row's local correlations, and zeros that end any run
+    runs: Array  # of `RUN`. Only those that occur touch their memory
+
+    @classmethod
+    def of(cls, smoothing: Smoothing, unit: float = 1.0) -> "Scan":
+        rows, columns = smoothing.shape
+        stride = stride_of(smoothing)
+        total, weight, sums = simd.aligned_zeros(3, stride)
+        total[:columns] = smoothing.y.total
+        weight[:columns] = smoothing.y.weight
+        return cls(
+            smoothing.x,
+            Scales(total, weight, smoothing.y.edges),
+            float(smoothing.floor),
+            int(smoothing.least_area),
+            unit,
+            sums,
+            local=simd.aligned_zeros(stride + LANES),
+            runs=np.empty(rows * (columns + 1) // 2, dtype=RUN),
+        )
 
 
 def stride_of(smoothing: Smoothing) -> int:
     """A row's length, in whole vectors."""
-    return -(-len(smoothing.y.total) // simd.LANES) * simd.LANES
+    return -(-len(smoothing.y.total) // LANES) * LANES
 
 
-def scanner(smoothing: Smoothing) -> tuple[Any, ...]:
-    """What `scan_rows` reads, and its working memory. Only the runs that occur touch theirs."""
-    x, y, floor, least_area = smoothing
-    lines = simd.aligned_zeros(4, stride_of(smoothing))
-    lines[TOTAL, : len(y.total)] = y.total
-    lines[WEIGHT, : len(y.total)] = y.weight
-    most_runs = len(x.total) * (len(y.total) + 1) // 2
-    above = np.zeros(lines.shape[1] // 64 + 1, dtype=np.uint64)
-    runs = np.empty((most_runs, 5), dtype=np.int64)
-    peaks = np.empty(most_runs)
-    return tuple(x), y.edges, float(floor), int(least_area), lines, above, runs, peaks
-
-
-def outputs(count: int, smoothing: Smoothing, keep_maps: bool) -> Maxima:
-    shape = (count * keep_maps, len(smoothing.x.total), len(smoothing.y.total))
-    return Maxima(np.empty(count), np.empty(count, dtype=np.int64), np.empty(shape))
+def empty_maxima(count: int, smoothing: Smoothing, keep_maps: bool) -> Maxima:
+    maps = np.empty((count * keep_maps, *smoothing.shape))
+    return Maxima(np.empty(count), np.empty(count, dtype=np.int64), maps)
 
 
 @inline
 def _root(runs: Array, run: int) -> int:
-    while runs[run, PARENT] != run:
-        runs[run, PARENT] = runs[runs[run, PARENT], PARENT]
-        run = runs[run, PARENT]
+    while runs[run].parent != run:
+        runs[run].parent = runs[runs[run].parent].parent
+        run = runs[run].parent
     return run
 
 
 @inline
-def _join(runs: Array, peaks: Array, a: int, b: int) -> None:
-    a = _root(runs, a)
-    b = _root(runs, b)
-    a, b = min(a, b), max(a, b)
-    if a != b:
-        runs[b, PARENT] = a
-        runs[a, AREA] += runs[b, AREA]
-        if peaks[b] > peaks[a] or (peaks[b] == peaks[a] and runs[b, CELL] > runs[a, CELL]):
-            peaks[a] = peaks[b]
-            runs[a, CELL] = runs[b, CELL]
+def _join(runs: Array, one: int, other: int) -> None:
+    one = _root(runs, one)
+    other = _root(runs, other)
+    if one == other:
+        return
+    root = runs[min(one, other)]
+    joined = runs[max(one, other)]
+    joined.parent = root.parent
+    root.area += joined.area
+    if joined.peak > root.peak or (joined.peak == root.peak and joined.cell > root.cell):
+        root.peak = joined.peak
+        root.cell = joined.cell
 
 
 @inline
-def threshold_for(scan: Any, total: float, b: int, out: Any) -> float:
-    """The threshold of map b, whose histogram sums to `total`. Its MGC starts as the global one."""
-    (x_total, x_weight, _), y_edges, floor, _, lines, _, _, _ = scan
-    last = len(y_edges) - 2
-    overall = (total - x_total[-1] * lines[TOTAL, last]) * x_weight[-1] * lines[WEIGHT, last]
-    out[0][b] = min(overall, 1.0)
-    out[1][b] = len(x_total) * (last + 1) - 1
-    return max(floor, min(overall, 1.0)) + MARGIN
+def global_correlation(total: float, scan: Scan) -> float:
+    """From the sum of all products, which has less rounding than the cumulated histogram."""
+    last = len(scan.y.edges) - 2
+    covariance = total - scan.x.total[-1] * scan.y.total[last]
+    correlation: float = covariance * scan.x.weight[-1] * scan.y.weight[last]
+    return min(correlation, 1.0)
 
 
 @inline
-def pick_region(scan: Any, seen: Any, b: int, out: Any) -> None:
-    """Make map b's MGC that of the largest region among the rows scanned, if it is large enough."""
-    _, _, _, least_area, _, _, runs, peaks = scan
-    largest = least_area - 1
-    for run in range(seen[1]):
-        if runs[run, PARENT] == run and runs[run, AREA] > largest:
-            largest = runs[run, AREA]
-            out[0][b] = peaks[run]
-            out[1][b] = runs[run, CELL]
+def threshold_of(overall: float, scan: Scan) -> float:
+    return max(scan.floor, overall) + MARGIN
 
 
 @inline
-def rows_with_runs(scan: Any, seen: Any) -> int:
-    """The number of rows up to the last one that had a cell above the threshold."""
-    _, y_edges, _, _, _, _, runs, _ = scan
-    return runs[seen[1] - 1, CELL] // (len(y_edges) - 1) + 1 if seen[1] else 0
-
-
-@loop
-def scan_rows(
-    histogram: Array, rows: Any, threshold: float, seen: Any, scan: Any, b: int, out: Any
-) -> tuple[int, int]:
-    """Consume `rows` of histogram b from the start of a flat buffer, leaving zeros.
-
-    `seen` is the range of the last row's runs, and is returned for the next call.
-    """
-    (x_total, x_weight, x_edges), y_edges, _, _, lines, above, runs, peaks = scan
-    statistic, _, maps = out
-    length = len(y_edges) - 1
-    stride = lines.shape[1]
-    earlier, count = seen
-    flags = above.view(np.uint8)
+def correlate_row(histogram: Array, at: int, k: int, threshold: float, scan: Scan) -> bool:
+    """Consume row k, which starts `at`, into `scan.local`. Returns whether any cell is above."""
+    if k == 0:
+        for l in range(len(scan.sums)):
+            scan.sums[l] = 0
     zero = simd.splat(0.0)
-    limit = simd.splat(threshold if threshold < 1 else np.inf)
-    if rows[0] == 0:
-        for l in range(stride):
-            lines[SUMS, l] = 0
-    for k in range(rows[0], rows[1]):
-        carry = zero
-        total = simd.splat(x_total[k])
-        weight = simd.splat(x_weight[k])
-        row = (k - rows[0]) * stride
-        largest = zero
-        for v in range(stride >> 3):
-            l = 8 * v
-            running = simd.running_sum(simd.load(histogram, row + l))
-            simd.store(histogram, row + l, zero)
-            sums = simd.load(lines, SUMS * stride + l) + (running + carry)
-            carry = carry + simd.last_lane(running)
-            simd.store(lines, SUMS * stride + l, sums)
-            covariance = sums - total * simd.load(lines, TOTAL * stride + l)
-            local = covariance * (weight * simd.load(lines, WEIGHT * stride + l))
-            simd.store(lines, LOCAL * stride + l, local)
-            largest = simd.maximum(local, largest)
-        any_above = simd.greater_bits(largest, limit)
-        for v in range(stride >> 3 if any_above else 0):
-            flags[v] = simd.greater_bits(simd.load(lines, LOCAL * stride + 8 * v), limit)
-        if len(maps):
-            for l in range(length):
-                maps[b, k, l] = min(lines[LOCAL, l], 1.0)
-
-        first = count
-        start = -1
-        inside = np.uint64(0)
-        for word in range(len(above) if any_above else 0):
-            changes = above[word] ^ ((above[word] << np.uint64(1)) | inside)
-            inside = above[word] >> np.uint64(63)
-            while changes:
-                l = 64 * word + int(np.int64(trailing_zeros(changes)))
-                changes &= changes - np.uint64(1)
-                if start < 0:
-                    start = l
-                    continue
-                peak = -np.inf
-                at = start
-                for i in range(start, l):
-                    if min(lines[LOCAL, np.uint64(i)], 1.0) >= peak:
-                        peak = min(lines[LOCAL, np.uint64(i)], 1.0)
-                        at = i
-                runs[count, PARENT] = count
-                runs[count, START] = start
-                runs[count, STOP] = l
-                runs[count, AREA] = (x_edges[k + 1] - x_edges[k]) * (y_edges[l] - y_edges[start])
-                peaks[count] = peak
-                runs[count, CELL] = k * length + at
-                while earlier < first and runs[earlier, START] < l:
-                    if runs[earlier, STOP] > start:
-                        _join(runs, peaks, earlier, count)
-                    if runs[earlier, STOP] > l:
-                        break
-                    earlier += 1
-                count = count + 1
-                start = -1
-        earlier = first
-
-    if len(maps) and rows[1] == len(x_total):  # the sum has less rounding than the histogram
-        maps[b, rows[1] - 1, length - 1] = statistic[b]
-    return earlier, count
+    x_total = simd.splat(scan.x.total[k])
+    x_weight = simd.splat(scan.x.weight[k])
+    carry = zero
+    largest = zero
+    for l in range(0, len(scan.sums), LANES):
+        running = simd.running_sum(simd.load(histogram, at + l))
+        simd.store(histogram, at + l, zero)
+        sums = simd.load(scan.sums, l) + (running + carry)
+        simd.store(scan.sums, l, sums)
+        carry = carry + simd.last_lane(running)
+        covariance = sums * simd.splat(scan.unit) - x_total * simd.load(scan.y.total, l)
+        local = covariance * (x_weight * simd.load(scan.y.weight, l))
+        local = simd.minimum(local, simd.splat(1.0))
+        simd.store(scan.local, l, local)
+        largest = simd.maximum(local, largest)
+    return bool(simd.greater_bits(largest, simd.splat(threshold)))
 
 
 @inline
-def scan_map(histogram: Array, total: float, scan: Any, b: int, out: Any) -> None:
-    """Consume a whole histogram that sums to `total`, and write its MGC."""
-    threshold = threshold_for(scan, total, b, out)
-    rows = 0, len(scan[0][0])
-    pick_region(scan, scan_rows(histogram, rows, threshold, (0, 0), scan, b, out), b, out)
+def _add_runs(k: int, threshold: float, count: int, scan: Scan) -> int:
+    """Put row k's runs after the first `count`, and return their new number."""
+    runs = scan.runs
+    local = scan.local
+    columns = len(scan.y.edges) - 1
+    above = count  # the first run of the row above that may still touch one of this row
+    while above > 0 and runs[above - 1].row == k - 1:
+        above -= 1
+    first = count
+    l = 0
+    while l < columns:
+        if not simd.greater_bits(simd.load(local, l), simd.splat(threshold)):
+            l += LANES
+            continue
+        while local[np.uint64(l)] <= threshold:
+            l += 1
+        start = l
+        peak = threshold
+        peak_at = l
+        while local[np.uint64(l)] > threshold:
+            if local[np.uint64(l)] >= peak:
+                peak = local[np.uint64(l)]
+                peak_at = l
+            l += 1
+        run = runs[count]
+        run.row = k
+        run.start = start
+        run.stop = l
+        run.parent = count
+        run.area = (scan.x.edges[k + 1] - scan.x.edges[k]) * (scan.y.edges[l] - scan.y.edges[start])
+        run.peak = peak
+        run.cell = k * columns + peak_at
+        while above < first and runs[above].start < l:
+            if runs[above].stop > start:
+                _join(runs, above, count)
+            if runs[above].stop > l:
+                break
+            above += 1
+        count += 1
+    return count
 
 
-@loop
-def _scan_all(histograms: Array, totals: Array, scan: Any, out: Any) -> None:
-    rows = histograms.shape[1]
-    stride = scan[4].shape[1]
-    padded = np.zeros(rows * stride)
-    for b in range(len(totals)):
+@tight_loop
+def scan_rows(
+    histogram: Array, rows: range, overall: float, count: int, scan: Scan, b: int, maps: Array
+) -> int:
+    """Consume some rows of map b from the start of a flat histogram, leaving zeros.
+
+    `count` runs were found in the rows before. Returns the count for the next call.
+    """
+    threshold = threshold_of(overall, scan)
+    at = 0
+    for k in rows:
+        if correlate_row(histogram, at, k, threshold, scan):
+            count = _add_runs(k, threshold, count, scan)
+        if len(maps):
+            for l in range(maps.shape[2]):
+                maps[b, k, l] = scan.local[l]
+        at += len(scan.sums)
+    return count
+
+
+@inline
+def pick_region(overall: float, count: int, scan: Scan, b: int, out: Maxima) -> None:
+    """Write map b's MGC, from the `count` runs that it has."""
+    out.statistic[b] = overall
+    out.cell[b] = out.maps.shape[1] * out.maps.shape[2] - 1
+    if len(out.maps):
+        out.maps[b, -1, -1] = overall
+    largest_area = scan.least_area - 1
+    for number in range(count):
+        run = scan.runs[number]
+        if run.parent == number and run.area > largest_area:
+            largest_area = run.area
+            out.statistic[b] = run.peak
+            out.cell[b] = run.cell
+
+
+@inline
+def scan_map(histogram: Array, overall: float, scan: Scan, b: int, out: Maxima) -> None:
+    """Consume a whole histogram, and write its MGC."""
+    count = scan_rows(histogram, range(len(scan.x.total)), overall, 0, scan, b, out.maps)
+    pick_region(overall, count, scan, b, out)
+
+
+@tight_loop
+def _scan_all(histograms: Array, totals: Array, padded: Array, scan: Scan, out: Maxima) -> None:
+    count, rows, columns = histograms.shape
+    for b in range(count):
         for k in range(rows):
-            for l in range(histograms.shape[2]):
-                padded[np.uint64(k * stride + l)] = histograms[b, k, l]
-        scan_map(padded, totals[b], scan, b, out)
+            for l in range(columns):
+                padded[np.uint64(k * len(scan.sums) + l)] = histograms[b, k, l]
+        scan_map(padded, global_correlation(totals[b], scan), scan, b, out)
 
 
 def smoothed_maxima(histograms: Array, smoothing: Smoothing, keep_maps: bool) -> Maxima:
-    out = outputs(len(histograms), smoothing, keep_maps)
+    out = empty_maxima(len(histograms), smoothing, keep_maps)
     histograms = np.ascontiguousarray(histograms)
-    _scan_all(histograms, histograms.sum(axis=(1, 2)), scanner(smoothing), tuple(out))
+    padded = np.zeros(histograms.shape[1] * stride_of(smoothing))
+    _scan_all(histograms, histograms.sum(axis=(1, 2)), padded, Scan.of(smoothing), out)
     return out

@@ -1,35 +1,27 @@
 """The sampled rows as upper bounds, from packed entries of four bytes.
 
-Moving cache lines is what a pass costs, so the entries and the histogram are int32. Each product is
-raised by more than rounding can take from it, so a row that stays under the threshold here does in
-float64 too. The global correlation needs no ranks, and comes exactly from half of the pairs.
+Moving cache lines is what a pass costs, so the entries are int32. Each product is raised by more
+than rounding can take from it, so a row that stays under the threshold here does in float64 too.
+The global correlation needs no ranks, and comes exactly from half of the pairs.
 
-Eight rows of y are transposed into a panel, where permuting the columns costs one load for eight
-pairs. Only the histogram's update goes pair by pair.
+As in `products`, y is permuted in panels, and the histogram is updated a tile behind the products.
 """
 
-from typing import Any
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from gpudep.primitives.cpu import simd, simd_integers
-from gpudep.primitives.cpu.compiler import inline, loop, summing_loop, tight_loop
+from gpudep.primitives.cpu.compiler import inline, tight_loop
 from gpudep.primitives.cpu.inner import permuted_inner
-from gpudep.primitives.cpu.permuted_regions import fill_maxima, permuted_maxima
-from gpudep.primitives.cpu.regions import (
-    outputs,
-    rows_with_runs,
-    scan_rows,
-    scanner,
-    stride_of,
-    threshold_for,
-)
-from gpudep.primitives.neighbours import Neighbours, Reverse
+from gpudep.primitives.cpu.regions import Scan, correlate_row, threshold_of
+from gpudep.primitives.neighbours import Neighbours, Packed
+from gpudep.primitives.permuted_regions import Crossings
 from gpudep.primitives.regions import Scales, Smoothing, local_correlations
-from gpudep.primitives.sampled_rows import sampled_rows, tried
+from gpudep.primitives.sampled_rows import sampled_rows
 from gpudep.runtime.arrays import Array
 from gpudep.runtime.blocks import blocks
-from gpudep.runtime.memory import can_spare
 from gpudep.runtime.threads import spread
 
 # A tile holds eight rows of one vector of int32.
@@ -37,239 +29,185 @@ ROWS = 8
 COLUMNS = 16
 TILE = ROWS * COLUMNS
 LARGEST = 2.0**31 - 2.0**17  # of a value, so that its rank's bits cannot carry it past int32
-BYTES_PER_PAIR = 24
-MOST_SAMPLES = 1 << 14  # beyond this, int32 has no room for the pairs of one rank
+PRODUCT_SCALE = 2.0**-32  # which brings the product of two entries back within int32
 SECONDS_PER_PAIR = 0.5e-9
 CACHED_SAMPLES = 1200  # whose entries stay in the last cache, where prefetching only slows them
-FEWEST = 32  # permutations that repay laying out the entries
+
+
+class _Short(NamedTuple):
+    """Both matrices as int32: the nearest integers to their values that end in their ranks."""
+
+    x: Array  # (panels, n, 8), ranked by sampled row
+    y: Array  # (m, m). Both are padded with zeros to whole tiles
+    x_mask: int
+    y_mask: int
+    raised_by: np.float32  # of each scaled product
+
+
+class _Work(NamedTuple):
+    """One thread's memory."""
+
+    histogram: Array  # int64
+    bounds: Array  # the same in float64
+    panel: Array  # (8 m,) of y
+    row_starts: Array  # (16,) of this panel's rows in y, and of the next one's
+    places: Array  # (n,) of each sample's point in the panel
+    pending: Array  # (2 TILE,) products that wait to be added, each above 32 bits of cell
+
+
+def _int32_zeros(*shape: int) -> Array:
+    return simd.aligned_zeros(*shape[:-1], shape[-1] // 2).view(np.int32)
 
 
 @inline
-def _pack_short(value: float, rank: int, bits: int) -> int:
-    """The nearest integer to `value` that has `rank` in its low bits."""
-    return ((np.int64(value) - rank + ((1 << bits) >> 1)) & -(1 << bits)) + rank  # type: ignore[return-value]
+def _short_entry(value: float, rank: int, bits: int) -> np.int64:
+    return ((np.int64(value) - rank + ((1 << bits) >> 1)) & -(1 << bits)) + rank
 
 
 @tight_loop
-def _lay_out_x(x: Any, means: Array, packing: Any, rows: Any, out: Any) -> None:
-    """x centred both ways, and its packed entries in the order in which they meet the panels."""
-    distance, order, rank = x
-    per_step, row_of, bits = packing
-    symmetric, short = out
-    for i in range(rows[0], rows[1]):
-        for s in range(len(order)):
-            j = order[i, s]
-            value = distance[i, s]
-            symmetric[i, j] = (value - means[j]) * (i != j)
-            short[i >> 3, j, i & 7] = _pack_short(value * per_step, row_of[rank[i, s]], bits)
+def _lay_out_x(x: Neighbours, per_step: float, bits: int, values: Array, panels: Array) -> None:
+    for i in range(len(values)):
+        for s in range(len(values)):
+            j = x.order[i, s]
+            values[i, j] = x.distance[i, s]
+            panels[i >> 3, j, i & 7] = _short_entry(x.distance[i, s] * per_step, x.rank[i, s], bits)
 
 
 @tight_loop
-def _lay_out_y(y: Any, means: Array, counts: Array, per_step: float, rows: Any, out: Any) -> None:
-    """y centred both ways, its packed entries, and by rank their absolute sum and their number."""
-    table, step, bits = y
-    symmetric, short, by_rank = out
-    for c in range(rows[0], rows[1]):
-        for i in range(len(table)):
-            value = (table[c, i] >> bits) * step
-            symmetric[c, i] = value - means[c]
-            short[c, i] = _pack_short(value * per_step, table[c, i] & ((1 << bits) - 1), bits)
-        for i in range(len(table)):
-            rank = np.uint64(short[c, i] & ((1 << bits) - 1))
-            pairs = counts[c] * counts[i]
-            by_rank[rank, 0] += pairs * abs(np.float64(short[c, i]))
-            by_rank[rank, 1] += pairs
+def _lay_out_y(y: Packed, per_step: float, values: Array, short: Array) -> None:
+    for i in range(len(values)):
+        for j in range(len(values)):
+            values[i, j] = (y.entries[i, j] >> y.bits) * y.step
+            rank = y.entries[i, j] & ((1 << y.bits) - 1)
+            short[i, j] = _short_entry(values[i, j] * per_step, rank, y.bits)
 
 
-@summing_loop
-def _add_linear(a: Array, b: Array, index: Array, out: Array) -> None:
-    for t in range(len(index)):
-        total = 0.0
-        for i in range(len(a)):
-            total += a[i] * b[np.uint32(index[t, i])]
-        out[t] += total
+@tight_loop
+def _symmetrise(values: Array) -> None:
+    for top in range(0, len(values), COLUMNS):
+        for j in range(top, len(values)):
+            for i in range(top, min(top + COLUMNS, j)):
+                values[i, j] = (values[i, j] + values[j, i]) / 2
+                values[j, i] = values[i, j]
 
 
 @inline
 def _add(histogram: Array, pending: Array, at: int) -> None:
     for lane in range(COLUMNS):
         entry = pending[np.uint64(at + lane)]
-        histogram[np.uint32(entry)] += np.int32(entry >> 32)
+        histogram[np.uint32(entry)] += entry >> 32
 
 
 @tight_loop
-def _add_products(x: Array, y: Array, points: Array, packing: Any, work: Any) -> None:
-    x_mask, stride, y_mask, scale, shift = packing
-    histogram, panel, starts, places, pending = work
+def _add_products(short: _Short, points: Array, stride: int, work: _Work) -> None:
     n = len(points)
-    m = y.shape[1]
-    half = 0
+    width = short.x.shape[1]
+    m = short.y.shape[1]
+    half = 0  # of `pending`, which takes this tile's products
     for i in range(n):
-        places[i] = ROWS * points[i]
-    for group in range(len(x)):
-        for r in range(2 * ROWS):
-            starts[r] = points[min(ROWS * group + r, n - 1)] * m
-        for c in range(0, m, COLUMNS):
-            simd_integers.transpose(y, c, starts, panel, ROWS * c)
-        for c in range(0, x.shape[1], COLUMNS):
-            half ^= TILE  # one tile of products is added up while the next is worked out
-            for t in range(ROWS):
-                j = np.uint64(c + 2 * t)
-                at = (group * x.shape[1] + c) * ROWS + COLUMNS * t
+        work.places[i] = ROWS * points[i]
+    for panel in range(len(short.x)):
+        for row in range(2 * ROWS):
+            work.row_starts[row] = points[min(ROWS * panel + row, n - 1)] * m
+        for first in range(0, m, COLUMNS):
+            simd_integers.transpose(short.y, first, work.row_starts, work.panel, ROWS * first)
+        for first in range(0, width, COLUMNS):
+            half ^= TILE
+            for step in range(ROWS):  # two columns at a time
+                j = np.uint64(first + 2 * step)
+                at = (panel * width + first) * ROWS + COLUMNS * step
                 if n > CACHED_SAMPLES:
-                    simd.prefetch(y, starts[ROWS + t] + min(c, m))
-                    simd.prefetch(x, at + 4 * TILE)
-                a = simd_integers.load(x, at)
-                b = simd_integers.load_halves(panel, places[j], places[j + np.uint64(1)])
-                cells = (a & x_mask) * stride + (b & y_mask)
-                products = simd_integers.rough_products(a, b, scale, shift)
-                simd_integers.store_pairs(pending, half + COLUMNS * t, cells, products)
-                _add(histogram, pending, (half ^ TILE) + COLUMNS * t)
-    for t in range(ROWS):
-        _add(histogram, pending, half + COLUMNS * t)
+                    simd.prefetch(short.y, work.row_starts[ROWS + step] + min(first, m))
+                    simd.prefetch(short.x, at + 4 * TILE)
+                a = simd_integers.load(short.x, at)
+                second = work.places[j + np.uint64(1)]
+                b = simd_integers.load_halves(work.panel, work.places[j], second)
+                cells = (a & short.x_mask) * stride + (b & short.y_mask)
+                products = simd_integers.rough_products(a, b, PRODUCT_SCALE, short.raised_by)
+                simd_integers.store_pairs(work.pending, half + COLUMNS * step, cells, products)
+                _add(work.histogram, work.pending, (half ^ TILE) + COLUMNS * step)
+    for step in range(ROWS):
+        _add(work.histogram, work.pending, half + COLUMNS * step)
     for at in range(2 * TILE):
-        pending[at] = 0
+        work.pending[at] = 0
 
 
-@loop
-def _last_crossings(short: Any, work: Any, batch: Any, scan: Any, out: Any) -> None:
-    """For each permutation, how many sampled rows there are up to the last that may cross."""
-    x, y, packing, unit = short
-    index, totals, found = batch
-    histogram = work[0]
-    bounds = np.empty(len(work[0]))
+@tight_loop
+def _find_crossings(short: _Short, index: Array, work: _Work, scan: Scan, out: Crossings) -> None:
+    """Set each reach to the number of sampled rows up to the last that may cross."""
+    stride = len(scan.sums)
     for b in range(len(index)):
-        _add_products(x, y, index[b], packing, work)
-        for cell in range(len(bounds)):
-            bounds[cell] = histogram[cell] * unit
-            histogram[cell] = 0
-        threshold = threshold_for(scan, totals[b], b, out)
-        rows = 0, len(scan[0][0])
-        found[b] = rows_with_runs(scan, scan_rows(bounds, rows, threshold, (0, 0), scan, b, out))
-
-
-def _int32(*shape: int) -> Array:
-    return simd.aligned_zeros(*shape[:-1], shape[-1] // 2).view(np.int32)
+        _add_products(short, index[b], stride, work)
+        for cell in range(len(work.bounds)):
+            work.bounds[cell] = work.histogram[cell]
+            work.histogram[cell] = 0
+        threshold = threshold_of(out.overall[b], scan)
+        for k in range(len(scan.x.total)):
+            if correlate_row(work.bounds, k * stride, k, threshold, scan):
+                out.reach[b] = k + 1
 
 
 class _UpperBounds:
-    """Gives each permutation's sum of products, and a row of its map that no region reaches."""
-
-    def __init__(self, x: Neighbours, y: Reverse, codes: Array, smoothing: Smoothing) -> None:
+    def __init__(self, x: Neighbours, y: Packed, smoothing: Smoothing) -> None:
+        n = len(x.order)
+        m = len(y.entries)
         self.spacing, self.sampled = sampled_rows(smoothing)
-        x_bits = (len(self.sampled.x.total) - 1).bit_length()
-        stride = stride_of(smoothing)
-        x_step = self._prepare_x(x, x_bits)
-        y_step, mass, pairs = self._prepare_y(y, codes, stride)
+        x_bits = (self.sampled.shape[0] - 1).bit_length()
+        x_step = max(x.distance.max(), -x.distance.min()) / LARGEST
+        y_step = max(y.entries.max() >> y.bits, -(y.entries.min() >> y.bits)) * y.step / LARGEST
+        self.unit = float(x_step * y_step / PRODUCT_SCALE)
         # An entry is off by half its rank's range, and float32 by 2⁻²² of the largest product.
         error = 2.0**30 * (2**x_bits + 2**y.bits + 8) + 2.0**41
-        # No cell passes int32, even if all pairs of one rank in y meet x's largest value in it.
-        scale = np.float32((LARGEST - 3 * pairs.max()) / (2.0**31 * mass + error * pairs).max())
-        shift = np.float32(error * scale + 1.001)
-        packing = (1 << x_bits) - 1, stride, (1 << y.bits) - 1, scale, shift
-        self.short = self.x, self.y, packing, x_step * y_step / float(scale)
-
-    def _prepare_x(self, x: Neighbours, bits: int) -> float:
-        n = len(x.order)
-        first_row = np.empty(n)
-        first_row[x.order[0]] = x.distance[0]
-        self.x_means = first_row - x.distance[x.order == 0]  # each less the first
-        self.x_means -= self.x_means.mean()
-        self.x_symmetric = np.empty((n, n))
-        self.x = _int32(-(-n // ROWS), n + -n % COLUMNS, ROWS)
-        step = max(float(x.distance.max()), -float(x.distance.min())) / LARGEST
-        packing = 1 / step, (np.arange(n) // self.spacing).astype(np.uint8), bits
-        out = self.x_symmetric, self.x
-
-        def lay_out(rows: slice) -> None:
-            _lay_out_x(tuple(x), self.x_means, packing, (rows.start, rows.stop), out)
-
-        spread(lay_out, blocks(n, x.order, item_seconds=n * 3e-9))
-        self.x_sums = self.x_symmetric.sum(axis=1)
-        return step
-
-    def _prepare_y(self, y: Reverse, codes: Array, stride: int) -> tuple[float, Array, Array]:
-        m = len(y.packed)
-        counts = np.bincount(codes, minlength=len(y.packed)).astype(np.float64)
-        self.y_means = ((y.packed[:, 0] >> y.bits) - (y.packed[0] >> y.bits)) * y.step
-        self.y_means -= self.y_means[codes].mean()
-        self.y_symmetric = np.empty((m, m))
-        self.y = _int32(m, m + -m % COLUMNS)
-        largest = max(int(y.packed.max()) >> y.bits, -(int(y.packed.min()) >> y.bits))
-        step = largest * y.step / LARGEST
-
-        def lay_out(rows: slice) -> Array:
-            out = self.y_symmetric, self.y, np.zeros((stride, 2))
-            _lay_out_y(tuple(y), self.y_means, counts, 1 / step, (rows.start, rows.stop), out)
-            return out[2]
-
-        mass, pairs = np.sum(spread(lay_out, blocks(m, codes, item_seconds=m * 3e-9)), axis=0).T
-        self.y_sums = np.einsum("ci,i->c", self.y_symmetric, counts) - self.y_symmetric.diagonal()
-        return step, mass, pairs
-
-    def _totals(self, index: Array) -> Array:
-        """The sum over i ≠ j of (D[i, j] + u[j]) (E[i, j] + v[i]), where D and E are symmetric."""
-        linear = np.zeros(len(index))
-        _add_linear(self.x_sums - self.x_means, self.y_means, index, linear)
-        _add_linear(self.x_means, self.y_sums, index, linear)
-        return permuted_inner(self.x_symmetric, self.y_symmetric, index) + linear
-
-    def __call__(self, index: Array) -> tuple[Array, Array]:
-        totals = self._totals(index)
-        found = np.empty(len(index), dtype=np.int64)
-
-        def first_pass(batch: slice) -> None:
-            cells = len(self.sampled.x.total) * stride_of(self.sampled)
-            work = (
-                _int32(cells),
-                _int32(ROWS * self.y.shape[1]),
-                np.empty(2 * ROWS, dtype=np.int64),
-                np.zeros(self.x.shape[1], dtype=np.uint32),
-                simd.aligned_zeros(2 * TILE).view(np.int64),
-            )
-            out = tuple(outputs(batch.stop - batch.start, self.sampled, False))
-            given = index[batch], totals[batch], found[batch]
-            _last_crossings(self.short, work, given, scanner(self.sampled), out)
-
-        spread(
-            first_pass,
-            blocks(len(index), index, item_seconds=SECONDS_PER_PAIR * index.shape[1] ** 2),
+        self.short = _Short(
+            x=_int32_zeros(-(-n // ROWS), n + -n % COLUMNS, ROWS),
+            y=_int32_zeros(m, m + -m % COLUMNS),
+            x_mask=(1 << x_bits) - 1,
+            y_mask=(1 << y.bits) - 1,
+            raised_by=np.float32(error * PRODUCT_SCALE + 1.001),  # 1 for the cut to an integer
         )
-        return totals, np.where(found, (found + 1) * self.spacing - 1, 0)
+        self.x_values = np.empty((n, n))
+        self.y_values = np.empty((m, m))
+        coarse = x._replace(rank=x.rank // self.spacing)
+        _lay_out_x(coarse, 1 / x_step, x_bits, self.x_values, self.short.x)
+        _lay_out_y(y, 1 / y_step, self.y_values, self.short.y)
+        # Each matrix is a symmetric one plus effect[i] - effect[j], since it is centred one way.
+        self.x_effects = (self.x_values[:, 0] - self.x_values[0]) / 2
+        self.x_effects -= self.x_effects.mean()
+        self.y_effects = (self.y_values[:, 0] - self.y_values[0]) / 2
+        _symmetrise(self.x_values)
+        _symmetrise(self.y_values)
+
+    def _global_correlations(self, index: Array) -> Array:
+        """The two parts of the matrices are orthogonal, and their products add up."""
+        totals = permuted_inner(self.x_values, self.y_values, index)
+        totals += 2 * index.shape[1] * np.vecdot(self.y_effects[index], self.x_effects)
+        x, y = (Scales(*(part[-1:] for part in side)) for side in (self.sampled.x, self.sampled.y))
+        return local_correlations(totals[:, None, None], x, y)[:, 0, 0]
+
+    def __call__(self, index: Array) -> Crossings:
+        index = np.ascontiguousarray(index)
+        count, n = index.shape
+        overall = self._global_correlations(index)
+        rows = np.zeros(count, dtype=np.int64)
+
+        def find(batch: slice) -> None:
+            scan = Scan.of(self.sampled, self.unit)
+            cells = self.sampled.shape[0] * len(scan.sums)
+            work = _Work(
+                histogram=np.zeros(cells, dtype=np.int64),
+                bounds=np.empty(cells),
+                panel=_int32_zeros(ROWS * self.short.y.shape[1]),
+                row_starts=np.empty(2 * ROWS, dtype=np.int64),
+                places=np.zeros(self.short.x.shape[1], dtype=np.uint32),
+                pending=simd.aligned_zeros(2 * TILE).view(np.int64),
+            )
+            out = Crossings(overall[batch], rows[batch])
+            _find_crossings(self.short, index[batch], work, scan, out)
+
+        spread(find, blocks(count, index, item_seconds=SECONDS_PER_PAIR * n**2))
+        # A region may go on until just before the next sampled row.
+        return Crossings(overall, np.where(rows, (rows + 1) * self.spacing - 1, 0))
 
 
-def sampled_maxima(
-    x: Neighbours,
-    y: Reverse,
-    index: Array,
-    smoothing: Smoothing,
-    scratch: dict[str, Any],
-) -> Array:
-    def make() -> _UpperBounds | None:
-        fits = n < MOST_SAMPLES and can_spare(BYTES_PER_PAIR * n * n, index, 2)
-        return _UpperBounds(x, y, index[0], smoothing) if fits else None
-
-    def whole(batch: slice) -> Array:
-        return permuted_maxima(x, y, index[batch], smoothing, False, scratch).statistic
-
-    index = np.ascontiguousarray(index)
-    n = index.shape[1]
-    seconds = 2.5 * SECONDS_PER_PAIR * n * n
-    wanted = len(index) >= FEWEST or "first_pass" in scratch
-    first_pass = tried(make, index, scratch) if wanted else None
-    if first_pass is None:
-        return np.concatenate(spread(whole, blocks(len(index), index, item_seconds=seconds)))
-    totals, reaches = first_pass(index)
-    last = (Scales(*(part[-1:] for part in scales)) for scales in smoothing[:2])
-    values = local_correlations(totals[:, None, None], *last)[:, 0, 0]
-    rest = np.flatnonzero(reaches)
-
-    def settle(batch: slice) -> None:
-        chosen = rest[batch]
-        out = outputs(batch.stop - batch.start, smoothing, False)
-        known = totals[chosen], reaches[chosen]
-        fill_maxima(x, y, index[chosen], smoothing, out, scratch, known)
-        values[chosen] = out.statistic
-
-    spread(settle, blocks(len(rest), index, item_seconds=seconds))
-    return values
+def first_pass(x: Neighbours, y: Packed, smoothing: Smoothing) -> Callable[[Array], Crossings]:
+    return _UpperBounds(x, y, smoothing)

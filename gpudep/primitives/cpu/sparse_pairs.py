@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gpudep.primitives.cpu.compiler import loop
-from gpudep.primitives.neighbours import Reverse
+from gpudep.primitives.neighbours import Packed
 from gpudep.primitives.sparse_pairs import Margins
 from gpudep.runtime.arrays import Array
 
@@ -47,8 +47,8 @@ def _add(points: Any, x: Any, y: Any, margins: Any, baseline: int, out: Array) -
 def sparse_histogram(
     x_points: Array,
     y_points: Array,
-    x: Reverse,
-    y: Reverse,
+    x: Packed,
+    y: Packed,
     margins: Margins,
     baseline: int,
     x_scales: int,

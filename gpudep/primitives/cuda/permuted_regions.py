@@ -1,11 +1,11 @@
 """MGC's permutations, a row of the histogram at a time in shared memory."""
 
 import math
-from typing import Any
 
 from gpudep.primitives.cuda.launcher import blocks, launch, limits
 from gpudep.primitives.cuda.regions import BYTES_PER_CELL, maxima_of_rows
-from gpudep.primitives.neighbours import Neighbours, Reverse
+from gpudep.primitives.neighbours import Neighbours, Packed
+from gpudep.primitives.permuted_regions import Crossings
 from gpudep.primitives.regions import Maxima, Smoothing
 from gpudep.runtime.arrays import Array, contiguous, namespace
 from gpudep.runtime.memory import batch_bytes
@@ -33,32 +33,30 @@ def _norm(values: Array) -> float:
     return math.sqrt(float(values.ravel() @ values.ravel()))
 
 
-def _fixed_point_scale(x_norm: float, y: Reverse, n: int) -> float:
+def _fixed_point_scale(x_norm: float, y: Packed, n: int) -> float:
     """The power of two that keeps any sum of products below 2⁶², by Cauchy and Schwarz."""
-    xp = namespace(y.packed)
+    xp = namespace(y.entries)
     largest = 2.0 ** (63 - y.bits)
     y_norm = n * largest
-    if y.packed.shape[0] == n:  # each point is used once, and with heavy tails few are large
-        y_norm = (_norm(y.packed.astype(xp.float64)) / 2**y.bits) + n
+    if y.entries.shape[0] == n:  # each point is used once, and with heavy tails few are large
+        y_norm = (_norm(y.entries.astype(xp.float64)) / 2**y.bits) + n
     return math.ldexp(1.0, 62 - math.frexp(x_norm * y_norm)[1])
 
 
 def permuted_maxima(
     x: Neighbours,
-    y: Reverse,
+    y: Packed,
     index: Array,
     smoothing: Smoothing,
     keep_maps: bool,
-    scratch: dict[str, Any],
+    known: Crossings | None = None,
 ) -> Maxima:
     xp = namespace(index)
     count, n = index.shape
     card = limits()
-    rows = smoothing.x.total.shape[0]
-    columns = smoothing.y.total.shape[0]
-    if "entries" not in scratch:
-        scratch["entries"] = _by_rank(x, rows)
-        scratch["scale"] = _fixed_point_scale(_norm(x.distance), y, n)
+    rows, columns = smoothing.shape
+    by_rank = _by_rank(x, rows)
+    scale = _fixed_point_scale(_norm(x.distance), y, n)
 
     room = card.shared_bytes - STATIC_SHARED_BYTES
     window = min(columns, room // 8)
@@ -70,9 +68,9 @@ def permuted_maxima(
         size = batch.stop - batch.start
         band = max(1, min(8 * rows // n, size * rows // (16 * card.multiprocessors)))
         sums = xp.empty((size, rows, columns), dtype=xp.float64)
-        data = (*scratch["entries"], y.packed, y.packed.shape[0], y.bits, contiguous(index[batch]))
+        data = (*by_rank, y.entries, y.entries.shape[0], y.bits, contiguous(index[batch]))
         shape = (n, size, rows, columns, band, GROUP, window, staged)
-        args = (*data, *shape, scratch["scale"], y.step / scratch["scale"], sums)
+        args = (*data, *shape, scale, y.step / scale, sums)
         grid = GROUP * blocks(size, GROUP) * blocks(rows, band)
         shared = 8 * window + 2 * staged
         launch("permuted_regions.cu:rank_rows", grid, threads, args, shared)

@@ -4,26 +4,30 @@ Ranks, centring and local variances are worked out once. A permutation then need
 which comes from all pairs of samples, or from a contingency table where values are few.
 """
 
-from typing import Any
+from collections.abc import Callable
 
 from gpudep.geometry.dissimilarity import Dissimilarity
 from gpudep.primitives.contingency import contingency_tables, table_histograms
 from gpudep.primitives.dispatch import body_for
-from gpudep.primitives.neighbours import MOST_POINTS, Reverse
-from gpudep.primitives.permuted_regions import permuted_maxima
+from gpudep.primitives.neighbours import MOST_POINTS, Packed
+from gpudep.primitives.permuted_regions import SECONDS_PER_PAIR, Crossings, permuted_maxima
 from gpudep.primitives.regions import Maxima, Scales, Smoothing, smoothed_maxima
-from gpudep.primitives.sampled_rows import is_large, sampled_maxima
+from gpudep.primitives.sampled_rows import first_pass
 from gpudep.runtime.arrays import Array, device_of, lookup, namespace
 from gpudep.runtime.caching import cached_property
 from gpudep.runtime.groups import Codes
-from gpudep.runtime.memory import reserve
+from gpudep.runtime.memory import can_spare, reserve
 from gpudep.statistics.mgc.local_map import LocalMap, smoothing_for
 from gpudep.statistics.mgc.ranking import as_centres, as_neighbours
 from gpudep.statistics.mgc.strata_threshold import StratumSums
 from gpudep.statistics.mgc.variable import Variable
 
-SECONDS_PER_PAIR = 1.2e-9  # of a permutation on one core. It sizes batches, and decides no result
-SAMPLED = 0.6  # of that time, where sampled rows settle most permutations
+# Sampling the map's rows pays if it has this many rows and cells, for this many permutations.
+FEWEST_ROWS = 150
+FEWEST_CELLS = {"cpu": 1 << 14, "cuda": 1 << 17, "definition": 1 << 17}
+FEWEST_PERMUTATIONS = 32
+TRIALS = 8  # permutations, of which the sampled rows must settle half
+FIRST_PASS_BYTES_PER_PAIR = 24
 
 
 class Prepared:
@@ -37,7 +41,7 @@ class Prepared:
         self.strata = None if self.variable.strata is None else strata
 
     @cached_property
-    def as_neighbours(self) -> tuple[Scales, Reverse]:
+    def as_neighbours(self) -> tuple[Scales, Packed]:
         return as_neighbours(self.variable)
 
     @cached_property
@@ -88,20 +92,22 @@ class FromPairs:
     """A permutation visits every pair of samples."""
 
     resample_bytes = 0
+    shares_work = True  # x is laid out once for a batch
 
     def __init__(self, x: Prepared, y: Prepared) -> None:
         y_scales, self.y = y.as_neighbours
         x_scales, self.x = as_centres(x.variable)
         self.y_codes = y.variable.distinct.codes
         self.smoothing = smoothing_of(x, y, x_scales, y_scales)
-        self.scratch: dict[str, Any] = {}  # what the loops derive from x, kept between batches
-        self.shares_work = is_large(self.smoothing)
-        share = SAMPLED if self.shares_work else 1
-        self.resample_seconds = SECONDS_PER_PAIR * x.variable.n**2 * share
+        self.resample_seconds = SECONDS_PER_PAIR * x.variable.n**2
+        rows, columns = self.smoothing.shape
+        fewest_cells = FEWEST_CELLS[body_for(self.y_codes)]
+        self._may_sample = rows >= FEWEST_ROWS and rows * columns >= fewest_cells
+        self._first_pass: Callable[[Array], Crossings] | None = None
 
-    def maxima(self, codes: Array, keep_maps: bool) -> Maxima:
+    def maxima(self, codes: Array, keep_maps: bool, known: Crossings | None = None) -> Maxima:
         """MGC where sample i has y's point `codes[b, i]`."""
-        return permuted_maxima(self.x, self.y, codes, self.smoothing, keep_maps, self.scratch)
+        return permuted_maxima(self.x, self.y, codes, self.smoothing, keep_maps, known)
 
     @cached_property
     def local_map(self) -> LocalMap:
@@ -111,13 +117,31 @@ class FromPairs:
     def observed(self) -> float:
         return self.local_map.statistic
 
+    def _try_sampling(self, codes: Array) -> None:
+        """Skewed data, or strata that confound, cross the threshold under most permutations."""
+        self._may_sample = False
+        if can_spare(FIRST_PASS_BYTES_PER_PAIR * codes.shape[1] ** 2, codes, 2):
+            candidate = first_pass(self.x, self.y, self.smoothing)
+            crossed = namespace(codes).count_nonzero(candidate(codes[:TRIALS, :]).reach)
+            if 2 * int(crossed) <= TRIALS:
+                self._first_pass = candidate
+
     def permuted(self, index: Array) -> Array:
-        untied = self.y.packed.shape[0] == index.shape[1]  # the codes then count from 0
         xp = namespace(index)
-        codes = xp.astype(index, xp.int32, copy=False) if untied else lookup(self.y_codes, index)
-        if self.shares_work:
-            return sampled_maxima(self.x, self.y, codes, self.smoothing, self.scratch)
-        return self.maxima(codes, False).statistic
+        codes = lookup(self.y_codes, index)
+        if self._may_sample and codes.shape[0] >= FEWEST_PERMUTATIONS:
+            self._try_sampling(codes)
+        if self._first_pass is None:
+            return self.maxima(codes, False).statistic
+        overall, reach = self._first_pass(codes)
+        crossed = reach > 0
+        (unsettled,) = xp.nonzero(crossed)
+        if unsettled.shape[0]:
+            known = Crossings(xp.take(overall, unsettled), xp.take(reach, unsettled))
+            overall[crossed] = self.maxima(
+                xp.take(codes, unsettled, axis=0), False, known
+            ).statistic
+        return overall
 
 
 class FromTable:

@@ -51,15 +51,15 @@ class AgainstY:
         point = xp.arange(counts.shape[0], dtype=xp.int64, device=device_of(counts))
 
         def by_rank(packed: Array, rows: slice) -> Array:
-            values, ranks = matrix._replace(packed=packed[rows, :]).unpacked()
+            values, ranks = matrix._replace(entries=packed[rows, :]).unpacked()
             partners = counts - xp.astype(point[rows, None] == point, xp.float64)
             cells = ranks + size * point[: ranks.shape[0], None]
             sums = sum_by_bin(cells, values * partners, size * ranks.shape[0])
             return xp.reshape(sums, (-1, size))
 
         stripes = blocks(counts.shape[0], counts, item_bytes=64 * counts.shape[0])
-        rows = joined([by_rank(matrix.packed, stripe) for stripe in stripes])
-        columns = joined([by_rank(matrix.packed.T, stripe) for stripe in stripes])
+        rows = joined([by_rank(matrix.entries, stripe) for stripe in stripes])
+        columns = joined([by_rank(matrix.entries.T, stripe) for stripe in stripes])
         return Margins(rows, columns), counts @ rows
 
 
@@ -94,7 +94,7 @@ class Feature:
         y_points = xp.take(y.variable.distinct.codes, others)
         count = x_scales.total.shape[0]
         sums = sparse_histogram(x_points, y_points, x_matrix, y_matrix, margins, baseline, count)
-        at_baseline = int(x_matrix.packed[baseline, baseline])
+        at_baseline = int(x_matrix.entries[baseline, baseline])
         rank = at_baseline & ((1 << x_matrix.bits) - 1)
         sums[rank, :] += (at_baseline >> x_matrix.bits) * x_matrix.step * totals
         smoothing = smoothing_of(x, y, x_scales, y_scales)

@@ -4,7 +4,7 @@ import math
 
 from gpudep.geometry.dissimilarity import Dissimilarity
 from gpudep.geometry.ranks import neighbours
-from gpudep.primitives.neighbours import Neighbours, Reverse, reverse_neighbours
+from gpudep.primitives.neighbours import Neighbours, Packed, reverse_neighbours
 from gpudep.primitives.regions import Scales
 from gpudep.runtime.arrays import Array, device_of, lookup, namespace
 from gpudep.runtime.blocks import blocks
@@ -32,7 +32,7 @@ def as_centres(x: Variable) -> tuple[Scales, Neighbours]:
     return scales_from(sums[0, :], sums[1, :], x.n), around
 
 
-def as_neighbours(y: Variable) -> tuple[Scales, Reverse]:
+def as_neighbours(y: Variable) -> tuple[Scales, Packed]:
     """The matrix B between distinct points, transposed, with each entry's rank packed into it."""
     counts = y.distinct.counts
     xp = namespace(counts)
@@ -48,7 +48,7 @@ def as_neighbours(y: Variable) -> tuple[Scales, Reverse]:
     extent = 3 * max(float(xp.max(around.distance)), -float(xp.min(around.distance)))
     step = math.ldexp(1.0, math.frexp(extent)[1] + rank_bits - 63)  # the finest that fits int64
     sums, packed = reverse_neighbours(around, means, counts, scale_count, step, rank_bits)
-    return scales_from(sums[0, :], sums[1, :], y.n), Reverse(packed, step, rank_bits)
+    return scales_from(sums[0, :], sums[1, :], y.n), Packed(packed, step, rank_bits)
 
 
 def _neighbours(points: Dissimilarity, effects: StratumEffects | None, codes: Array) -> Neighbours:
