@@ -1,5 +1,6 @@
 """The median heuristic."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -18,49 +19,50 @@ def median_distance(d: Dissimilarity) -> float:
     """The median distance between two samples or, if that is 0, of those that are not."""
     if d.metric == "discrete" or d.n == 1:
         return 1.0
-    for median in (_median_by_counts, _median_of_pairs):
-        found = median(d)
-        if found > 0:
-            return found
+    if _has_few_values(d):
+        distances = to_numpy(d.distinct.values.distances())
+        pairs = _pair_counts(d)
+        found = _weighted_median(distances, pairs)
+        if found <= 0:
+            found = _weighted_median(distances, pairs * (distances > 0))
+    else:
+        distances = _pair_distances(d)
+        found = _median(distances)
+        if found <= 0:
+            found = _median(distances[distances > 0])
+    if found > 0:
+        return found
     # The sampled pairs missed every sample that differs, or none does.
-    return _positive_median(d.distances(slice(1), ALL)[0, :]) or 1.0
+    to_first = d.distances(slice(1), ALL)[0, :]
+    return _median(to_first[to_first > 0]) or 1.0
 
 
 def sampled_points(n: int) -> Array:
+    """Beyond ALL_PAIRS_UP_TO, each of the first half is paired with each of the second."""
     return fixed_order(n)[: 2 * SAMPLED_POINTS]
 
 
-def _median_of_pairs(d: Dissimilarity) -> float:
+def _pair_distances(d: Dissimilarity) -> Array:
     xp = namespace(d.points)
     if d.n > ALL_PAIRS_UP_TO:
         left, right = np.split(sampled_points(d.n), 2)
         block = replace(d, kernel=None).between(beside(left, d.points), beside(right, d.points))
-        pairs = xp.reshape(block, (-1,))
-    else:
-        device = device_of(d.points)
-        pairs = xp.empty(_pairs_among(d.n), dtype=xp.float64, device=device)
-        index = xp.arange(d.n, dtype=xp.int16, device=device)
-        for columns in blocks(d.n, d.points, item_bytes=16 * d.n, in_cache=True):
-            above_diagonal = index[: columns.stop, None] < index[columns]
-            band = d.distances(slice(columns.stop), columns)
-            pairs[_pairs_among(columns.start) : _pairs_among(columns.stop)] = band[above_diagonal]
-    median = _median(pairs)
-    return median if median > 0 else _positive_median(pairs)
-
-
-def _pairs_among(count: int) -> int:
-    return count * (count - 1) // 2
-
-
-def _positive_median(values: Array) -> float:
-    positive = values[values > 0]
-    return _median(positive) if positive.shape[0] else 0.0
+        return xp.reshape(block, (-1,))
+    index = xp.arange(d.n, dtype=xp.int16, device=device_of(d.points))
+    pairs = xp.empty(math.comb(d.n, 2), dtype=xp.float64, device=device_of(d.points))
+    for columns in blocks(d.n, d.points, item_bytes=16 * d.n, in_cache=True):
+        above_diagonal = index[: columns.stop, None] < index[columns]
+        band = d.distances(slice(columns.stop), columns)
+        pairs[math.comb(columns.start, 2) : math.comb(columns.stop, 2)] = band[above_diagonal]
+    return pairs
 
 
 def _median(values: Array) -> float:
-    """The median of a vector that may be reordered."""
+    """The median of a vector that may be reordered, or 0 if it is empty."""
     size = values.shape[0]
-    if isinstance(values, np.ndarray):
+    if size == 0:
+        return 0.0
+    if isinstance(values, np.ndarray):  # `np.median` partitions twice, and takes far longer
         values.partition(size // 2)
         lower = values[size // 2] if size % 2 else values[: size // 2].max()
     else:
@@ -69,23 +71,20 @@ def _median(values: Array) -> float:
     return (float(lower) + float(values[size // 2])) / 2
 
 
-def _median_by_counts(d: Dissimilarity) -> float:
-    """The same median for one column of few values, as counts are, and 0 for any other."""
+def _has_few_values(d: Dissimilarity) -> bool:
+    """Whether it is one column, such as counts, whose pairs are better counted than listed."""
     if d.n < FEW_SAMPLES or d.points.shape[1] > 1:
-        return 0.0
-    size = d.distinct.values.n
-    if 4 * size > min(d.n, ALL_PAIRS_UP_TO):
-        return 0.0
-    # (size, size): how many of the pairs have each two values.
-    if d.n > ALL_PAIRS_UP_TO:
-        left, right = np.split(to_numpy(d.distinct.codes)[sampled_points(d.n)], 2)
-        pairs = np.outer(np.bincount(left, minlength=size), np.bincount(right, minlength=size))
-    else:
-        counts = to_numpy(d.distinct.counts)
-        pairs = (np.outer(counts, counts) - np.diag(counts)) / 2
-    distances = to_numpy(d.distinct.values.distances())
-    median = _weighted_median(distances, pairs)
-    return median if median > 0 else _weighted_median(distances, pairs * (distances > 0))
+        return False
+    return 4 * d.distinct.values.n <= min(d.n, ALL_PAIRS_UP_TO)
+
+
+def _pair_counts(d: Dissimilarity) -> Array:
+    """(values, values): how many of the pairs have each two values."""
+    counts = to_numpy(d.distinct.counts)
+    if d.n <= ALL_PAIRS_UP_TO:
+        return (np.outer(counts, counts) - np.diag(counts)) / 2
+    halves = np.split(to_numpy(d.distinct.codes)[sampled_points(d.n)], 2)
+    return np.outer(*(np.bincount(half, minlength=len(counts)) for half in halves))
 
 
 def _weighted_median(values: Array, counts: Array) -> float:

@@ -10,6 +10,10 @@ from gpudep.runtime.blocks import blocks
 from gpudep.runtime.groups import Codes
 from gpudep.runtime.threads import serial_blas, spread, stop_if_failed
 
+# A narrow tile holds few groups, so its product with their indicators is cheap.
+NARROWEST = 64  # cells
+LOWEST = 512  # rows that a tile is sized for, even if it has fewer
+
 
 class Cells(NamedTuple):
     """The filled cells of the table of values by groups, sorted by group."""
@@ -25,27 +29,30 @@ class Cells(NamedTuple):
         cells, counts = np.unique(groups * np.int64(width) + values, return_counts=True)
         return cls(cells % width, cells // width, counts)
 
+    def of_groups(self, groups: slice) -> "Cells":
+        start, stop = np.searchsorted(self.groups, [groups.start, groups.stop])
+        return Cells(*(field[start:stop] for field in self))
 
-def sums_to_groups(values: Pairs, cells: Cells) -> Array:
-    """(values, groups) sums, with one dissimilarity for each value and cell. No group is empty."""
+
+def sums_to_groups(values: Pairs, rows: Codes, cells: Cells) -> Array:
+    """(rows, groups) sums for some of the values. The cells' groups are consecutive."""
     like = values.points
     xp = namespace(like)
-    m = like.shape[0]
     groups = cells.groups - cells.groups[0]
-    sums = xp.zeros((m, int(groups[-1]) + 1), dtype=xp.float64, device=device_of(like))
-    everyone = xp.arange(m, dtype=xp.int32, device=device_of(like))
-    columns = beside(cells.values, like, xp.int32)
-    # A tile of 64 cells holds few groups, so its product with their indicators costs little.
-    bands = blocks(m, like, item_bytes=16 * 64, in_cache=True)
-    parts = blocks(len(groups), like, item_bytes=16 * max(bands[0].stop, 512), in_cache=True)
+    sums = xp.zeros((len(rows), int(groups[-1]) + 1), dtype=xp.float64, device=device_of(like))
+    down = beside(rows, like, xp.int32)
+    across = beside(cells.values, like, xp.int32)
+    bands = blocks(len(rows), like, item_bytes=16 * NARROWEST, in_cache=True)
+    height = max(bands[0].stop, LOWEST)
+    parts = blocks(len(groups), like, item_bytes=16 * height, in_cache=True)
 
-    def add(rows: slice) -> None:
+    def add(band: slice) -> None:
         for part in parts:
             stop_if_failed()
             present = slice(int(groups[part.start]), int(groups[part.stop - 1]) + 1)
             belongs = groups[part, None] == np.arange(present.start, present.stop)
             weights = beside(belongs * cells.counts[part, None], like, xp.float64)
-            sums[rows, present] += values.between(everyone[rows], columns[part]) @ weights
+            sums[band, present] += values.between(down[band], across[part]) @ weights
 
     with serial_blas():
         spread(add, bands)

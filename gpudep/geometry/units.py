@@ -10,27 +10,28 @@ Half of it is used, which for units of one sample is the samples' own dissimilar
 
 import numpy as np
 
-from gpudep.geometry.dissimilarity import ALL, Dissimilarity
-from gpudep.primitives.tiles import LABEL, tile_spans
+from gpudep.geometry.dissimilarity import Dissimilarity
+from gpudep.geometry.group_sums import Cells, sums_to_groups
+from gpudep.primitives.tiles import LABEL, Shifted
 from gpudep.runtime.arrays import (
     Array,
     beside,
     device_of,
     diagonal,
     namespace,
+    set_diagonal,
     sum_by_bin,
     to_numpy,
-    without_diagonal,
 )
 from gpudep.runtime.blocks import blocks
-from gpudep.runtime.groups import Codes
-from gpudep.runtime.memory import reserve
-from gpudep.runtime.threads import serial_blas, spread, stop_if_failed
+from gpudep.runtime.groups import Codes, sums_by_group
+from gpudep.runtime.memory import batch_bytes, reserve
+from gpudep.runtime.threads import serial_blas, spans, spread
 
 ROUNDING = 2.0**-46  # of a mean over many pairs, as a share of the largest
-PAIR_TERMS = 32  # one dissimilarity costs about as much as this many terms of a matrix product
-SORTED_TERMS = 256  # and one sample of a sorted column, for each unit
-TABLE_CELLS = 1 << 24  # distinct values times units
+SORTING_COST = 8  # of one sample for each unit, in dissimilarities
+ENOUGH_BANDS = 16  # of units. With them, little more than half of the pairs are computed
+BAND_PAIRS = 1 << 20  # fewer cost less than starting a band
 
 
 def between_units(x: Dissimilarity, units: Codes, *, for_ranks: bool = False) -> Dissimilarity:
@@ -43,7 +44,7 @@ def between_units(x: Dissimilarity, units: Codes, *, for_ranks: bool = False) ->
     count = len(sizes)
     if count == x.n:
         return x.take(beside(np.argsort(units), x.points))
-    reserve(16.0 * count**2, x.points, f"the matrix of {count:,} units", "Use fewer units.")
+    reserve(17.0 * count**2, x.points, f"the matrix of {count:,} units", "Use fewer units.")
     xp = namespace(x.points)
     with serial_blas():
         matrix = _sums(x, units, count)
@@ -55,11 +56,13 @@ def between_units(x: Dissimilarity, units: Codes, *, for_ranks: bool = False) ->
         means = matrix[rows, :] * (weights[rows, None] * weights)
         largest = max(largest, float(xp.max(xp.abs(means))))
         matrix[rows, :] = means - (halves[rows, None] + halves)
+    inherited = x.tolerance if x.kernel is None else x.tolerance / x.bandwidth
+    tolerance = 2 * inherited + ROUNDING * largest
     if for_ranks:
         matrix -= min(float(xp.min(matrix)), 0.0)
-    xp.reshape(matrix, (-1,))[:: count + 1] = 0.0
-    inherited = x.tolerance if x.kernel is None else x.tolerance / x.bandwidth
-    return Dissimilarity(matrix, "precomputed", x.unit, 2 * inherited + ROUNDING * largest)
+        matrix *= xp.astype(matrix > tolerance, xp.float64)  # rounding alone would correlate
+    set_diagonal(matrix, 0.0)
+    return Dissimilarity(matrix, "precomputed", x.unit, tolerance)
 
 
 def _mean_within(sums: Array, sizes: Codes) -> Array:
@@ -71,70 +74,36 @@ def _mean_within(sums: Array, sizes: Codes) -> Array:
 
 def _sums(x: Dissimilarity, units: Codes, count: int) -> Array:
     """(units, units): the dissimilarities summed over pairs of different samples."""
-    if x.metric == "precomputed":
-        return _sums_by_tiles(x, units, count)
-    values = x.distinct.values.n
-    # The work of each way, in terms of a matrix product.
-    work = {_sums_by_tiles: PAIR_TERMS * x.n**2 / 2}
-    if values * count <= TABLE_CELLS:
-        work[_sums_by_table] = values**2 * (PAIR_TERMS + count) + values * count**2
-    if _is_line(x):
-        work[_sums_by_sorting] = SORTED_TERMS * x.n * count
-    cheapest = min(work, key=work.__getitem__)
-    return cheapest(x, units, count)
-
-
-def _is_line(x: Dissimilarity) -> bool:
-    return x.points.shape[1] == 1 and x.metric == "cityblock" and x.kernel is None
-
-
-def _sums_by_tiles(x: Dissimilarity, units: Codes, count: int) -> Array:
-    """Any dissimilarity, a tile of pairs at a time."""
     xp = namespace(x.points)
-    order = np.argsort(units, kind="stable")
-    units = units[order]
-    samples = beside(order, x.points)
-    edges = tile_spans(samples)
-    # The units that each run of samples holds, and (samples, those units) indicators.
-    held = [slice(int(units[edge][0]), int(units[edge][-1]) + 1) for edge in edges]
-    members = [
-        beside(units[edge, None] == np.arange(part.start, part.stop), x.points, xp.float64)
-        for edge, part in zip(edges, held, strict=True)
-    ]
-    lower = xp.zeros((count, count), dtype=xp.float64, device=device_of(x.points))
+    values = x
+    codes = np.arange(x.n)
+    if x.metric != "precomputed":  # whose distinct rows would cost more than their sums
+        values = x.distinct.values
+        codes = to_numpy(x.distinct.codes)
+    cells = Cells.of(codes, units)
+    is_line = x.points.shape[1] == 1 and x.metric == "cityblock" and x.kernel is None
+    if is_line and SORTING_COST * x.n * count < values.n * len(cells.values):
+        return _sums_by_sorting(x, units, count)
+    sums = xp.zeros((count, count), dtype=xp.float64, device=device_of(x.points))
 
-    def band(i: int) -> Array:
-        strip = xp.zeros_like(lower[held[i], : held[i].stop])
-        for j in range(i + 1):
-            stop_if_failed()
-            tile = x.between(samples[edges[i]], samples[edges[j]])
-            if i == j:
-                tile = without_diagonal(tile) / 2
-            strip[:, held[j]] += members[i].T @ tile @ members[j]
-        return strip
+    def fill(band: slice) -> None:
+        """A band of units meets only those up to its own."""
+        earlier = cells.of_groups(slice(0, band.stop))
+        rows, row_of_cell = np.unique(earlier.values, return_inverse=True)
+        to_band = sums_to_groups(values, rows, cells.of_groups(band))
+        to_band = xp.take(to_band, beside(row_of_cell, sums), axis=0)  # (cells, units)
+        to_band *= beside(earlier.counts[:, None], sums, xp.float64)
+        sums[band, : band.stop] = sums_by_group(to_band.T, beside(earlier.groups, sums), band.stop)
 
-    for part, strip in zip(held, spread(band, range(len(edges)), LABEL), strict=True):
-        lower[part, : part.stop] += strip
-    return lower + lower.T
-
-
-def _sums_by_table(x: Dissimilarity, units: Codes, count: int) -> Array:
-    """Labels and counts, from how often each unit holds each distinct value."""
-    xp = namespace(x.points)
-    values = x.distinct.values
-    cells = xp.astype(x.distinct.codes, xp.int64) * count + beside(units, x.points)
-    table = sum_by_bin(cells, xp.ones_like(cells, dtype=xp.float64), values.n * count)
-    table = xp.reshape(table, (values.n, count))
-
-    def band(rows: slice) -> tuple[Array, Array]:
-        block = values.block(rows, ALL)
-        return block @ table, diagonal(block[:, rows])
-
-    bands = blocks(values.n, table, item_bytes=32 * values.n)
-    products, own = zip(*spread(band, bands), strict=True)
-    sums = table.T @ xp.concat(products)
-    xp.reshape(sums, (-1,))[:: count + 1] -= xp.concat(own) @ table
-    return (sums + sums.T) / 2
+    bands = min(values.n * len(cells.values) // BAND_PAIRS + 1, ENOUGH_BANDS)
+    width = min(count // bands, batch_bytes(sums) // (16 * len(cells.values)))
+    spread(fill, spans(count, width)[::-1], LABEL)
+    own = Shifted(x, xp.zeros_like(x.points[:, 0])).diagonal()
+    within = diagonal(sums) - sum_by_bin(beside(units, own), own, count)
+    sums = xp.tril(sums)
+    sums = sums + sums.T
+    set_diagonal(sums, within)
+    return sums
 
 
 def _sums_by_sorting(x: Dissimilarity, units: Codes, count: int) -> Array:

@@ -7,6 +7,7 @@ from gpudep.primitives.distances import NORMS
 from gpudep.primitives.tiles import LABEL, stored
 from gpudep.runtime.memory import reserve
 
+# The planner counts a stored distance as cheap, so these limits are as frozen as its own.
 FEWEST_COLUMNS = 1000
 MOST_SAMPLES = 8192
 MOST_GROWTH = 4  # the matrix is at most this many times the size of the sample

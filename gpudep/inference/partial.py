@@ -101,7 +101,7 @@ def _test(pair: Pair, asked: str | None, resamples: int) -> Result:
 
     drawn = NO_NULL
     permutations = resamples if null.name == "permutation" else 0
-    statistic = PartialCorrelation(x, y, z, pair.strata, permutations)
+    statistic = PartialCorrelation(x, y, z, pair.strata, permutations if null.name else None)
     if null.name == "permutation":
         drawn = permutation_null(statistic, pair.shuffles, resamples)
     elif null.name == "orbit-permutation":

@@ -37,9 +37,10 @@ def _orbit_sizes(counts: Codes) -> Codes:
     place = places_in_runs(counts)
     # The highest bit in which the two differ is the binary digit of the total that holds the item.
     digit = np.minimum(1 << (np.frexp(place ^ total)[1] - 1), SLOTS)
-    rest = total % (SLOTS // 2)
-    whole = (total - place <= rest) & (SPARED * (np.bitwise_count(rest) - 1.0) > total)
-    return np.where(whole, rest, digit)
+    rest = total % (SLOTS // 2)  # the stratum's last few items
+    extra_orbits = np.bitwise_count(rest) - 1.0  # if those are split. Each costs one item
+    in_a_cycle = (total - place <= rest) & (SPARED * extra_orbits > total)
+    return np.where(in_a_cycle, rest, digit)
 
 
 def _tiled(items: Codes, sizes: Codes) -> tuple[Codes, Codes]:
@@ -49,9 +50,10 @@ def _tiled(items: Codes, sizes: Codes) -> tuple[Codes, Codes]:
     for size in sorted(np.unique(sizes).tolist(), key=lambda size: (not is_binary(size), -size)):
         chosen = items[sizes == size]
         width = SLOTS - SLOTS % size
-        rows.append(np.full((math.ceil(len(chosen) / width), SLOTS), -1))
-        rows[-1][np.divmod(np.arange(len(chosen)), width)] = chosen
-        row_sizes += [size] * len(rows[-1])
+        tiles = np.full((math.ceil(len(chosen) / width), SLOTS), -1)
+        tiles[np.divmod(np.arange(len(chosen)), width)] = chosen
+        rows.append(tiles)
+        row_sizes += [size] * len(tiles)
     return np.concatenate(rows), np.array(row_sizes)
 
 
@@ -92,6 +94,7 @@ class Orbits:
         counts = beside(self.shift_counts[:, None], like, xp.int64)
         tiles = xp.arange(len(self.sizes), dtype=xp.int64, device=device)[:, None]
         numbers = xp.arange(resamples.start, resamples.stop, dtype=xp.int64, device=device)
+        # A shift is a hash of the seed, the resample and the tile, so any device gives the same.
         key = mix(numbers ^ seed[0])
         tweaks = mix(mix(tiles ^ seed[1]) + GOLDEN)
 

@@ -5,7 +5,7 @@ moves a boundary and with it some p-values. A faster loop is no reason to change
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -19,6 +19,7 @@ from gpudep.runtime.groups import Codes
 Kind = Literal["line", "labels", "general"]
 
 START = 1e6  # of an algorithm that calls compiled loops or sorts
+STORING = 12  # for each entry that is written to memory
 SHUFFLE = 9  # for each sample of a permutation
 SORTED = 75  # for each entry of a sum that sorting gives
 SPARSE_SHARE = 0.75  # with at most this share of other samples, the commonest value is skipped
@@ -65,8 +66,9 @@ class Shape:
         return self.others if self.sparse else self.n
 
     def centring(self, stored: bool = False) -> float:
+        """The steps of `statistics.dcor.centred.centre`."""
         if stored:
-            return self.m**2 * (self.distance / 2 + 12)
+            return self.m**2 * (self.distance / 2 + STORING)
         pairs = self.m**2 / 2 if self.kind == "general" else 0
         return pairs * (self.distance + 0.5) + 90 * self.m
 
@@ -88,12 +90,14 @@ class Work:
 
 
 def _applicable(x: Shape, y: Shape, most_groups: int) -> Iterator[Work]:
+    """The algorithms of `statistics.dcor.matrix_sums`, and then those of `sorted_sums`."""
     centring = x.centring() + y.centring()
     centring_stored = x.centring() + y.centring(stored=True)
     pairs = x.summed**2 / 2
 
-    setup = centring_stored + pairs * (x.distance + 12)
-    yield Work("stored", setup, pairs + 24 * x.summed, True, 8 * (x.summed**2 + y.m**2))
+    setup = centring_stored + pairs * (x.distance + STORING)
+    size = 8 * (x.summed**2 + y.m**2)
+    yield Work("stored", setup, pairs + 24 * x.summed, stores_y=True, stored_bytes=size)
 
     setup = centring + pairs * x.distance + 3 * START
     yield Work("streamed", setup, pairs * (y.distance + 0.15) + 90 * x.n)
@@ -107,12 +111,13 @@ def _applicable(x: Shape, y: Shape, most_groups: int) -> Iterator[Work]:
     columns = x.m - 1
     cells = columns * y.m
     each = 18 * x.others + cells * (24 + columns / 10)
-    setup = columns**2 / 2 * (x.distance + 12) + START
+    setup = columns**2 / 2 * (x.distance + STORING) + START
     if cells <= MOST_TABLE_CELLS and y.kind != "general":
-        yield Work("table", centring + setup, each + 45 * cells, False, 8 * columns**2)
+        yield Work("table", centring + setup, each + 45 * cells, stored_bytes=8 * columns**2)
     elif cells <= MOST_TABLE_CELLS:
+        each += cells * y.m / 8
         size = 8 * (columns**2 + y.m**2)
-        yield Work("table", centring_stored + setup, each + cells * y.m / 8, True, size)
+        yield Work("table", centring_stored + setup, each, stores_y=True, stored_bytes=size)
 
     if (x.kind, y.kind) == ("line", "line"):
         yield Work("two lines", centring + START / 2, SORTED * x.n)
@@ -126,8 +131,7 @@ def candidates(x: Shape, y: Shape, most_groups: int = MOST_GROUPS) -> Iterator[W
     """Every algorithm that applies, either way round. A swap has to invert each permutation."""
     yield from _applicable(x, y, most_groups)
     for work in _applicable(y, x, most_groups):
-        each = work.each + 6 * x.n
-        yield Work(work.algorithm, work.setup, each, work.stores_y, work.stored_bytes, True)
+        yield replace(work, each=work.each + 6 * x.n, swapped=True)
 
 
 def cheapest(

@@ -24,11 +24,10 @@ def earlier_minima(ranks: Array, heights: Array, weights: Array) -> Array:
         runs = xp.reshape(values, (count, -1, 2 << level))
         order = xp.argsort(runs, axis=-1)
         merged = xp.take_along_axis(runs, order, axis=-1)
-        early = xp.astype(order < 1 << level, xp.float64)
-        below = xp.cumulative_sum(merged * early, axis=-1)
-        above = (1 << level) - xp.cumulative_sum(early, axis=-1)
+        early = xp.astype(order < 1 << level, xp.float64)  # from the first of the two runs
+        below = xp.cumulative_sum(merged * early, axis=-1)  # the sum of the lower early values
+        above = (1 << level) - xp.cumulative_sum(early, axis=-1)  # the number of the others
         places = order + xp.arange(0, size, 2 << level, device=device)[:, None]
-        total += xp.sum(
-            (1 - early) * lookup(padded, places) * (below + merged * above), axis=(1, 2)
-        )
+        minima = (1 - early) * (below + merged * above)
+        total += xp.sum(lookup(padded, places) * minima, axis=(1, 2))
     return total

@@ -1,7 +1,5 @@
 """dHSIC: the V-statistic of Pfister, Bühlmann, Schölkopf and Peters (2018), definition 2.6."""
 
-import math
-
 from gpudep.primitives.inner import permuted_inner
 from gpudep.runtime.arrays import Array, beside, lookup, namespace
 
@@ -28,10 +26,12 @@ class JointStatistic:
         """The mean of the kernels' product, and the mean of the product of their row means."""
         xp = namespace(index)
         d, n, _ = self.kernels.shape
-        index = xp.reshape(index, (-1, d - 1, n)) % n
+        index = xp.reshape(index, (-1, d - 1, n)) % n  # counted within each variable
         joint = permuted_inner(self.kernels[0, ...], self.kernels[1:, ...], index) / n**2
-        moved = (lookup(self.row_means[k + 1, :], index[:, k, :]) for k in range(d - 1))
-        return joint, xp.mean(math.prod(moved, start=self.row_means[0, :]), axis=1)
+        products = self.row_means[0, :]
+        for k in range(1, d):
+            products = products * lookup(self.row_means[k, :], index[:, k - 1, :])
+        return joint, xp.mean(products, axis=1)
 
     def permuted(self, index: Array) -> Array:
         """`index` is (B, (d - 1) n): a permutation for each variable but the first, end to end."""

@@ -82,11 +82,12 @@ def test_units_of_one_sample_are_the_samples(test):
 
 
 @pytest.mark.parametrize("test", [gpudep.dcor, gpudep.hsic, gpudep.mgc])
-def test_units_that_hold_the_same_values_show_no_dependence(test):
+@pytest.mark.parametrize("shape", [(40,), (700,), (700, 2)])
+def test_units_that_hold_the_same_values_show_no_dependence(test, shape):
     g = np.random.default_rng(3)
-    values = g.normal(size=40)
+    values = g.normal(size=shape)
     x = np.concatenate([g.permutation(values) for _ in range(10)])
-    units = np.arange(400) // 40
+    units = np.arange(len(x)) // len(values)
     assert tuple(test(x, units < 5, units=units, rng=0)) == (0, 1)
 
 

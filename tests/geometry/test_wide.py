@@ -6,7 +6,7 @@ import gpudep
 from gpudep.geometry import wide
 from gpudep.geometry.measure import Measure
 from gpudep.runtime.arrays import to_numpy
-from tests.statistics.test_distance_covariance import measured, naive
+from tests.statistics.dcor.test_distance_covariance import measured, naive
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean", "cityblock", "cosine"])

@@ -16,7 +16,7 @@ from scipy.spatial.distance import cdist, pdist, squareform
 import gpudep
 from gpudep.planning import dcor as rules
 from gpudep.statistics.dcor import eigenfunctions
-from tests.statistics.test_distance_covariance import naive
+from tests.statistics.dcor.test_distance_covariance import naive
 
 
 def normal(*shape, seed=0):

@@ -9,7 +9,7 @@ from scipy.spatial.distance import cdist, pdist
 import gpudep
 from gpudep.planning import dcor as rules
 from gpudep.planning import dcor_work
-from tests.statistics.test_stratum_effects import block_by_block, naive_within
+from tests.statistics.dcor.test_stratum_effects import block_by_block, naive_within
 
 STRATA = np.random.default_rng(0).permutation(np.repeat(np.arange(6), [1, 2, 3, 4, 20, 30]))
 

@@ -12,8 +12,8 @@ from gpudep.primitives.orbits import action
 from gpudep.runtime.arrays import to_numpy
 from gpudep.statistics.dcor import centred
 from gpudep.statistics.dcor.statistic import DistanceCovariance
-from tests.statistics.test_distance_covariance import measured, variable
-from tests.statistics.test_stratum_effects import naive_within
+from tests.statistics.dcor.test_distance_covariance import measured, variable
+from tests.statistics.dcor.test_stratum_effects import naive_within
 
 HOST, SEED = np.empty(0), (1, 2)
 

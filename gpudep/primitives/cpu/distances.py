@@ -67,23 +67,23 @@ def fill_distances(x: Array, panels: Array, norm: int, out: Array, spare: Array)
     last = len(x) - 1
     step = max(1, CACHED_VALUES // (PANEL * p))
     for first in range(0, count, step):
-        for i0 in range(0, len(x), TILE_ROWS):
-            i1 = min(i0 + 1, last)  # the last row fills the last tile
-            i2 = min(i0 + 2, last)
-            i3 = min(i0 + 3, last)
+        for row0 in range(0, len(x), TILE_ROWS):
+            row1 = min(row0 + 1, last)  # the last row fills the last tile
+            row2 = min(row0 + 2, last)
+            row3 = min(row0 + 3, last)
             for panel in range(first, min(first + step, count)):
-                t0 = t1 = t2 = t3 = (simd.splat(0.0), simd.splat(0.0))
+                sums0 = sums1 = sums2 = sums3 = (simd.splat(0.0), simd.splat(0.0))
                 for k in range(p):
                     low = simd.load(panels, (panel * p + k) * PANEL)
                     high = simd.load(panels, (panel * p + k) * PANEL + 8)
-                    t0 = _add_row(t0, x[i0, k], low, high, norm)
-                    t1 = _add_row(t1, x[i1, k], low, high, norm)
-                    t2 = _add_row(t2, x[i2, k], low, high, norm)
-                    t3 = _add_row(t3, x[i3, k], low, high, norm)
-                _write(t0, norm, out, i0, panel * PANEL, spare)
-                _write(t1, norm, out, i1, panel * PANEL, spare)
-                _write(t2, norm, out, i2, panel * PANEL, spare)
-                _write(t3, norm, out, i3, panel * PANEL, spare)
+                    sums0 = _add_row(sums0, x[row0, k], low, high, norm)
+                    sums1 = _add_row(sums1, x[row1, k], low, high, norm)
+                    sums2 = _add_row(sums2, x[row2, k], low, high, norm)
+                    sums3 = _add_row(sums3, x[row3, k], low, high, norm)
+                _write(sums0, norm, out, row0, panel * PANEL, spare)
+                _write(sums1, norm, out, row1, panel * PANEL, spare)
+                _write(sums2, norm, out, row2, panel * PANEL, spare)
+                _write(sums3, norm, out, row3, panel * PANEL, spare)
 
 
 def _panels(points: Array) -> Array:

@@ -1,4 +1,7 @@
-"""One sweep per resample, over a tree of running counts and sums with eight children to a node."""
+"""One sweep per resample, over a tree of running counts and sums with eight children to a node.
+
+It does the job of a Fenwick tree, but one vector updates a whole node.
+"""
 
 import numpy as np
 
@@ -7,7 +10,7 @@ from gpudep.primitives.cpu.compiler import loop
 from gpudep.runtime.arrays import Array, contiguous
 
 CHUNK = 256  # items whose terms are added up before they join the total
-LOOKAHEAD = 16
+LOOKAHEAD = 16  # items, so that their nodes arrive from memory in time
 # Row c marks the children after c.
 AFTER = np.triu(np.ones((8, 8)), 1)
 
@@ -22,23 +25,24 @@ def _sweep(ranks: Array, heights: Array, weights: Array, after: Array, out: Arra
     for level in range(levels):
         starts[level + 1] = starts[level] + 16 * ((len(heights) >> 3 * level + 3) + 1)
     tree = np.empty(starts[levels])
+    # The items that count. Unsigned indices spare numba its check for negative ones.
     kept = np.zeros(ranks.shape[1] + 1 + LOOKAHEAD, dtype=np.uint32)
-    for b in range(len(out)):
+    for resample in range(len(out)):
         tree[:] = 0.0
         size = 0
         for j in range(ranks.shape[1]):
             kept[np.uint64(size)] = j
-            size += ranks[b, j] >= 0
-        out[b] = 0.0
+            size += ranks[resample, j] >= 0
+        out[resample] = 0.0
         for first in range(0, size, CHUNK):
             total = 0.0
             for seen in range(first, min(first + CHUNK, size)):
-                ahead = ranks[b, kept[np.uint64(seen + LOOKAHEAD)]]
+                ahead = ranks[resample, kept[np.uint64(seen + LOOKAHEAD)]]
                 simd.prefetch(heights, ahead)
                 simd.prefetch(tree, 16 * (ahead >> 3))
                 simd.prefetch(tree, 16 * (ahead >> 3) + 8)
                 item = kept[np.uint64(seen)]
-                rank = np.int64(ranks[b, item])
+                rank = np.int64(ranks[resample, item])
                 height = heights[np.uint64(rank)]
                 count = 0.0  # of the earlier items that are lower
                 below = 0.0  # their sum
@@ -53,7 +57,7 @@ def _sweep(ranks: Array, heights: Array, weights: Array, after: Array, out: Arra
                     simd.store(tree, node + 8, sums)
                     rank >>= 3
                 total += weights[item] * (below + height * (seen - count))
-            out[b] += total
+            out[resample] += total
 
 
 def earlier_minima(ranks: Array, heights: Array, weights: Array) -> Array:

@@ -204,14 +204,15 @@ def _add_orbits(
         fill_shifted(y, strip.top, column * SIDE, b)
         b, spare = _transform(b, spare, actions, down, across, False)
 
-        if actions.size[down] == actions.size[across] == SIDE:  # their transforms are real
+        size = actions.size[down] * actions.size[across]
+        if size & (size - 1) == 0:  # both orbits are binary, so their transforms are real
             for at in range(0, SIDE * SIDE, simd.LANES):
                 simd.store(b, at, simd.load(a, at) * simd.load(b, at))
         else:
             _conjugate_product(spare, a, b, actions, across, down)
             b = spare
         table, _ = _transform(b, a, actions, across, down, True)
-        scale = (0.5 if row == column else 1.0) / (actions.size[down] * actions.size[across])
+        scale = (0.5 if row == column else 1.0) / size
         for resample in range(len(out)):
             out[resample] += scale * table[shifts[row, resample], shifts[column, resample]]
 

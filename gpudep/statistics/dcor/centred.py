@@ -119,6 +119,7 @@ def _by_matrix(x: Variable, bias: bool) -> Centred:
     xp = namespace(x.counts)
     repeats = _repeats(x, bias)
     matrix = stored(x.values, x.counts)
+    # The diagonal is summed apart. An outlier's is huge, and would cost its row the other digits.
     own = diagonal(matrix)
     set_diagonal(matrix, 0.0)
     bands = blocks(x.m, matrix, item_bytes=32 * x.m, in_cache=True)
@@ -142,7 +143,7 @@ def _by_closed_form(x: Variable, bias: bool) -> Centred:
     row_sums = closed_form.times(x, x.counts[:, None])[:, 0]
     if not bias:
         row_sums = row_sums + 2 * simplifying  # less the diagonal
-    rest = _effects(row_sums, x, bias)
+    rest = _effects(row_sums, x, bias)  # beyond the simplifying ones
     if x.kind == "labels":
         squares = closed_form.label_squares(x, bias)
     else:
@@ -173,7 +174,7 @@ def _by_one_pass(variables: Sequence[Variable], bias: bool) -> tuple[list[Centre
     first = variables[0]
     xp = namespace(first.counts)
     columns = sum(v.samples.points.shape[1] for v in variables if v.samples.metric in NORMS)
-    needed = first.n * (24.0 * columns + 300)
+    needed = first.n * (24.0 * columns + 300)  # three copies of the points, and some vectors
     reserve(needed, first.counts, "the pass over all pairs", 'Use method="embedding".')
 
     repeats = _repeats(first, bias)

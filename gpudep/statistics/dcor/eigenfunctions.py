@@ -41,38 +41,41 @@ class Eigenfunctions:
     def of(cls, x: Variable) -> "Eigenfunctions":
         xp = namespace(x.counts)
         rank = coordinates_for(x)
-        rough = pilot_effects(x) if x.m > DRAWS else x.counts
-        drawn, weights = weighted_draw(x, rough, DRAWS)
+
+        # 1. Draw a weighted sample, and landmarks among it.
+        remoteness = pilot_effects(x) if x.m > DRAWS else x.counts
+        drawn, weights = weighted_draw(x, remoteness, DRAWS)
         shares = weights / xp.sum(weights)
-        matrix = stored(x.values.take(drawn), weights)
+        matrix = stored(x.values.take(drawn), weights)  # (draws, draws)
         marks = _landmarks(to_numpy(shares), to_numpy(matrix @ shares), LANDMARKS_EACH * rank)
         marks = beside(marks, drawn)
         landmarks = xp.take(drawn, marks)
         basis, combinations = _orthonormal(xp.take(matrix, marks, axis=1), shares)
 
-        before = _squares(matrix, shares)
-        ties = xp.take(x.counts, drawn) - 1
-        lengths = -_u_centre(matrix, weights, ties)  # squared, of the exact coordinates
+        # 2. Centre the sample's matrix, and find its eigenvectors within the basis.
+        uncentred_squares = _squares(matrix, shares)
+        ties = xp.take(x.counts, drawn) - 1  # other samples with the same value
+        exact_lengths = -_centre_draws(matrix, weights, ties)  # squared, of each draw's coordinates
         squares = _squares(matrix, shares)
-        if squares <= ROUNDING * before or basis.shape[1] == 0:
+        if squares <= ROUNDING * uncentred_squares or basis.shape[1] == 0:
             nothing = xp.zeros_like(shares[:1])
             return cls(x, landmarks[:1], nothing[:, None], nothing, 1.0)
         weighted = basis * shares[:, None]
         projected = -weighted.T @ (matrix @ weighted)
-        axes = _scaled_axes(projected, rank)
+        axes = _scaled_axes(projected, rank)  # (functions, rank)
         held = float(xp.sum(xp.sum(axes**2, axis=0) ** 2)) / squares
 
-        # The missing diagonal lowers every eigenvalue. As in principal-axis factoring, what the
+        # 3. The missing diagonal lowers every eigenvalue. As in principal-axis factoring, what the
         # coordinates give for it stands in.
-        fitted = xp.sum((basis @ axes) ** 2, axis=1)
-        own = fitted * (1 - ties / weights)
-        axes = _scaled_axes(projected + weighted.T @ (own[:, None] * weighted), rank)
+        lengths = xp.sum((basis @ axes) ** 2, axis=1)
+        missing = lengths * (1 - ties / weights)
+        axes = _scaled_axes(projected + weighted.T @ (missing[:, None] * weighted), rank)
         sizes = xp.sum(axes**2, axis=0)
 
-        # What the coordinates leave out is noise in each landmark's dissimilarities. It weakens
+        # 4. What the coordinates leave out is noise in each landmark's dissimilarities. It weakens
         # an eigenfunction as if its eigenvalue were lower, in proportion to noise over landmarks.
         if landmarks.shape[0] < x.m and float(xp.min(sizes)) > 0:
-            left_out = to_numpy(lengths - fitted).clip(0)
+            left_out = to_numpy(exact_lengths - lengths).clip(0)
             noise = np.quantile(left_out, 0.5, weights=to_numpy(shares), method="inverted_cdf")
             axes = axes * xp.sqrt(1 + WEAKENING * float(noise) / landmarks.shape[0] / sizes)
         return cls(x, landmarks, combinations @ axes, xp.sum(axes**2, axis=0), held)
@@ -105,7 +108,9 @@ def _landmarks(shares: Array, remoteness: Array, count: int) -> Array:
     beyond = remoteness - remoteness.min()
     masses = shares + shares * beyond / ((shares @ beyond) or 1.0)  # they sum to 2
     order = fixed_order(len(shares))
-    order = order[np.argsort(masses[order] * count < 1, kind="stable")]
+    is_light = masses[order] * count < 1
+    order = order[np.argsort(is_light, kind="stable")]
+    # Rounded, so that the device cannot decide a tie.
     centre = np.argmin(np.round(remoteness / (np.abs(remoteness).max() or 1.0), 12))
     return np.array([centre, *order[order != centre][: count - 1]])
 
@@ -143,13 +148,14 @@ def _scaled_axes(matrix: Array, most: int) -> Array:
 
 
 def _squares(matrix: Array, shares: Array) -> float:
+    """The weighted mean of the squared entries."""
     xp = namespace(shares)
     bands = blocks(shares.shape[0], shares, item_bytes=16 * shares.shape[0], in_cache=True)
     return sum(float(xp.vecdot(matrix[band, :] ** 2 @ shares, shares[band])) for band in bands)
 
 
-def _u_centre(matrix: Array, weights: Array, ties: Array) -> Array:
-    """Subtract the row effects that zero each row's sum over the other samples.
+def _centre_draws(matrix: Array, weights: Array, ties: Array) -> Array:
+    """In place, subtract the row effects that zero each row's sum over the other samples.
 
     Column j stands for `weights[j]` samples, but on the diagonal for the `ties[j]` others that have
     the same value. The diagonal is scaled to that, and returned as it was.

@@ -4,7 +4,6 @@ import math
 from functools import partial
 
 from gpudep.runtime.arrays import Array
-from gpudep.runtime.caching import cached_property
 from gpudep.runtime.groups import Codes
 from gpudep.statistics.dcor.statistic import DistanceCovariance
 from gpudep.statistics.dcor.variable import Variable
@@ -21,34 +20,23 @@ class PartialCorrelation:
     """
 
     def __init__(
-        self, x: Variable, y: Variable, z: Variable, strata: Codes | None, resamples: int
+        self, x: Variable, y: Variable, z: Variable, strata: Codes | None, resamples: int | None
     ) -> None:
-        correlation = partial(DistanceCovariance, strata=strata, resamples=resamples)
-        self._three = [correlation(x, y), correlation(x, z), correlation(z, y)]
-        self._fourth = partial(correlation, z, z)
-        xy, xz, zy = (term.observed for term in self._three)
+        """`resamples` is as in `DistanceCovariance`, or None if no null will follow."""
+        correlation = partial(DistanceCovariance, strata=strata, resamples=resamples or 0)
+        self.terms = [correlation(x, y), correlation(x, z), correlation(z, y)]
+        xy, xz, zy = (term.observed for term in self.terms)
         x_left = 1 - xz * xz
         y_left = 1 - zy * zy
         scale = 0.0 if min(x_left, y_left) < EXPLAINED else 1 / math.sqrt(x_left * y_left)
         self.observed = max(-1.0, min((xy - xz * zy) * scale, 1.0)) + 0.0  # never -0.0
+
+        if resamples is not None:  # unpermuted, z's correlation with itself is 1
+            self.terms.append(correlation(z, z))
         self.weights = [scale * weight for weight in (1, -zy, -xz, xz * zy)]
-
-    @cached_property
-    def terms(self) -> list[DistanceCovariance]:
-        """Only a null needs the fourth, since z's correlation with itself is 1."""
-        return [*self._three, self._fourth()]
-
-    @property
-    def resample_seconds(self) -> float:
-        return sum(term.resample_seconds for term in self.terms)
-
-    @property
-    def resample_bytes(self) -> int:
-        return max(term.resample_bytes for term in self.terms)
-
-    @property
-    def shares_work(self) -> bool:
-        return any(term.shares_work for term in self.terms)
+        self.resample_seconds = sum(term.resample_seconds for term in self.terms)
+        self.resample_bytes = max(term.resample_bytes for term in self.terms)
+        self.shares_work = any(term.shares_work for term in self.terms)
 
     def combined(self, values: list[Array]) -> Array:
         """The statistic from the correlation of each term."""

@@ -70,7 +70,7 @@ def weighted_draw(variable: Variable, diagonal: Array, draws: int) -> tuple[Arra
 
     # The masses are laid end to end, and cut into equal stretches. Each gives one draw.
     order = None
-    within = np.full(draws, 0.4999)
+    within = np.full(draws, 0.4999)  # the middle, but off the edge between two equal masses
     if variable.kind != "line":
         # Sorted by size, the draws cover the centre and the fringe evenly. Coarse grades keep
         # rounding out of the order, and the legacy generator's stream is frozen.
@@ -96,10 +96,10 @@ def sketch(x: Centred) -> Sketch:
     trace = 0.0
     diagonal_spread = 0.0
     if x.bias:
-        mean = float(xp.sum(counts * x.diagonal)) / n
+        mean = float(xp.sum(counts * x.diagonal)) / n  # of the diagonal
         trace = n * mean / (math.sqrt(n - 1) * x.norm)
         diagonal_spread = n * float(xp.sum(counts * (x.diagonal - mean) ** 2))
-    total = x.norm**2 * (1 - trace * trace)
+    total = x.norm**2 * (1 - trace * trace)  # the sum of squares that is left
     draws = DRAWS_ON_A_LINE if x.variable.kind == "line" else DRAWS
     chosen, weights = weighted_draw(x.variable, x.diagonal, draws)
     matrix = stored(x.shifted.take(chosen), weights)
@@ -120,6 +120,7 @@ def sketch(x: Centred) -> Sketch:
     by_row = n * float(concentration(row_squares, weights))
     kurtosis = max(by_row, by_entry, diagonal_spread / total)
 
+    # Weighted on both sides, it has the eigenvalues of the matrix that repeats each draw.
     roots = xp.sqrt(weights)
     matrix *= roots[:, None] * roots
     set_diagonal(matrix, ties * own)

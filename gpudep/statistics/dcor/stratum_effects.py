@@ -21,13 +21,14 @@ from gpudep.planning.dcor_work import keeps_products, sorts_by_stratum, strata_w
 from gpudep.runtime.arrays import Array, beside, device_of, lookup, namespace, sum_by_bin, to_numpy
 from gpudep.runtime.blocks import blocks
 from gpudep.runtime.groups import Codes, members_by_size
-from gpudep.runtime.memory import reserve
+from gpudep.runtime.memory import batch_bytes, reserve
 from gpudep.runtime.progress import progress_bar
 from gpudep.runtime.runs import run_starts
 from gpudep.runtime.threads import serial_blas, spans, spread
 from gpudep.statistics.dcor.centred import Centred
 
-MOST_COLUMNS = 256  # of the tables at a time
+FEWEST_COLUMNS = 4  # of the tables at a time, so that they share each look-up of a sample
+MOST_COLUMNS = 256
 
 
 class StratumBand(NamedTuple):
@@ -36,6 +37,14 @@ class StratumBand(NamedTuple):
     strata: slice
     places: slice  # of their samples, once those are sorted likewise
     members: Codes  # (strata, size)
+
+
+class StratumSums(NamedTuple):
+    """The centred entries between each value and some strata's samples, summed."""
+
+    x: Centred
+    columns: slice  # those strata
+    sums: Array  # (values, strata), times √(2 / size)
 
 
 class StratumEffects:
@@ -50,7 +59,7 @@ class StratumEffects:
         self.sizes = np.concatenate([np.full(*members.shape) for members in classes])
         self.place = beside(np.argsort(self.order).astype(np.int32), like)  # (n,) in `order`
         count = len(self.sizes)
-        width = min(blocks(count, like, item_bytes=8 * n)[0].stop + 3, MOST_COLUMNS, count)
+        width = min(max(batch_bytes(like) // (8 * n), FEWEST_COLUMNS), MOST_COLUMNS, count)
         kept = strata_work(x.variable.shape, y.variable.shape, self.sizes).stored_bytes
         reserve(kept + 48.0 * n * width, like, "centring by strata", "Use fewer strata.")
 
@@ -74,13 +83,13 @@ class StratumEffects:
                 advance(width)
         self.xy, self.xx, self.yy = to_numpy(totals).tolist()
 
-    def _table(self, x: Centred, columns: slice) -> "StratumSums":
+    def _table(self, x: Centred, columns: slice) -> StratumSums:
         start = int(self.sizes[: columns.start].sum())
         sizes = self.sizes[columns]
         members = self.order[start : start + int(sizes.sum())]
         return StratumSums(x, columns, _stratum_sums(x, members, sizes))
 
-    def _keep(self, x: "StratumSums", y: "StratumSums", band: StratumBand) -> Array:
+    def _keep(self, x: StratumSums, y: StratumSums, band: StratumBand) -> Array:
         """Keep a band's effects in some columns. Returns their three sums of products."""
         a = _effects(x, band)
         b = _effects(y, band)
@@ -130,14 +139,6 @@ def _bands(classes: list[Codes], like: Array, width: int) -> list[StratumBand]:
     return bands
 
 
-class StratumSums(NamedTuple):
-    """The centred entries between each value and some strata's samples, summed."""
-
-    x: Centred
-    columns: slice  # those strata
-    sums: Array  # (values, strata), times √(2 / size)
-
-
 def _stratum_sums(x: Centred, members: Codes, sizes: Codes) -> Array:
     """`StratumSums.sums` for strata of these sizes. `members` has their samples, end to end."""
     variable = x.variable
@@ -151,7 +152,7 @@ def _stratum_sums(x: Centred, members: Codes, sizes: Codes) -> Array:
         weights = sum_by_bin(cells, beside(scales[strata], like), variable.m * count)
         return x.times(namespace(like).reshape(weights, (variable.m, count)))
     d, effects = x.entries
-    sums = sums_to_groups(d, Cells.of(codes, strata))
+    sums = sums_to_groups(d, np.arange(variable.m), Cells.of(codes, strata))
     sums -= effects[:, None] * beside(sizes * 1.0, like)
     sums -= sum_by_bin(beside(strata, like), lookup(effects, beside(codes, like)), count)
     sums *= beside(scales, like)

@@ -121,6 +121,7 @@ def _line(d: Dissimilarity, bias: bool) -> Variable:
     samples = Dissimilarity(standardised(d.points), "cityblock", d.unit * unit)
     ascending = standardised(ascending)
 
+    # Each run of equal values is one distinct value.
     edge = beside([True], order)
     starts_run = xp.concat([edge, ascending[1:, 0] != ascending[:-1, 0], edge])  # (n + 1,)
     (bounds,) = xp.nonzero(starts_run)

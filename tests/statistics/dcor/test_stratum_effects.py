@@ -13,7 +13,7 @@ from gpudep.planning import dcor_work
 from gpudep.runtime.arrays import to_numpy
 from gpudep.statistics.dcor import definition, statistic, stratum_effects
 from gpudep.statistics.dcor.statistic import DistanceCovariance
-from tests.statistics.test_distance_covariance import (
+from tests.statistics.dcor.test_distance_covariance import (
     CASES,
     N,
     centred_matrix,

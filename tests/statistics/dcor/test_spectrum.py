@@ -7,7 +7,12 @@ from gpudep.statistics.dcor.centred import centre
 from gpudep.statistics.dcor.spectrum import sketch
 from gpudep.statistics.dcor.statistic import DistanceCovariance
 from gpudep.statistics.dcor.variable import Variable
-from tests.statistics.test_distance_covariance import centred_matrix, measured, shuffles, variable
+from tests.statistics.dcor.test_distance_covariance import (
+    centred_matrix,
+    measured,
+    shuffles,
+    variable,
+)
 
 
 def sketched(points, measure, put=np.asarray):
