@@ -17,7 +17,7 @@ from scipy import stats
 import gpudep
 from gpudep.io import read_features
 from gpudep.runtime.devices import Place
-from gpudep.screening.design.study import Request
+from gpudep.screening.design.request import Request
 from gpudep.screening.pairs.adjustment import embedder_for
 from gpudep.screening.pairs.columns import tables_of
 from gpudep.screening.pairs.products import Products

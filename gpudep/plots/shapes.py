@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,8 +13,7 @@ from gpudep.geometry.covariates.adjustment import adjusted
 from gpudep.inputs.conversion import is_pandas
 from gpudep.inputs.wording import not_found
 from gpudep.plots.screening import DARK, HIT, LIGHT, _axes, _short
-from gpudep.screening.design.parts import items_of
-from gpudep.screening.design.study import Request, study_of
+from gpudep.screening.design.request import Request, study_of
 from gpudep.screening.groups.comparisons import label_order
 
 if TYPE_CHECKING:
@@ -60,11 +58,10 @@ def feature(features: Any, y: Any, name: Any, *, ax: Axes | None = None, **desig
     x = x[np.isfinite(x)]
     if study.units is not None:
         x = np.bincount(study.units, x) / np.bincount(study.units)
-        study = replace(study, covariates=study.covariates and study.covariates.means(study.units))
-    sample, strata = items_of(study)
-    suffix = ", adjusted" if strata is not None or study.covariates else ""
+    sample, strata, covariates = study.items
+    suffix = ", adjusted" if strata is not None or covariates else ""
     try:
-        regression = adjusted(sample, study.measures[1], strata, study.covariates).regression
+        regression = adjusted(sample, study.measures[1], strata, covariates).regression
     except ValueError:  # a hit may have too few values to fit the covariates to
         suffix = ""
 

@@ -35,6 +35,12 @@ def first_members(groups: Codes) -> Codes:
     return np.unique(groups, return_index=True)[1]
 
 
+def evenly_spaced(positions: Codes, count: int) -> Codes:
+    """At most `count` of them."""
+    count = min(count, len(positions))
+    return positions[np.arange(count) * len(positions) // max(count, 1)]
+
+
 def members_of(groups: Codes) -> list[Codes]:
     """The samples of each group that has any."""
     order = np.argsort(groups, kind="stable")

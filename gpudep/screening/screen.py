@@ -20,7 +20,8 @@ from gpudep.runtime.groups import first_members
 from gpudep.screening.checkpoint import Checkpoint
 from gpudep.screening.design.cautions import cautions
 from gpudep.screening.design.parts import Part, parts_of
-from gpudep.screening.design.study import Request, Study, study_of
+from gpudep.screening.design.request import Request, study_of
+from gpudep.screening.design.study import Study
 from gpudep.screening.engine.records import Status, new_records
 from gpudep.screening.kinship.keyword import identity, kinship_of, with_kinship
 from gpudep.screening.rounds import State, conduct
@@ -171,7 +172,7 @@ def screen(
 
     table = table_of(study, state.records, rate)
     table.attrs["notes"] = [*_design_notes(study, parts), *of_kinship, *warned]
-    table.attrs["filtered"] = dict(study.filtered)
+    table.attrs["filtered"] = dict(study.origin.filtered)
     if units is not None:
         table.attrs["n_units"] = len(parts[0].y.values)
     return table
@@ -188,7 +189,7 @@ def shuffled_control(features: Any, y: Any, **options: Any) -> "pd.DataFrame":
 
 def _design_notes(study: Study, parts: list[Part]) -> list[str]:
     notes = list(dict.fromkeys(note for part in parts for note in part.notes))
-    lacking = study.source.n_samples - study.features.n_samples if study.source else 0
+    lacking = study.origin.features.n_samples - study.features.n_samples
     if lacking:
         notes.append(f"{lacking:,} samples lack y or a part of the design, and were left out.")
     thinned = study.features.n_samples - parts[0].study.features.n_samples

@@ -8,8 +8,8 @@ from scipy import sparse, stats
 import gpudep
 from gpudep.geometry.covariates.regression import Regression
 from gpudep.io import read_features
+from gpudep.planning import kinship
 from gpudep.screening import checkpoint
-from gpudep.screening.kinship import keyword as kinship
 from gpudep.screening.kinship.mixed_model import Spectrum
 from tests.screening.genotypes import families, polygenic, sibling_kinship, write_bed
 

@@ -210,7 +210,7 @@ def _walk(
                 continue
             effective_hits += gained
             for i in range(_choose(swaps, scores, VALUE, next_threshold)):
-                w = np.int64(swaps[CHOSEN + i])
+                w: Any = np.int64(swaps[CHOSEN + i])
                 offers, place = divmod(hits, W)
                 hits += 1
                 if mix(mix(bits + w)) * (offers + 1) <= WORD:

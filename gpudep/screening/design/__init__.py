@@ -1,1 +1,5 @@
-"""From a screen's arguments to its samples, its parts and its adjusted phenotype."""
+"""What a screen tests, and on which samples.
+
+Start with `request`, which makes a `Study` of the arguments. `parts` splits its tests by the
+samples and the adjustment that they need, and gives each part a `Phenotype`: y, ready for products.
+"""

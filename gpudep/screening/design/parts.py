@@ -6,11 +6,9 @@ import numpy as np
 from scipy.special import gammaln
 
 from gpudep.geometry.covariates.adjustment import adjusted
-from gpudep.geometry.covariates.regression import Matrix
-from gpudep.geometry.thinning import kept_rows
+from gpudep.geometry.group_sums import Cells
 from gpudep.inference.registry import named_test
 from gpudep.inputs.conversion import Sample, distinct_rows
-from gpudep.inputs.covariates import Covariates
 from gpudep.runtime.caching import cached_property
 from gpudep.runtime.groups import Codes, first_members, or_one_group
 from gpudep.screening.design.phenotype import Phenotype, phenotype_of
@@ -34,12 +32,17 @@ class Part:
     """The items are what is permuted: the samples, or the units if there are any."""
 
     given: Study
-    study: Study  # with its units thinned. Its `rows` are among those of `given`
+    study: Study  # the same, with its units thinned
     tests: Codes  # positions in the table
     phenotype: Phenotype
     is_adjusted: bool  # for covariates or kinship, so that the statistic is the embedded one
     notes: tuple[str, ...] = ()
     effect_scale: float = 1.0  # for a haploid chromosome, and for what whitening takes of an effect
+
+    @property
+    def kept_rows(self) -> Codes:
+        """Of `given`, after thinning."""
+        return self.study.rows_in(self.given)
 
     @property
     def y(self) -> Sample:
@@ -60,31 +63,19 @@ class Part:
     def least_log_p(self) -> float:
         """One over the number of ways to arrange y that a statistic can tell apart."""
         strata = or_one_group(self.strata, len(self.y.values))
-        values = distinct_rows(self.y.values)[1]
-        cells, counts = np.unique(strata * (values.max() + 1) + values, return_counts=True)
-        least = gammaln(counts + 1).sum() - gammaln(np.bincount(strata) + 1).sum()
+        _, values = distinct_rows(self.y.values)
+        cells = Cells.of(values, strata)
+        least = gammaln(cells.counts + 1).sum() - gammaln(np.bincount(strata) + 1).sum()
         if self.y.labels or values.max() == 1:
-            # Labels with the same counts in every stratum can trade names.
-            stratum, label = np.divmod(cells, values.max() + 1)
-            profiles = np.bincount(label, counts * np.sqrt(stratum + np.pi))
-            least += gammaln(np.unique(profiles, return_counts=True)[1] + 1).sum()
+            # Labels with the same counts in every stratum can trade names. Irrational weights
+            # give only those the same sum.
+            profiles = np.bincount(cells.values, cells.counts * np.sqrt(cells.groups + np.pi))
+            least += gammaln(np.unique_counts(profiles).counts + 1).sum()
         return min(float(least), 0.0)
 
 
-def thinned(study: Study) -> Study:
-    """Without the samples that would let a unit's size say something of its y."""
-    if study.units is None:
-        return study
-    return study.on_samples(kept_rows(study.units, study.y, study.strata))
-
-
-def items_of(study: Study) -> tuple[Sample, Codes | None]:
-    """y and the strata, for each sample or unit."""
-    return study.items.y, study.items.strata
-
-
 def part_of(given: Study, tests: Codes) -> Part:
-    study = thinned(replace(given, rows=np.arange(given.features.n_samples)))
+    study = given.thinned()
     y, strata, covariates = study.items
     fewest = named_test(study.test).fewest_samples
     if study.units is not None and len(y.values) < fewest:
@@ -95,41 +86,30 @@ def part_of(given: Study, tests: Codes) -> Part:
     return Part(given, study, tests, phenotype_of(y, points, regression), is_adjusted, notes)
 
 
-def with_covariates(study: Study, columns: Matrix, name: str) -> Study:
-    """With (samples, p) more covariates."""
-    names = [name] * columns.shape[1]
-    if study.covariates is not None:
-        columns = np.hstack([study.covariates.columns, columns])
-        names = study.covariates.names + names
-    return replace(study, covariates=Covariates(columns, names))
-
-
 def parts_of(study: Study, *, by_sex: bool) -> list[Part]:
     """A part with all samples and, for genotypes `by_sex`, one each for X, Y and the mitochondria.
 
     A test that cannot be told from sex is in no part.
     """
     kinds = kinds_of_tests(study) if by_sex else np.full(len(study.names), OTHER)
-    tests = {kind: np.flatnonzero(kinds == kind) for kind in (OTHER, MT, Y, X)}
-    whole = part_of(study, tests[OTHER])
+    whole = part_of(study, np.flatnonzero(kinds == OTHER))
     # PLINK stores a lone allele as two, and reports its effect on Y and MT for one.
     one_copy = 0.5 if study.y.labels else 2.0
-    parts = [replace(whole, tests=tests[MT], effect_scale=one_copy)]
+    parts = [replace(whole, tests=np.flatnonzero(kinds == MT), effect_scale=one_copy)]
     notes = list(whole.notes)
-    if len(tests[X]) or len(tests[Y]):
+    if np.isin(kinds, (X, Y)).any():
         sex, of_sex = sexes(study.genome)
         notes += ["On X, the sexes are compared apart, and Y is tested in males.", *of_sex]
-        for kind, name, design in ((X, "X", within_sexes), (Y, "Y", _in_males)):
-            if not len(tests[kind]):
-                continue
-            try:
-                part = part_of(design(study, sex), tests[kind])
-                if part.least_log_p > -ROUNDING:
-                    raise ValueError("y does not vary among samples of one sex")
-            except ValueError as error:
-                notes.append(f"{name} was not tested. After allowing for sex, {error}.")
-                continue
-            parts.append(replace(part, notes=(), effect_scale=one_copy if kind == Y else 1.0))
+    for kind, name, design, scale in ((X, "X", within_sexes, 1.0), (Y, "Y", _in_males, one_copy)):
+        if kind not in kinds:
+            continue
+        try:
+            part = part_of(design(study, sex), np.flatnonzero(kinds == kind))
+            if part.least_log_p > -ROUNDING:
+                raise ValueError("y does not vary among samples of one sex")
+            parts.append(replace(part, notes=(), effect_scale=scale))
+        except ValueError as error:
+            notes.append(f"{name} was not tested. After allowing for sex, {error}.")
     return [replace(whole, notes=tuple(notes)), *(part for part in parts if len(part.tests))]
 
 
@@ -139,7 +119,7 @@ def within_sexes(study: Study, sex: Codes) -> Study:
         return with_sex_as_strata(study, sex)
     if not named_test(study.test).is_dcor:
         raise ValueError(f'test="{study.test}" cannot compare units that hold both sexes')
-    return with_covariates(study, (sex == MALE)[:, None].astype(np.float64), "sex")
+    return study.with_covariates((sex == MALE)[:, None].astype(np.float64), "sex")
 
 
 def _in_males(study: Study, sex: Codes) -> Study:

@@ -89,19 +89,7 @@ class Phenotype:
     @cached_property
     def linear_inverse(self) -> Matrix:
         """The pseudo-inverse of `linear_gram`, since the indicators of labels are collinear."""
-        return np.linalg.pinv(self.linear_gram, rcond=1e-9, hermitian=True)
-
-    @property
-    def permuted(self) -> Matrix:
-        return np.column_stack([self.for_tails.points, self.for_tails.diagonal])
-
-    @property
-    def retied(self) -> bool:
-        return self.for_tails.retied
-
-    @property
-    def power_sums(self) -> Matrix:
-        return self.for_tails.power_sums
+        return np.asarray(np.linalg.pinv(self.linear_gram, rcond=1e-9, hermitian=True))
 
     def placed(self, put: Callable[[Array], Array]) -> "Phenotype":
         columns = put(self.columns)

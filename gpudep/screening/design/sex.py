@@ -7,14 +7,13 @@ from numpy.typing import NDArray
 
 from gpudep.features.matrix import Features
 from gpudep.features.regions import chromosomes
-from gpudep.runtime.groups import Codes, cross, or_one_group
+from gpudep.runtime.groups import Codes, cross, evenly_spaced, or_one_group
 from gpudep.screening.design.study import Study
-from gpudep.screening.kinship.matrix import spread_of
 
-UNKNOWN, MALE, FEMALE = 0, 1, 2  # PLINK's codes
-OTHER, MT, Y, X = range(4)
+UNKNOWN, MALE, FEMALE = range(3)  # PLINK's codes
+OTHER, MT, Y, X = range(4)  # the kinds of SNPs and of tests
 MOST_VALUES = 1 << 22  # that are read
-FEWEST_SNPS = 256
+FEWEST_SNPS = 256  # that are read, however many samples there are
 # Heterozygous calls, as a share of what a diploid sample would have. PLINK's --check-sex takes
 # the same limit for males, F = 0.8.
 HAPLOID = 0.2
@@ -39,7 +38,7 @@ def kinds_of_tests(study: Study) -> Codes:
         heterozygous, expected = _heterozygotes(study.genome, np.flatnonzero(kinds == kind))
         if heterozygous.sum() > 0.5 * expected.sum():
             kinds[kinds == kind] = if_diploid
-    kinds = kinds[study.columns]
+    kinds = kinds[study.origin.tested]
     if study.groups is None:
         return kinds
 
@@ -81,7 +80,7 @@ def with_sex_as_strata(study: Study, sex: Codes) -> Study:
 
 def _genotypes(genome: Features, columns: Codes) -> NDArray[np.float32]:
     count = max(MOST_VALUES // genome.n_samples, FEWEST_SNPS)
-    return np.asarray(genome.take(spread_of(columns, count)), dtype=np.float32)
+    return np.asarray(genome.take(evenly_spaced(columns, count)), dtype=np.float32)
 
 
 def _heterozygotes(genome: Features, columns: Codes) -> tuple[Codes, NDArray[np.float64]]:

@@ -15,7 +15,7 @@ from gpudep.inputs.conversion import as_sample
 from gpudep.nulls.permutation import Permutable
 from gpudep.runtime.caching import cached_property
 from gpudep.runtime.groups import Codes, means_by_group
-from gpudep.screening.design.parts import Part, thinned
+from gpudep.screening.design.parts import Part
 from gpudep.screening.design.phenotype import Phenotype
 from gpudep.screening.engine.embedded import Dense
 from gpudep.screening.engine.prepared_y import PreparedY
@@ -35,14 +35,13 @@ class Single:
         present = np.flatnonzero(np.isfinite(self.values).all(axis=1))
         if len(present) == len(self.values):
             return self.whole_y
-        study = replace(self.part.given, rows=None).on_samples(present)
-        return replace(self.whole_y, study=thinned(study) if len(present) else study)
+        study = self.part.given.on_samples(present)
+        return replace(self.whole_y, study=study.thinned() if len(present) else study)
 
-    @property
+    @cached_property
     def rows(self) -> Codes:
         """The samples in use."""
-        assert self.y.study.rows is not None
-        return self.y.study.rows
+        return self.y.study.rows_in(self.part.given)
 
     @cached_property
     def x(self) -> Dissimilarity:
@@ -91,7 +90,7 @@ class Single:
         items = self.rows
         units = self.part.given.units
         if units is not None:
-            y_units = np.unique(units[self.part.study.rows])
+            y_units = np.unique(units[self.part.kept_rows])
             x_units, codes = np.unique(units[self.rows], return_inverse=True)
             _, items, shared = np.intersect1d(y_units, x_units, return_indices=True)
             points = means_by_group(points, codes)[:, put(shared)]

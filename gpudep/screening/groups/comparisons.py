@@ -14,7 +14,8 @@ from gpudep.nulls.resampling import RandomSource, check_design, draw_seed
 from gpudep.runtime import threads
 from gpudep.runtime.groups import Codes
 from gpudep.screening.design.parts import Part, part_of
-from gpudep.screening.design.study import Request, Study, study_of
+from gpudep.screening.design.request import Request, study_of
+from gpudep.screening.design.study import Study
 from gpudep.screening.table import category_names
 
 Outcome = TypeVar("Outcome")

@@ -29,7 +29,8 @@ from gpudep.runtime.extras import require
 from gpudep.runtime.groups import Codes, means_by_group, members_of, renumbered
 from gpudep.runtime.memory import reserve
 from gpudep.screening.design.parts import Part
-from gpudep.screening.design.study import Request, Study
+from gpudep.screening.design.request import Request
+from gpudep.screening.design.study import Study
 from gpudep.screening.engine.association import Association
 from gpudep.screening.engine.embedded import PHI, Dense
 from gpudep.screening.engine.prepared_y import PreparedY
@@ -138,7 +139,7 @@ def _complete_sample(study: Study) -> Sample:
     values = dense(features.block(0, features.n_features))
     complete = np.isfinite(values)
     if not complete.all():
-        row = np.asarray(study.rows)[complete.all(axis=1).argmin()]
+        row = study.rows[complete.all(axis=1).argmin()]
         gapped = listing(features.names[~complete.all(axis=0)])
         raise ValueError(f"x has a missing or infinite value in row {row}. See columns {gapped}")
     return as_sample(values, "x", discrete=study.discrete)
@@ -180,7 +181,7 @@ def _tests(comparisons: Comparisons, sample: Sample, fdr: float, place: Place) -
         points = embed(x, MOST_COORDINATES, KEPT_SHARE)  # (n, r), for all groups
 
     def log_pvalue(group: int, part: Part) -> float:
-        rows = place.put(np.asarray(part.given.rows)[part.study.rows])
+        rows = place.put(part.study.rows)
         is_wide = sample.values.shape[1] > MOST_COORDINATES
         null = choose(NULLS, Facts(len(part.y.values), is_wide, part.is_adjusted))
         if null.name == "chi2":

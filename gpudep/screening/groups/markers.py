@@ -16,8 +16,9 @@ from gpudep.runtime.groups import Codes
 from gpudep.runtime.threads import spans
 from gpudep.screening.design.cautions import cautions
 from gpudep.screening.design.naming import DEPTH
-from gpudep.screening.design.parts import Part, with_covariates
-from gpudep.screening.design.study import Request, Study
+from gpudep.screening.design.parts import Part
+from gpudep.screening.design.request import Request
+from gpudep.screening.design.study import Study
 from gpudep.screening.engine.block import Block, Engine
 from gpudep.screening.engine.levels import regrouped
 from gpudep.screening.engine.records import Records, Step, new_records
@@ -112,7 +113,8 @@ def markers(
             raise ValueError("markers takes measured values. For labels or genotypes, use screen")
         sums = group_sums(study.features, comparisons.codes)
         tested = apply_filters(study.features, filters)
-    study = replace(study, features=tested.features, columns=tested.columns)
+    origin = study.origin._replace(tested=tested.columns)
+    study = replace(study, features=tested.features, origin=origin)
     notes = [NOTES[sums.scale]] if sums.scale in NOTES else []
     if depth or (depth is None and sums.scale == "counts"):
         study = _with_depth(study, sums)
@@ -133,7 +135,7 @@ def _with_depth(study: Study, sums: GroupSums) -> Study:
         raise ValueError("depth is a sum of counts, but the features have negative values")
     if study.covariates is not None and DEPTH in study.covariates.names:
         return study
-    return with_covariates(study, np.log1p(sums.totals)[:, None], DEPTH)
+    return study.with_covariates(np.log1p(sums.totals)[:, None], DEPTH)
 
 
 def _table(
@@ -155,7 +157,7 @@ def _table(
         reasons |= untested
         for group, records in _screened(study, parts, execution, client).items():
             rows = table_of(parts[group].study, records, fdr).reset_index()
-            rows = rows.assign(**sums.compare(group, comparisons.reference, study.columns))
+            rows = rows.assign(**sums.compare(group, comparisons.reference, study.origin.tested))
             rows["direction"] = rows["direction"].map({True: 1, False: -1}).astype("Int64")
             strength = ["neg_log10_p", "statistic"]
             tables[group] = rows.sort_values(strength, ascending=False, kind="stable")
@@ -203,7 +205,7 @@ def _screen_block(prepared: tuple[Study, list[Engine]], tests: Codes) -> Records
         block = block.tocsr()  # so that picking rows costs only those rows
     pieces = None
     for engine, own in zip(engines, records.T, strict=True):
-        samples = np.asarray(engine.part.given.rows)
+        samples = engine.part.given.rows
         # Against the rest, every group has all samples, which are then sorted once.
         if block is not None and (pieces is None or len(samples) < study.features.n_samples):
             features = as_features(block[samples])

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri_exp
 
-from gpudep.screening.design.study import Request
+from gpudep.screening.design.request import Request
 
 RANKED = {"logfoldchanges": "log2_fold_change", "pvals": "pvalue", "pvals_adj": "qvalue"}
 SHARES = {"pts": "share_nonzero", "pts_rest": "share_nonzero_other"}

@@ -1,1 +1,5 @@
-"""Allowing for relatedness, by a mixed model."""
+"""Allowing for relatedness.
+
+Start with `keyword`, which follows the rules in `planning.kinship`. `mixed_model` has the method,
+and `relatives` applies it to one part of a screen.
+"""

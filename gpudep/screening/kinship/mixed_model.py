@@ -12,19 +12,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
-from gpudep.geometry.covariates.regression import COLLINEAR, Regression
+from gpudep.geometry.covariates.regression import COLLINEAR, Matrix, Regression
+from gpudep.planning.kinship import MOST_COMPONENTS
 
-Matrix = NDArray[np.float64]
-Product = Callable[[Matrix], Matrix]  # of K with (n, columns)
+TimesKinship = Callable[[Matrix], Matrix]  # K times (n, columns)
 
 RANDOM_COLUMNS = (12, 32)  # fewest and most. They stand in for all directions
 RANDOM_VALUES = 16_000  # in them, which leaves an error of about 1% in the inflation
-MOST_COMPONENTS = 12
-PRODUCTS = 10
+PRODUCTS = 10  # with K, each of which widens the space
 SPANNED = 1e-5  # what is left of a product, as a share of its length: above float32's rounding
-HERITABILITIES = np.linspace(0, 0.98, 50)
+HERITABILITIES = np.linspace(0, 0.98, 50)  # that are tried
 OUTLYING = 10  # an eigenvalue, over the lower quartile of those along which genotypes vary
 SAMPLES_PER_COMPONENT = 25
 
@@ -50,7 +48,7 @@ class Spectrum:
 
     @classmethod
     def of(
-        cls, times: Product, regression: Regression, wanted: Matrix, products: int = PRODUCTS
+        cls, times: TimesKinship, regression: Regression, wanted: Matrix, products: int = PRODUCTS
     ) -> "Spectrum":
         """Exact enough for the leading eigenvalues, and for functions of K times `wanted`."""
         count = np.clip(RANDOM_VALUES // len(wanted), *RANDOM_COLUMNS)
@@ -85,7 +83,7 @@ class Spectrum:
 
     def heritabilities(self, columns: Matrix) -> Matrix:
         """Of each column, by restricted maximum likelihood."""
-        variances = 1 + HERITABILITIES[:, None] * (self.values - 1)
+        variances = 1 + HERITABILITIES[:, None] * (self.values - 1)  # the eigenvalues of each Σ
         residual = (1 / variances) @ (self.vectors.T @ columns) ** 2
         deviance = np.log(residual) + (np.log(variances) @ self.shares)[:, None]
         return np.asarray(HERITABILITIES[np.argmin(deviance, axis=0)])
@@ -102,7 +100,7 @@ class Spectrum:
 
         Relatives share rare alleles, and whitening leaves some correlation of ψ² with their ψ.
         """
-        axis = np.linalg.svd(white, full_matrices=False)[0][:, 0]
+        axis = np.linalg.svd(white, full_matrices=False).U[:, 0]
         shared = (self.values - 1) * (axis @ self.vectors) @ (axis**2 @ self.vectors)
         cubes = np.sum(axis**3)
         least = len(white) ** -0.5  # a skewness of 1. Below it, the ratio is mostly noise

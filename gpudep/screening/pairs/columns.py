@@ -17,7 +17,8 @@ from gpudep.inputs.samples import aligned
 from gpudep.runtime.extras import require
 from gpudep.runtime.groups import Codes
 from gpudep.runtime.threads import spans
-from gpudep.screening.design.study import Request, Study, study_of
+from gpudep.screening.design.request import Request, study_of
+from gpudep.screening.design.study import Study
 
 # The widths of blocks are fixed, so that float32 products round alike on every CPU.
 WIDEST_BLOCK = 512
@@ -79,7 +80,6 @@ def tables_of(features: Any, others: Any, name: str, request: Request) -> TwoTab
     thinned = complete.features.n_samples - study.features.n_samples
     notes = [f"{thinned:,} samples were left out, so that all units have one size."]
 
-    assert study.rows is not None
     kept = apply_filters(x.features.select_samples(study.rows), request.filters)
     x = Columns(kept.features, x.labels[kept.columns])
     y = x if others is None else replace(y, features=y.features.select_samples(study.rows))

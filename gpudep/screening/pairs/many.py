@@ -8,7 +8,7 @@ from gpudep.features.filters import Filters
 from gpudep.inputs.options import check_share
 from gpudep.nulls.resampling import RandomSource, draw_seed
 from gpudep.runtime.devices import Execution
-from gpudep.screening.design.study import Request
+from gpudep.screening.design.request import Request
 from gpudep.screening.fdr import log_qvalues
 from gpudep.screening.pairs.columns import tables_of
 from gpudep.screening.pairs.search import search

@@ -9,7 +9,7 @@ from gpudep.inputs.options import check_count, check_share
 from gpudep.nulls.resampling import RandomSource, draw_seed
 from gpudep.runtime.devices import Execution
 from gpudep.runtime.extras import require
-from gpudep.screening.design.study import Request
+from gpudep.screening.design.request import Request
 from gpudep.screening.pairs.columns import tables_of
 from gpudep.screening.pairs.matrix import strongest_pairs, whole_matrix
 from gpudep.screening.pairs.search import search
