@@ -68,7 +68,7 @@ def feature(features: Any, y: Any, name: Any, *, ax: Axes | None = None, **desig
     def corrected(values: Vector) -> Vector:
         if not suffix:
             return values
-        return np.asarray(regression.residuals(values) + values.mean(axis=0))
+        return np.asarray(regression.column_residuals(values) + values.mean(axis=0))
 
     x_name = _short(name)
     y_name = _short(y if isinstance(y, str) else getattr(y, "name", None) or "y")
