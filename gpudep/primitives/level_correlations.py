@@ -9,18 +9,21 @@ With strata, the centred matrices have the inner product
     Σ K_ij L_ij - 2 Σ_it k_it l_it / d_it + Σ_st k_st l_st / e_st,
 
 where k_it sums row i of K over stratum t, and k_st sums the block between two strata. No sum
-includes the diagonal. d and e are `row_divisors` and `block_divisors`.
+includes the diagonal. Between two strata, d is the size of t and e the product of both sizes.
+Within one of m samples, d is m - 2 and e is (m - 1)(m - 2), as in U-centring.
 """
 
 from typing import NamedTuple
 
 from gpudep.primitives.dispatch import primitive
-from gpudep.primitives.levels import Levels, level_of_samples
+from gpudep.primitives.levels import Levels
 from gpudep.runtime.arrays import Array, beside, namespace, without_diagonal
 from gpudep.runtime.groups import indicators
-from gpudep.runtime.runs import runs_at
+from gpudep.runtime.runs import owners, runs_at
 
-DISTANCE, LABELS = 0.0, -1.0  # in place of a bandwidth
+# In place of a bandwidth.
+DISTANCE = 0.0
+LABELS = -1.0
 # A centred matrix that keeps less than this share of its squared norm has lost too many digits.
 CANCELLED = 1e-4
 UNEXPLAINED = 1e-14  # what a Gaussian kernel's factor may leave of its diagonal
@@ -42,10 +45,10 @@ class Compared(NamedTuple):
         return Compared(self.values[level], self.levels.take(chosen), self.bandwidths[features])
 
 
-def kernel_between(x: Compared, feature: int) -> Array:
-    """(levels, levels) of one feature."""
+def _kernel(x: Compared, feature: int, level: Array) -> Array:
+    """(n, n), of samples at these levels of one feature."""
     xp = namespace(x.values)
-    u = x.values[int(x.levels.starts[feature]) : int(x.levels.starts[feature + 1])]
+    u = x.values[x.levels.starts[feature] + level]
     bandwidth = float(x.bandwidths[feature])
     apart = xp.abs(u[:, None] - u)
     if bandwidth == DISTANCE:
@@ -59,7 +62,8 @@ def kernel_between(x: Compared, feature: int) -> Array:
 def centred_inner(a: Array, b: Array, members: Array) -> Array:
     """The formula above, for (..., n, n) matrices and (n, strata) indicators of the strata."""
     xp = namespace(a)
-    a, b = without_diagonal(a), without_diagonal(b)
+    a = without_diagonal(a)
+    b = without_diagonal(b)
     sizes = xp.sum(members, axis=0)
     own = xp.eye(sizes.shape[0], dtype=xp.bool)
     # With these, the own block of a stratum of two vanishes, as that of three does by itself.
@@ -93,10 +97,6 @@ def among_present(index: Array, present: Array) -> Array:
         partner = xp.where(astray, xp.take_along_axis(index, partner, axis=1), partner)
 
 
-def _matrix(x: Compared, feature: int, level: Array) -> Array:
-    return kernel_between(x, feature)[level[:, None], level]
-
-
 @primitive
 def level_correlations(
     x: Compared, y: Compared, strata: Array, n_strata: int, index: Array
@@ -107,22 +107,21 @@ def level_correlations(
     labels, or is compared as all of x is: by distances or by kernels.
     """
     xp = namespace(index)
-    n = index.shape[1]
-    found = xp.zeros((x.bandwidths.shape[0], index.shape[0]), dtype=xp.float64)
-    for feature in range(found.shape[0]):
-        own_y = min(feature, y.bandwidths.shape[0] - 1)
-        x_level = level_of_samples(x.levels, feature, n)
-        y_level = level_of_samples(y.levels, own_y, n)
-        present = x_level >= 0
+    x_levels = x.levels.of_samples(index.shape[1])
+    y_levels = y.levels.of_samples(index.shape[1])
+    found = xp.zeros((x.levels.n_features, index.shape[0]), dtype=xp.float64)
+    for feature, x_level in enumerate(xp.unstack(x_levels)):
+        own_y = min(feature, y.levels.n_features - 1)
+        lacks = owners(x.levels.missing_starts) == feature
+        present = xp.all(xp.arange(index.shape[1])[:, None] != x.levels.missing[lacks], axis=1)
         members = indicators(strata[present], n_strata)
-        a = _matrix(x, feature, x_level[present])
-        norms = centred_norm(a, members) * centred_norm(
-            _matrix(y, own_y, y_level[present]), members
-        )
+        x_kernel = _kernel(x, feature, x_level[present])
+        y_kernel = _kernel(y, own_y, y_levels[own_y, :][present])
+        norms = centred_norm(x_kernel, members) * centred_norm(y_kernel, members)
         if norms != 0:
             for b, partner in enumerate(xp.unstack(among_present(index, present))):
-                permuted = _matrix(y, own_y, y_level[partner[present]])
-                found[feature, b] = centred_inner(a, permuted, members) / norms
+                permuted = _kernel(y, own_y, y_levels[own_y, :][partner[present]])
+                found[feature, b] = centred_inner(x_kernel, permuted, members) / norms
     return found
 
 
@@ -130,11 +129,10 @@ def level_correlations(
 def matrix_correlations(x: Compared, y: Array, strata: Array, n_strata: int, index: Array) -> Array:
     """(F, B): the same for complete features and a centred (n, n) kernel y whose norm is 1."""
     xp = namespace(index)
-    n = index.shape[1]
     members = indicators(strata, n_strata)
-    found = xp.zeros((x.bandwidths.shape[0], index.shape[0]), dtype=xp.float64)
-    for feature in range(found.shape[0]):
-        a = without_diagonal(_matrix(x, feature, level_of_samples(x.levels, feature, n)))
+    found = xp.zeros((x.levels.n_features, index.shape[0]), dtype=xp.float64)
+    for feature, level in enumerate(xp.unstack(x.levels.of_samples(index.shape[1]))):
+        a = without_diagonal(_kernel(x, feature, level))
         norm = centred_norm(a, members)
         if norm != 0:
             for b, partner in enumerate(xp.unstack(index)):
@@ -147,8 +145,6 @@ def unit_sums(x: Compared, units: Array, n_units: int) -> Array:
     """(F, units, units): complete features' kernels, summed over pairs of different samples."""
     xp = namespace(units)
     members = indicators(units, n_units)
-    sums = xp.empty((x.bandwidths.shape[0], n_units, n_units), dtype=xp.float64)
-    for feature in range(sums.shape[0]):
-        a = _matrix(x, feature, level_of_samples(x.levels, feature, units.shape[0]))
-        sums[feature, ...] = members.T @ without_diagonal(a) @ members
-    return sums
+    levels = xp.unstack(x.levels.of_samples(units.shape[0]))
+    kernels = (without_diagonal(_kernel(x, feature, level)) for feature, level in enumerate(levels))
+    return xp.stack([members.T @ kernel @ members for kernel in kernels])

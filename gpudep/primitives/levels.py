@@ -37,6 +37,17 @@ class Levels(NamedTuple):
         """(F,) counts of samples."""
         return namespace(self.values).diff(self.row_starts[self.starts])
 
+    def of_samples(self, n: int) -> Array:
+        """(F, n) int32: each sample's level, from 0 in each feature. Missing is the baseline."""
+        xp = namespace(self.values)
+        baselines = self.baselines()
+        level = owners(self.row_starts)
+        feature = owners(self.starts)[level]
+        steps = xp.astype(level - baselines[feature], xp.float64)
+        steps = sum_by_bin(feature * n + self.rows, steps, self.n_features * n)
+        steps = xp.astype(xp.reshape(steps, (-1, n)), xp.int64)
+        return xp.astype((baselines - self.starts[:-1])[:, None] + steps, xp.int32)
+
     def take(self, chosen: Array) -> "Levels":
         """Some features, by their ascending positions on the host."""
         if len(chosen) == self.n_features:
@@ -65,19 +76,6 @@ class Levels(NamedTuple):
             else:
                 fields.append(xp.concat(arrays))
         return cls(*fields)
-
-
-def level_of_samples(x: Levels, feature: int, n: int) -> Array:
-    """(n,): each sample's level within one feature, or -1 if it has no value."""
-    xp = namespace(x.values)
-    first, last = int(x.starts[feature]), int(x.starts[feature + 1])
-    edges = x.row_starts[first : last + 1]
-    baseline = xp.argmin(edges[1:] - edges[:-1])
-    listed = x.rows[int(edges[0]) : int(edges[-1])]
-    missing = x.missing[int(x.missing_starts[feature]) : int(x.missing_starts[feature + 1])]
-    levels = xp.concat([owners(edges - edges[0]), xp.full(missing.shape, -1)])
-    steps = sum_by_bin(xp.concat([listed, missing]), xp.astype(levels - baseline, xp.float64), n)
-    return baseline + xp.astype(xp.round(steps), xp.int64)
 
 
 def _unpacked(codes: Array, stored: int) -> Array:

@@ -238,7 +238,8 @@ def _features(g, n, gaps):
 
 
 def _compared(values, kernel):
-    from gpudep.screening.engine.levels import compared, levels_of
+    from gpudep.screening.engine.comparison import compared
+    from gpudep.screening.engine.levels import levels_of
 
     n = values.shape[1]
     return compared(levels_of(values, n), n, kernel=kernel, labels=False)

@@ -3,6 +3,9 @@
 The kernel of distances is a sum over nested sets: each gap between two levels adds its width to
 every pair of samples that lie beyond it. So the sweep goes from the outermost level inward, and
 keeps Σ L_ij over the samples passed.
+
+`edges` (k + 1,) says where each of a feature's levels starts among all listed samples, and `taken`
+(n,) holds the level of y that each of its own listed samples takes.
 """
 
 import math
@@ -12,108 +15,76 @@ import numpy as np
 from gpudep.primitives.cpu.compiler import inline, loop, summing_loop
 from gpudep.primitives.cpu.level_kernels import (
     Flag,
-    Kernel,
+    LevelKernel,
     block_term,
     kernel_of,
     level_table,
     row_term,
 )
 from gpudep.primitives.level_correlations import DISTANCE, LABELS, Compared
-from gpudep.primitives.levels import Levels
 from gpudep.runtime.arrays import Array
 
-TREE_STEPS = 16  # a sample's way through the tree costs about as much as passing so many levels
+# What a node of the tree holds, of the values of y below it.
+COUNT = 0
+SUM = 1
 
 
 @inline
-def _own(x: Compared, feature: int) -> tuple[Array, Array]:
-    """A feature's values, and where its levels start among its listed samples."""
-    first, last = x.levels.starts[feature], x.levels.starts[feature + 1]
-    return x.values[first:last], x.levels.row_starts[first : last + 1]
-
-
-@inline
-def _pairs_in_tally(tally: Array, values: Array) -> float:
-    """Σ L_ij over pairs of different samples, of which `tally` are at each of y's values."""
-    total = 0.0
-    passed = 0.0
-    for level in range(len(values)):
-        if values[level] >= 0:
-            break
-        total -= values[level] * tally[level] * (tally[level] - 1 + 2 * passed)
-        passed += tally[level]
-    passed = 0.0
-    for level in range(len(values) - 1, -1, -1):
-        if values[level] <= 0:
-            break
-        total += values[level] * tally[level] * (tally[level] - 1 + 2 * passed)
-        passed += tally[level]
-    return total
+def _edges(x: Compared, feature: int) -> Array:
+    return x.levels.row_starts[x.levels.starts[feature] : x.levels.starts[feature + 1] + 1]
 
 
 @inline
 def _add_to_tree(tree: Array, level: int, value: float) -> float:
-    """Σ L_ij from a sample to those in the tree, to which it is then added.
-
-    A node holds the count, sum and sum of sizes of the values below it.
-    """
+    """Σ|value - v| over the v in a binary tree of y's levels, to which the value is then added."""
     node = np.uint64(len(tree) // 2 + level)
     lower = lower_sum = 0.0
     while node > 1:
         on_right = float(node & np.uint64(1))
-        lower += on_right * tree[node ^ np.uint64(1), 0]
-        lower_sum += on_right * tree[node ^ np.uint64(1), 1]
-        tree[node, 0] += 1
-        tree[node, 1] += value
+        lower += on_right * tree[node ^ np.uint64(1), COUNT]
+        lower_sum += on_right * tree[node ^ np.uint64(1), SUM]
+        tree[node, COUNT] += 1
+        tree[node, SUM] += value
         node >>= np.uint64(1)
-    count, total, sizes = tree[1, 0], tree[1, 1], tree[0, 0]
-    distances = value * (2 * lower - count) + total - 2 * lower_sum
-    tree[1, 0] += 1
-    tree[1, 1] += value
-    tree[0, 0] += abs(value)
-    return float(count * abs(value) + sizes - distances) / 2
+    distances = value * (2 * lower - tree[1, COUNT]) + tree[1, SUM] - 2 * lower_sum
+    tree[1, COUNT] += 1
+    tree[1, SUM] += value
+    return float(distances)
 
 
 @loop
-def _distance_sweep(
-    values: Array, edges: Array, taken: Array, y_values: Array, labels: bool
-) -> float:
-    """Σ K_ij L_ij for x's distances. `taken` is y's level for each listed sample of x."""
-    use_tree = not labels and len(values) * len(y_values) > TREE_STEPS * (edges[-1] - edges[0])
-    leaves = 1 << math.ceil(math.log2(len(y_values)))
+def _distance_sweep(x: Array, edges: Array, taken: Array, y: Array, labels: bool) -> float:
+    """Σ K_ij L_ij for the distances of the values x, and those of the values y or their labels."""
     total = 0.0
-    for side in (-1, 1):
-        level = 0 if side < 0 else len(values) - 1
-        if values[level] == 0:
+    for level, inward in ((0, 1), (len(x) - 1, -1)):
+        if x[level] == 0:
             continue
-        tally = np.zeros(0 if use_tree else len(y_values))
-        tree = np.zeros((2 * leaves if use_tree else 0, 2))
-        pairs = 0.0
-        while values[level] != 0:
-            for place in range(edges[level] - edges[0], edges[level + 1] - edges[0]):
-                y_level = taken[place]
-                if use_tree:
-                    pairs += 2 * _add_to_tree(tree, y_level, y_values[y_level])
+        tree = np.zeros((2 << math.ceil(math.log2(len(y))), 2))
+        pairs = 0.0  # Σ L_ij among the samples passed
+        sizes = 0.0  # Σ|y| over them
+        while x[level] != 0:
+            for y_level in taken[edges[level] - edges[0] : edges[level + 1] - edges[0]]:
+                if labels:  # the nodes only count each label
+                    pairs += 2 * tree[y_level, COUNT]
+                    tree[y_level, COUNT] += 1
                 else:
-                    pairs += 2 * tally[y_level]
-                    tally[y_level] += 1
-            if not (use_tree or labels):
-                pairs = _pairs_in_tally(tally, y_values)
-            total += abs(values[level] - values[level - side]) * pairs
-            level -= side
+                    pairs += tree[1, COUNT] * abs(y[y_level]) + sizes
+                    pairs -= _add_to_tree(tree, y_level, y[y_level])
+                    sizes += abs(y[y_level])
+            total += abs(x[level] - x[level + inward]) * pairs
+            level += inward
     return total
 
 
 @summing_loop
-def _factor_sweep(x: Kernel, edges: Array, taken: Array, y: Kernel) -> float:
-    """Σ K_ij L_ij for x's Gaussian kernel, and y's or its labels."""
-    rank = y.factor.shape[1]
-    product = np.zeros((rank or len(y.diagonal), x.factor.shape[1]))
+def _factor_sweep(x: LevelKernel, edges: Array, taken: Array, y: LevelKernel) -> float:
+    """Σ K_ij L_ij for x's Gaussian kernel, as the squared product of its factor with y's."""
+    rank = y.factor.shape[1]  # 0 for labels, whose factor is their indicators
+    product = np.zeros((rank or len(y.values), x.factor.shape[1]))
     level_sum = np.zeros(rank)
     total = 0.0
-    for level in range(len(x.diagonal)):
-        for place in range(edges[level] - edges[0], edges[level + 1] - edges[0]):
-            y_level = taken[place]
+    for level in range(len(x.values)):
+        for y_level in taken[edges[level] - edges[0] : edges[level + 1] - edges[0]]:
             total -= x.diagonal[level] * y.diagonal[y_level]
             for d in range(rank):
                 level_sum[d] += y.factor[y_level, d]
@@ -129,80 +100,62 @@ def _factor_sweep(x: Kernel, edges: Array, taken: Array, y: Kernel) -> float:
     return total
 
 
-@inline
-def _present_sizes(x: Levels, feature: int, strata: Array, sizes: Array) -> Array:
-    present = np.zeros(len(sizes))
-    for s in range(len(sizes)):
-        present[s] = sizes[s]
-    for place in range(x.missing_starts[feature], x.missing_starts[feature + 1]):
-        present[strata[x.missing[place]]] -= 1
-    return present
-
-
-@inline
-def _fill_levels(y: Levels, feature: int, level_of: Array) -> None:
-    first, last = y.starts[feature], y.starts[feature + 1]
-    for level in range(first, last):
-        if y.row_starts[level] == y.row_starts[level + 1]:
-            for row in range(len(level_of)):
-                level_of[row] = level - first
-    for level in range(first, last):
-        for place in range(y.row_starts[level], y.row_starts[level + 1]):
-            level_of[y.rows[place]] = level - first
-
-
 @loop
 def _correlations(
-    x: Compared, y: Compared, strata: Array, sizes: Array, index: Array, out: Array, gaussian: Flag
+    x: Compared,
+    y: Compared,
+    y_levels: Array,
+    strata: Array,
+    sizes: Array,
+    index: Array,
+    out: Array,
+    gaussian: Flag,
 ) -> None:
-    n = index.shape[1]
-    y_level_of = np.zeros(n, dtype=np.int64)
-    taken = np.zeros(n, dtype=np.int64)
-    absent_from = np.zeros(n, dtype=np.int64)  # 1 + the last feature to lack each sample
+    taken = np.zeros(len(strata), dtype=np.int64)
+    is_missing = np.zeros(len(strata), dtype=np.int64)
     was_complete = False
     for feature in range(len(out)):
-        present = _present_sizes(x.levels, feature, strata, sizes)
-        first, last = x.levels.missing_starts[feature], x.levels.missing_starts[feature + 1]
-        missing = x.levels.missing[first:last]
-        own_y = min(feature, len(y.bandwidths) - 1)
+        own_y = min(feature, len(y_levels) - 1)
+        y_level_of = y_levels[own_y]
         if own_y == feature:
-            _fill_levels(y.levels, feature, y_level_of)
-            y_values = _own(y, feature)[0]
-            y_table = level_table(y.levels, feature, strata, sizes)
-        if own_y == feature or len(missing) or not was_complete:
-            for row in missing:
-                absent_from[row] = feature + 1
-                y_table[y_level_of[row], strata[row]] -= 1
-            y_kernel = kernel_of(y_values, y.bandwidths[own_y], y_table, present, gaussian)
-            for row in missing:
-                y_table[y_level_of[row], strata[row]] += 1
+            y_table = level_table(y, feature, strata, sizes)
+        starts = x.levels.missing_starts
+        missing = x.levels.missing[starts[feature] : starts[feature + 1]]
+        for row in missing:
+            is_missing[row] = 1
+            sizes[strata[row]] -= 1
+            y_table[y_level_of[row], strata[row]] -= 1
+        if own_y == feature or len(missing) or not was_complete:  # or else y is as it was
+            y_kernel = kernel_of(y, own_y, y_table, sizes, gaussian)
         was_complete = len(missing) == 0
 
-        values, edges = _own(x, feature)
-        x_table = level_table(x.levels, feature, strata, present)
-        x_kernel = kernel_of(values, x.bandwidths[feature], x_table, present, gaussian)
-        if x_kernel.norm == 0 or y_kernel.norm == 0:
-            continue
+        x_kernel = kernel_of(x, feature, level_table(x, feature, strata, sizes), sizes, gaussian)
+        edges = _edges(x, feature)
         blocks = block_term(x_kernel, y_kernel)
-        for b in range(len(index)):
+        for b in range(len(index) if x_kernel.norm != 0 and y_kernel.norm != 0 else 0):
             rows = 0.0
-            for level in range(len(values)):
+            for level in range(len(x_kernel.values)):
                 for place in range(edges[level], edges[level + 1]):
                     row = x.levels.rows[place]
                     partner = index[b, row]
-                    while absent_from[partner] == feature + 1:
+                    while is_missing[partner]:  # as in `among_present`
                         partner = index[b, partner]
                     taken[place - edges[0]] = y_level_of[partner]
                     rows += row_term(x_kernel, level, y_kernel, y_level_of[partner], strata[row])
             if gaussian is None:
                 labels = y.bandwidths[own_y] == LABELS
-                pairs = _distance_sweep(values, edges, taken, y_values, labels)
+                pairs = _distance_sweep(x_kernel.values, edges, taken, y_kernel.values, labels)
             else:
                 pairs = _factor_sweep(x_kernel, edges, taken, y_kernel)
             out[feature, b] = (pairs - 2 * rows + blocks) / (x_kernel.norm * y_kernel.norm)
 
+        for row in missing:
+            is_missing[row] = 0
+            sizes[strata[row]] += 1
+            y_table[y_level_of[row], strata[row]] += 1
 
-def _has_bandwidths(x: Compared) -> Flag:
+
+def _is_gaussian(x: Compared) -> Flag:
     return bool(np.any(x.bandwidths != DISTANCE)) or None
 
 
@@ -214,16 +167,18 @@ def level_correlations(
     x: Compared, y: Compared, strata: Array, n_strata: int, index: Array
 ) -> Array:
     out = np.zeros((len(x.bandwidths), len(index)))
-    _correlations(x, y, strata, _sizes(strata, n_strata), index, out, _has_bandwidths(x))
+    y_levels = y.levels.of_samples(len(strata))
+    _correlations(x, y, y_levels, strata, _sizes(strata, n_strata), index, out, _is_gaussian(x))
     return out
 
 
 @summing_loop
-def _lower_triangle(y: Array, rows: Array, points: Array, distances: bool, entries: Array) -> float:
+def _lower_triangle(y: Array, rows: Array, points: Array, distances: bool) -> float:
     """Σ K_ij y_ij for i > j among the ascending `rows`.
 
     `points` is (rank, samples): K's factor or, for `distances`, one row of values.
     """
+    entries = np.zeros(len(rows))
     total = 0.0
     for i in range(len(rows)):
         y_row = y[rows[i]]
@@ -232,10 +187,9 @@ def _lower_triangle(y: Array, rows: Array, points: Array, distances: bool, entri
         for c in range(len(points)):
             own = points[c, i]
             inner = 0.0
-            if distances:
-                low, high = min(own, 0.0), max(own, 0.0)
+            if distances:  # K is the overlap of the two ways from 0
                 for j in range(i):
-                    inner += abs(min(max(points[c, j], low), high)) * entries[j]
+                    inner += abs(min(max(points[c, j], min(own, 0.0)), max(own, 0.0))) * entries[j]
             else:
                 for j in range(i):
                     inner += own * points[c, j] * entries[j]
@@ -248,50 +202,48 @@ def _with_matrix(
     x: Compared, y: Array, strata: Array, sizes: Array, index: Array, out: Array, gaussian: Flag
 ) -> None:
     level_at = np.zeros(len(y), dtype=np.int64)  # 1 + the level that takes each y
-    rows = np.zeros(len(y), dtype=np.uint32)
-    entries = np.zeros(len(y))
+    distances = gaussian is None
     for feature in range(len(out)):
-        values, edges = _own(x, feature)
-        table = level_table(x.levels, feature, strata, sizes)
-        kernel = kernel_of(values, x.bandwidths[feature], table, sizes, gaussian)
-        distances = gaussian is None
-        points = np.zeros((max(kernel.factor.shape[1], 1), edges[-1] - edges[0]))
-        for b in range(len(index) if kernel.norm != 0 else 0):
-            for level in range(len(values)):
+        kernel = kernel_of(x, feature, level_table(x, feature, strata, sizes), sizes, gaussian)
+        if kernel.norm == 0:
+            continue
+        edges = _edges(x, feature)
+        rows = np.zeros(edges[-1] - edges[0], dtype=np.uint32)
+        points = np.zeros((max(kernel.factor.shape[1], 1), len(rows)))
+        for b in range(len(index)):
+            for level in range(len(kernel.values)):
                 for place in range(edges[level], edges[level + 1]):
                     level_at[index[b, x.levels.rows[place]]] = 1 + level
-            listed = 0
+            i = 0
             for row in range(len(y)):  # in the matrix's order, which memory serves fastest
                 level = level_at[row] - 1
                 if level >= 0:
                     for c in range(len(points)):
-                        points[c, listed] = values[level] if distances else kernel.factor[level, c]
-                    rows[listed] = row
-                    listed += 1
+                        points[c, i] = (
+                            kernel.values[level] if distances else kernel.factor[level, c]
+                        )
+                    rows[i] = row
                     level_at[row] = 0
-            lower = _lower_triangle(y, rows[:listed], points, distances, entries)
-            out[feature, b] = 2 * lower / kernel.norm
+                    i += 1
+            out[feature, b] = 2 * _lower_triangle(y, rows, points, distances) / kernel.norm
 
 
 def matrix_correlations(x: Compared, y: Array, strata: Array, n_strata: int, index: Array) -> Array:
     out = np.zeros((len(x.bandwidths), len(index)))
-    _with_matrix(x, y, strata, _sizes(strata, n_strata), index, out, _has_bandwidths(x))
+    _with_matrix(x, y, strata, _sizes(strata, n_strata), index, out, _is_gaussian(x))
     return out
 
 
 @loop
 def _fill_unit_sums(x: Compared, units: Array, sizes: Array, out: Array, gaussian: Flag) -> None:
     for feature in range(len(out)):
-        table = level_table(x.levels, feature, units, sizes)
-        blocks = kernel_of(
-            _own(x, feature)[0], x.bandwidths[feature], table, sizes, gaussian
-        ).blocks
+        kernel = kernel_of(x, feature, level_table(x, feature, units, sizes), sizes, gaussian)
         for u in range(len(sizes)):
             for v in range(len(sizes)):
-                out[feature, u, v] = blocks[u, v]
+                out[feature, u, v] = kernel.blocks[u, v]
 
 
 def unit_sums(x: Compared, units: Array, n_units: int) -> Array:
     out = np.empty((len(x.bandwidths), n_units, n_units))
-    _fill_unit_sums(x, units, _sizes(units, n_units), out, _has_bandwidths(x))
+    _fill_unit_sums(x, units, _sizes(units, n_units), out, _is_gaussian(x))
     return out

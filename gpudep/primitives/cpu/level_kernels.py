@@ -1,4 +1,8 @@
-"""One variable's kernel as sums over its levels. `level_correlations` has the notation."""
+"""One variable's kernel as sums over its levels. `level_correlations` has the notation.
+
+`cuda/level_kernels.py` is the same in array code. On a CPU that is several times slower, since it
+pads every feature to the most levels and the highest rank.
+"""
 
 import math
 from typing import NamedTuple
@@ -6,34 +10,88 @@ from typing import NamedTuple
 import numpy as np
 
 from gpudep.primitives.cpu.compiler import inline, loop, summing_loop
-from gpudep.primitives.level_correlations import CANCELLED, DISTANCE, LABELS, UNEXPLAINED
-from gpudep.primitives.levels import Levels
+from gpudep.primitives.level_correlations import CANCELLED, DISTANCE, LABELS, UNEXPLAINED, Compared
 from gpudep.runtime.arrays import Array
 
 # True, or None for false: numba then compiles none of the code that the flag guards.
 Flag = bool | None
+# The rows of `weights`.
+OTHER_ROW = 0  # 1 / d for another stratum
+OWN_ROW = 1  # 1 / d for one's own
+OWN_BLOCK = 2  # 1 / e within a stratum
 
 
-class Kernel(NamedTuple):
+class LevelKernel(NamedTuple):
     """On k levels and S strata."""
 
+    values: Array  # (k,)
     diagonal: Array  # (k,)
     factor: Array  # (k, rank): a Gaussian kernel is factor @ factor.T. Others have rank 0
     rows: Array  # (k, S): sums over each stratum, which still include the diagonal
     blocks: Array  # (S, S)
-    weights: Array  # (3, S): 1 over d for another stratum and for one's own, and 1 over own e
-    norm: float
+    weights: Array  # (3, S)
+    norm: float  # of the centred matrix
+
+
+@inline
+def _baseline(values: Array) -> int:
+    level = 0
+    while values[level] != 0:
+        level += 1
+    return level
+
+
+@loop
+def level_table(x: Compared, feature: int, strata: Array, sizes: Array) -> Array:
+    """(k, S): the samples at each level in each stratum, of which there are `sizes` in all."""
+    levels = x.levels
+    first = levels.starts[feature]
+    table = np.zeros((levels.starts[feature + 1] - first, len(sizes)))
+    for level in range(len(table)):
+        start = levels.row_starts[first + level]
+        stop = levels.row_starts[first + level + 1]
+        if len(sizes) == 1:
+            table[level, 0] = stop - start
+            continue
+        for place in range(start, stop):
+            table[level, strata[levels.rows[place]]] += 1
+    baseline = _baseline(levels.values[first:])
+    for s in range(len(sizes)):
+        unlisted = sizes[s]
+        for level in range(len(table)):
+            unlisted -= table[level, s]
+        table[baseline, s] = unlisted
+    return table
+
+
+@inline
+def _distance_sums(values: Array, table: Array, rows: Array) -> float:
+    """Fills `rows`, and returns Σ K². Each gap adds its width to all pairs that lie beyond it."""
+    k, n_strata = table.shape
+    baseline = _baseline(values)
+    squares = 0.0
+    for step, end in ((-1, -1), (1, k)):
+        beyond = np.zeros(n_strata)
+        for level in range(baseline + step, end, step):
+            for s in range(n_strata):
+                beyond[s] += table[level, s]
+        for level in range(baseline + step, end, step):
+            width = abs(values[level] - values[level - step])
+            count = 0.0
+            for s in range(n_strata):
+                rows[level, s] = rows[level - step, s] + width * beyond[s]
+                count += beyond[s]
+                beyond[s] -= table[level, s]
+            squares += width * abs(values[level] + values[level - step]) * count * count
+    return squares
 
 
 @summing_loop
-def gaussian_factor(values: Array, bandwidth: float) -> Array:
+def _gaussian_factor(values: Array, bandwidth: float) -> Array:
     """The kernel's pivoted Cholesky factor, less the baseline's row."""
     k = len(values)
-    baseline = 0
-    for i in range(k):
-        if values[i] == 0:
-            baseline = i
-    columns = [np.zeros(k) for _ in range(0)]
+    baseline = _baseline(values)
+    columns = [np.zeros(k) for _ in range(0)]  # an empty list whose type numba can tell
     unexplained = np.zeros(k)
     for i in range(k):
         unexplained[i] = 1
@@ -62,74 +120,22 @@ def gaussian_factor(values: Array, bandwidth: float) -> Array:
     return factor
 
 
-@loop
-def level_table(x: Levels, feature: int, strata: Array, sizes: Array) -> Array:
-    """(k, S): the samples at each level in each stratum, of which there are `sizes` in all."""
-    first = x.starts[feature]
-    table = np.zeros((x.starts[feature + 1] - first, len(sizes)))
-    baseline = 0
-    for level in range(len(table)):
-        start, stop = x.row_starts[first + level], x.row_starts[first + level + 1]
-        if start == stop:
-            baseline = level
-        elif len(sizes) == 1:
-            table[level, 0] = stop - start
-        else:
-            for place in range(start, stop):
-                table[level, strata[x.rows[place]]] += 1
-    for s in range(len(sizes)):
-        unlisted = sizes[s]
-        for level in range(len(table)):
-            unlisted -= table[level, s]
-        table[baseline, s] = unlisted
-    return table
-
-
-@inline
-def _distance_sums(values: Array, table: Array, rows: Array) -> float:
-    """Fills `rows`, and returns Σ K². Two values on one side of 0 have the smaller one's size."""
-    k, n_strata = table.shape
-    squares = 0.0
-    for side in (-1, 1):
-        outer = np.zeros(n_strata)  # samples further out
-        outward = range(k) if side > 0 else range(k - 1, -1, -1)
-        inward = range(k - 1, -1, -1) if side > 0 else range(k)
-        for level in inward:
-            size = side * values[level]
-            if size <= 0:
-                break
-            here = beyond = 0.0
-            for s in range(n_strata):
-                here += table[level, s]
-                beyond += outer[s]
-                rows[level, s] = size * outer[s]
-                outer[s] += table[level, s]
-            squares += size * size * here * (here + 2 * beyond)
-        inner = np.zeros(n_strata)  # the sizes of the samples no further out
-        for level in outward:
-            size = side * values[level]
-            if size > 0:
-                for s in range(n_strata):
-                    inner[s] += size * table[level, s]
-                    rows[level, s] += inner[s]
-    return squares
-
-
 @summing_loop
 def _factor_sums(factor: Array, table: Array, rows: Array, diagonal: Array) -> float:
+    """Fills `rows` and `diagonal`, and returns Σ K²."""
     k, rank = factor.shape
     totals = np.zeros((table.shape[1], rank))
     gram = np.zeros((rank, rank))
     for level in range(k):
-        here = 0.0
+        count = 0.0
         for s in range(table.shape[1]):
             if table[level, s]:
-                here += table[level, s]
+                count += table[level, s]
                 for c in range(rank):
                     totals[s, c] += table[level, s] * factor[level, c]
         for c in range(rank):
             diagonal[level] += factor[level, c] ** 2
-            weight = here * factor[level, c]
+            weight = count * factor[level, c]
             for d in range(rank):
                 gram[c, d] += weight * factor[level, d]
     for level in range(k):
@@ -145,61 +151,66 @@ def _factor_sums(factor: Array, table: Array, rows: Array, diagonal: Array) -> f
 
 
 @inline
-def row_term(x: Kernel, x_level: int, y: Kernel, y_level: int, stratum: int) -> float:
+def row_term(x: LevelKernel, x_level: int, y: LevelKernel, y_level: int, stratum: int) -> float:
     """Σ_t k_it l_it / d_it for a sample i at these levels."""
-    total = 0.0
+    own_x = x.rows[x_level, stratum] - x.diagonal[x_level]
+    own_y = y.rows[y_level, stratum] - y.diagonal[y_level]
+    total = own_x * own_y * x.weights[OWN_ROW, stratum]
     for t in range(len(x.blocks)):
-        total += x.rows[x_level, t] * y.rows[y_level, t] * x.weights[0, t]
-    own_x = x.rows[x_level, stratum]
-    own_y = y.rows[y_level, stratum]
-    total -= own_x * own_y * x.weights[0, stratum]
-    own = (own_x - x.diagonal[x_level]) * (own_y - y.diagonal[y_level])
-    return float(total + own * x.weights[1, stratum])
+        total += (t != stratum) * x.rows[x_level, t] * y.rows[y_level, t] * x.weights[OTHER_ROW, t]
+    return float(total)
 
 
 @inline
-def block_term(x: Kernel, y: Kernel) -> float:
+def block_term(x: LevelKernel, y: LevelKernel) -> float:
     """Σ_st k_st l_st / e_st."""
     total = 0.0
     for s in range(len(x.blocks)):
         for t in range(len(x.blocks)):
-            weight = x.weights[2, s] if s == t else x.weights[0, s] * x.weights[0, t]
+            between = x.weights[OTHER_ROW, s] * x.weights[OTHER_ROW, t]
+            weight = x.weights[OWN_BLOCK, s] if s == t else between
             total += x.blocks[s, t] * y.blocks[s, t] * weight
     return total
 
 
+@inline
+def _weights(sizes: Array) -> Array:
+    weights = np.zeros((3, len(sizes)))
+    for s, size in enumerate(sizes):
+        weights[OTHER_ROW, s] = 1 / max(size, 1)
+        weights[OWN_ROW, s] = 1 / (size - 2) if size > 2 else 0.5
+        weights[OWN_BLOCK, s] = 1 / ((size - 1) * (size - 2)) if size > 2 else 0.0
+    return weights
+
+
 @loop
-def kernel_of(
-    values: Array, bandwidth: float, table: Array, sizes: Array, gaussian: Flag
-) -> Kernel:
+def kernel_of(x: Compared, feature: int, table: Array, sizes: Array, gaussian: Flag) -> LevelKernel:
+    """On the samples in the `level_table`."""
+    values = x.values[x.levels.starts[feature] : x.levels.starts[feature + 1]]
     k, n_strata = table.shape
     diagonal = np.zeros(k)
     rows = np.zeros((k, n_strata))
     factor = np.zeros((k, 0))
     squares = 0.0
-    if bandwidth == DISTANCE:
+    if x.bandwidths[feature] == DISTANCE:
         squares = _distance_sums(values, table, rows)
         for level in range(k):
             diagonal[level] = abs(values[level])
-    elif bandwidth == LABELS:
+    elif x.bandwidths[feature] == LABELS:
         for level in range(k):
             diagonal[level] = 1
-            here = 0.0
+            count = 0.0
             for s in range(n_strata):
                 rows[level, s] = table[level, s]
-                here += table[level, s]
-            squares += here * here
+                count += table[level, s]
+            squares += count * count
     elif gaussian is not None:
-        factor = gaussian_factor(values, bandwidth)
+        factor = _gaussian_factor(values, x.bandwidths[feature])
         squares = _factor_sums(factor, table, rows, diagonal)
 
-    weights = np.zeros((3, n_strata))
-    for s in range(n_strata):
-        weights[0, s] = 1 / max(sizes[s], 1)
-        weights[1, s] = 1 / (sizes[s] - 2) if sizes[s] > 2 else 0.5
-        weights[2, s] = weights[1, s] / (sizes[s] - 1) if sizes[s] > 2 else 0.0
     blocks = np.zeros((n_strata, n_strata))
-    kernel = Kernel(diagonal, factor, rows, blocks, weights, 0.0)
+    weights = _weights(sizes)
+    kernel = LevelKernel(values, diagonal, factor, rows, blocks, weights, 0.0)
     centred = squares
     listed = 0.0
     for level in range(k):
@@ -207,14 +218,13 @@ def kernel_of(
             count = table[level, s]
             if count:
                 listed += count * (diagonal[level] > 0)
-                centred -= count * (
-                    diagonal[level] ** 2 + 2 * row_term(kernel, level, kernel, level, s)
-                )
+                of_rows = row_term(kernel, level, kernel, level, s)
+                centred -= count * (diagonal[level] ** 2 + 2 * of_rows)
                 blocks[s, s] -= count * diagonal[level]
                 for t in range(n_strata):
                     blocks[s, t] += count * rows[level, t]
+    if listed < 2:  # there is nothing but a diagonal
+        return kernel
     centred += block_term(kernel, kernel)
     norm = math.sqrt(centred) if centred >= CANCELLED * squares else np.nan
-    if listed < 2:  # there is nothing but a diagonal
-        norm = 0.0
-    return Kernel(diagonal, factor, rows, blocks, weights, norm)
+    return LevelKernel(values, diagonal, factor, rows, blocks, weights, norm)

@@ -99,7 +99,8 @@ def _medians(
 ) -> None:
     below = np.zeros(len(values) + 1, dtype=np.int64)
     for feature in range(len(out)):
-        first, last = starts[feature], starts[feature + 1]
+        first = starts[feature]
+        last = starts[feature + 1]
         tied = pairs = 0
         for i in range(first, last):
             below[i + 1] = below[i] + right[i]

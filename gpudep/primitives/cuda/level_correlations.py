@@ -6,7 +6,7 @@ Distances with a y of k levels cost at most about √k for each listed sample.
 from collections.abc import Iterator
 
 from gpudep.primitives.cuda.launcher import launch, limits
-from gpudep.primitives.cuda.level_kernels import Kernels, kernels_of, level_table, levels_of_samples
+from gpudep.primitives.cuda.level_kernels import Kernels, kernels_of, level_table
 from gpudep.primitives.level_correlations import LABELS, Compared
 from gpudep.runtime.arrays import Array, contiguous, joined, namespace, sum_by_bin
 from gpudep.runtime.runs import owners
@@ -55,7 +55,7 @@ def level_correlations(
 ) -> Array:
     xp = namespace(index)
     resamples, n = index.shape
-    y_levels = levels_of_samples(y, n)
+    y_levels = y.levels.of_samples(n)
     y_values, y_table = level_table(y, strata, sum_by_bin(strata, xp.ones(n), n_strata))
     labels = int(float(y.bandwidths[0]) == LABELS)
     shared = len(y_levels) == 1 and len(x.levels.missing) == 0

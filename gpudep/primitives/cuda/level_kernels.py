@@ -5,7 +5,6 @@ from typing import NamedTuple
 from gpudep.primitives.knot_sums import Hats, knot_moments
 from gpudep.primitives.level_correlations import CANCELLED, DISTANCE, LABELS, UNEXPLAINED, Compared
 from gpudep.runtime.arrays import Array, contiguous, namespace
-from gpudep.runtime.runs import owners
 
 
 class Kernels(NamedTuple):
@@ -31,17 +30,6 @@ def level_table(x: Compared, strata: Array, sizes: Array) -> tuple[Array, Array]
     baseline = xp.argmax(x.levels.values[level] == 0, axis=1)
     table[xp.arange(len(table)), baseline] = sizes - xp.sum(table, axis=1)
     return x.values[level], table
-
-
-def levels_of_samples(x: Compared, n: int) -> Array:
-    """(F, n) int32, from 0 in each feature. A missing value is put at the baseline."""
-    xp = namespace(x.values)
-    feature = owners(x.levels.starts)
-    within = xp.astype(xp.arange(len(feature)) - x.levels.starts[feature], xp.int32)
-    found = xp.repeat(within[x.levels.values == 0, None], n, axis=1)
-    level = owners(x.levels.row_starts)
-    found[feature[level], x.levels.rows] = within[level]
-    return found
 
 
 def _gaussian_factor(scaled: Array) -> Array:
