@@ -79,7 +79,7 @@ def _from_anndata(adata: Any, layer: str | None, use_raw: bool) -> Features:
         # Asking a backed view for X would load it, and its indices have no public name.
         rows = np.arange(stored.n_samples)[adata._oidx]
         columns = None if use_raw else np.arange(stored.n_features)[adata._vidx]
-    return Selection(stored, rows, columns, (names, ids))
+    return Selection(stored, rows, columns, {"names": names, "sample_ids": ids})
 
 
 def _holds_objects(dtype: Any) -> bool:
@@ -118,6 +118,12 @@ def _from_frame(frame: Any) -> Features:
             f"features mixes numbers with labels. The labels are in {listing(names[labels])}. "
             "Drop those columns, or screen them apart."
         )
+    return _Labels(_label_codes(frame), names, ids, discrete=True)
+
+
+def _label_codes(frame: Any) -> NDArray[np.float32]:
+    import pandas as pd
+
     codes = np.empty(frame.shape, dtype=np.float32, order="F")
     for position, (name, column) in enumerate(frame.items()):
         appearances, distinct = pd.factorize(column)
@@ -125,7 +131,7 @@ def _from_frame(frame: Any) -> Features:
         codes[:, position] = np.append(ranks, np.nan)[appearances]  # a missing one is -1
         if not isinstance(column.dtype, pd.CategoricalDtype):
             refuse_distinct_text(f"feature {name!r}", distinct, column.count())
-    return _Labels(codes, names, ids, discrete=True)
+    return codes
 
 
 class _Labels(InMemory):

@@ -74,10 +74,7 @@ class Features(ABC):
         return _canonical(self._take(np.asarray(columns, dtype=np.intp)))
 
     def packed(self, columns: ArrayLike) -> Packed | None:
-        """The features at these positions at two bits a value, or None unless all are hard calls.
-
-        The answer is None for every choice of columns, or for none.
-        """
+        """The features at these positions at two bits a value, if that is how they are stored."""
         return None
 
     def select_samples(self, rows: ArrayLike) -> Features:
@@ -90,6 +87,10 @@ class Features(ABC):
     def select_features(self, columns: ArrayLike) -> Features:
         """The features at these positions, in this order, or under this mask. Nothing is read."""
         return Selection(self, columns=np.arange(self.n_features)[np.asarray(columns)])
+
+    def relabelled(self, **labels: Any) -> Features:
+        """The same values under other `names`, `sample_ids` or `annotations`."""
+        return Selection(self, labels=labels)
 
     def fingerprint(self) -> str:
         """A SHA-256 digest of every value and name. It costs about a second per gigabyte."""
@@ -166,14 +167,14 @@ class Deferred(Features):
 
 
 class Selection(Features):
-    """Some rows and columns of other features. `labels` replaces their names and sample IDs."""
+    """Some rows and columns of other features. `labels` is as in `relabelled`."""
 
     def __init__(
         self,
         base: Features,
         rows: Codes | None = None,
         columns: Codes | None = None,
-        labels: tuple[NDArray[Any], NDArray[Any]] | None = None,
+        labels: dict[str, Any] | None = None,
     ) -> None:
         self.base = base
         self.rows = rows
@@ -184,8 +185,6 @@ class Selection(Features):
         self.n_samples = base.n_samples if rows is None else len(rows)
         self.names = base.names[kept_columns]
         self.sample_ids = None if base.sample_ids is None else base.sample_ids[kept_rows]
-        if labels is not None:
-            self.names, self.sample_ids = labels
         self.annotations = {key: values[kept_columns] for key, values in base.annotations.items()}
         self.sparse = base.sparse
         self.discrete = base.discrete
@@ -193,6 +192,7 @@ class Selection(Features):
         self.sex = None if base.sex is None else base.sex[kept_rows]
         # Whole features are read before their rows are picked.
         self.bytes_per_feature = base.bytes_per_feature
+        vars(self).update(labels or {})
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Deferred, (Selection, self.base, self.rows, self.columns, self._labels)
@@ -203,7 +203,7 @@ class Selection(Features):
         if packed is None or self.rows is None:
             return packed
         rows = self.rows if packed.rows is None else packed.rows[self.rows]
-        return Packed(packed.codes, rows)
+        return Packed(packed.codes, rows) if np.bincount(rows).max() == 1 else None
 
     def _read(self, start: int, stop: int) -> Block:
         if self.columns is None:

@@ -1,29 +1,14 @@
 """Features by name, where each may have two: an ID and a symbol."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from gpudep.features.matrix import Deferred, Features, Selection
+from gpudep.features.matrix import Features
 from gpudep.runtime.groups import Codes
 
 SECOND_NAMES = ("gene_id", "original_name")  # the annotations that also name a feature
-
-
-class Renamed(Selection):
-    """Features under other names. The first ones become the annotation ``original_name``."""
-
-    def __init__(self, base: Features, names: NDArray[Any]) -> None:
-        super().__init__(base)
-        self.names = names
-        self.annotations = {"original_name": base.names, **base.annotations}
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Deferred, (Renamed, self.base, self.names)
 
 
 class NameIndex:

@@ -23,23 +23,17 @@ class Packed:
     codes
         uint8, with shape (variants, ceil(stored samples / 4)).
     rows
-        The stored position of each selected sample, or None for all of them in order.
+        The stored position of each selected sample, or None for all of them in order. No repeats.
     """
 
     codes: NDArray[np.uint8]
     rows: Codes | None = None
 
-
-def pack(calls: NDArray[np.int8], out: NDArray[np.uint8]) -> None:
-    """From counts of the other allele, a byte each, to .bed's codes. Overwrites `calls`."""
-    fours = calls.view("<u4")
-    fours &= 0x03030303  # -9, which is missing, becomes 3
-    fours *= 0x01041040  # gathers the four pairs of bits in the top byte
-    fours >>= 24
-    np.copyto(out, fours, casting="unsafe")
-    # 0, 1, 2, 3 become 0, 2, 3, 1.
-    high = (out >> 1) & 0x55
-    out[:] = 2 * ((out & 0x55) ^ high) | high
+    def selected(self, n_samples: int) -> NDArray[np.int32]:
+        """For each stored sample, its row among the `n_samples` that are selected, or -1."""
+        rows = np.full(4 * self.codes.shape[1], -1, dtype=np.int32)
+        rows[slice(n_samples) if self.rows is None else self.rows] = np.arange(n_samples)
+        return rows
 
 
 def as_packed(block: NDArray[Any]) -> Packed | None:
@@ -48,10 +42,13 @@ def as_packed(block: NDArray[Any]) -> Packed | None:
     codes = np.empty((count, -(-n // 4)), dtype=np.uint8)
     for span in blocks(count, codes, item_bytes=8 * n, in_cache=True):
         values = block[:, span].T
+        none = values == 0
+        one = values == 1
         missing = values != values
-        if not ((values == 0) | (values == 1) | (values == 2) | missing).all():
+        if not (none | one | (values == 2) | missing).all():
             return None
-        others = np.zeros((len(values), 4 * codes.shape[1]), dtype=np.int8)
-        others[:, :n] = 2 - (values > 0).view(np.int8) - (values > 1) + missing
-        pack(others, out=codes[span])
+        one_to_a_byte = np.zeros((len(values), 4 * codes.shape[1]), dtype=np.uint8)
+        one_to_a_byte[:, :n] = np.uint8(2) * (none | one) + (none | missing)
+        # The product gathers the low two bits of each of four bytes in the top one.
+        codes[span] = one_to_a_byte.view("<u4") * np.uint32(0x01041040) >> 24
     return Packed(codes)

@@ -107,14 +107,14 @@ class Spool:
 
     def _load(self, piece: _Piece, start: int, stop: int) -> Block:
         height = len(piece.rows)
-        start, stop = (
-            min(max(i - piece.columns.start, 0), len(piece.columns)) for i in (start, stop)
-        )
+        start = min(max(start - piece.columns.start, 0), len(piece.columns))
+        stop = min(max(stop - piece.columns.start, 0), len(piece.columns))
         if piece.indices is None or piece.indptr is None:
             values = self._fetch(piece.values, start * height, stop * height)
             return values.reshape(stop - start, height).T
         indptr = piece.indptr[start : stop + 1]
-        first, last = int(indptr[0]), int(indptr[-1])
+        first = int(indptr[0])
+        last = int(indptr[-1])
         indices = self._fetch(piece.indices, first, last).astype(np.int32)
         arrays = self._fetch(piece.values, first, last), indices, (indptr - first).astype(np.int32)
         return sparse.csc_array(arrays, shape=(height, stop - start))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import hashlib
 import os
 import threading
 from collections.abc import Iterator
@@ -45,8 +46,7 @@ class Stored(Features):
         digest.update(repr(self._settings()).encode())
         for path in self.files:
             with path.open("rb") as file:
-                while chunk := file.read(2**22):
-                    digest.update(chunk)
+                hashlib.file_digest(file, lambda: digest)
 
 
 _reopening = threading.Lock()

@@ -1,8 +1,6 @@
 """Counts and sums of each feature's values, in one pass."""
 
-from __future__ import annotations
-
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,10 +11,10 @@ from gpudep.primitives.levels import genotype_counts
 from gpudep.runtime import threads
 from gpudep.runtime.blocks import blocks
 from gpudep.runtime.groups import Codes
+from gpudep.runtime.runs import owners
 
 
-@dataclass(frozen=True, eq=False)
-class Tally:
+class Tally(NamedTuple):
     """One entry per feature, which is 0 for those that were not read."""
 
     present: NDArray[np.int64]  # samples with a value
@@ -28,34 +26,29 @@ class Tally:
 def tally(features: Features, columns: Codes) -> Tally:
     size = features.n_features
     result = Tally(
-        present=np.zeros(size, dtype=np.int64),
-        nonzero=np.zeros(size, dtype=np.int64),
-        total=np.zeros(size),
-        beyond_alleles=np.zeros(size, dtype=bool),
+        np.zeros(size, np.int64), np.zeros(size, np.int64), np.zeros(size), np.zeros(size, bool)
     )
-    empty = features.packed([])
-    rows = None if empty is None else _study_rows(empty, features.n_samples)
 
     def count(block: Codes) -> None:
-        packed = None if rows is None else features.packed(block)
-        if rows is not None and packed is not None:
-            part = _of_packed(packed, rows)
+        packed = features.packed(block)
+        if packed is not None:
+            part = _of_packed(packed, features.n_samples)
         elif features.sparse:
             part = _of_sparse(features.take(block))
         else:
             part = _of_dense(features.take(block))
-        for name, values in vars(part).items():
-            getattr(result, name)[block] = values
+        for whole, values in zip(result, part, strict=True):
+            whole[block] = values
 
     if len(columns):
-        threads.spread(count, _cut(features, columns), "Filtering")
+        threads.spread(count, _in_blocks(features, columns), "Filtering")
     return result
 
 
 def log_depth(features: Features) -> NDArray[np.float64]:
     """The logarithm of 1 plus each sample's total count."""
     totals = np.zeros(features.n_samples)
-    for columns in _cut(features, np.arange(features.n_features)):
+    for columns in _in_blocks(features, np.arange(features.n_features)):
         block = features.block(columns[0], columns[-1] + 1)
         counts = block.data if features.sparse else block
         if features.discrete or (counts < 0).any():
@@ -67,21 +60,14 @@ def log_depth(features: Features) -> NDArray[np.float64]:
     return np.log1p(totals)
 
 
-def _cut(features: Features, columns: Codes) -> list[Codes]:
+def _in_blocks(features: Features, columns: Codes) -> list[Codes]:
     # Packed calls take a sixteenth of their unpacked size, so blocks may be a few caches large.
     spans = blocks(len(columns), columns, item_bytes=features.bytes_per_feature / 4, in_cache=True)
     return [columns[span] for span in spans]
 
 
-def _study_rows(packed: Packed, n_samples: int) -> NDArray[np.int32] | None:
-    """Each stored sample's row, or -1 if it is left out. None if one is selected twice."""
-    rows = np.full(4 * packed.codes.shape[1], -1, dtype=np.int32)
-    rows[slice(n_samples) if packed.rows is None else packed.rows] = np.arange(n_samples)
-    return rows if np.count_nonzero(rows >= 0) == n_samples else None
-
-
-def _of_packed(packed: Packed, rows: NDArray[np.int32]) -> Tally:
-    none, one, two, _ = genotype_counts(packed.codes, rows).T
+def _of_packed(packed: Packed, n_samples: int) -> Tally:
+    none, one, two, _ = genotype_counts(packed.codes, packed.selected(n_samples)).T
     return Tally(none + one + two, one + two, one + 2.0 * two, np.zeros(len(one), dtype=bool))
 
 
@@ -99,7 +85,7 @@ def _of_dense(block: Block) -> Tally:
 def _of_sparse(block: Block) -> Tally:
     n_samples, width = block.shape
     stored = np.diff(block.indptr)
-    column = np.repeat(np.arange(width), stored)  # of each stored value
+    column = owners(block.indptr)  # of each stored value
     missing = np.isnan(block.data)
     n_missing = np.bincount(column[missing], minlength=width)
     beyond = (block.data < 0) | (block.data > 2)

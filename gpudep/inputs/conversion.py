@@ -3,6 +3,7 @@
 import datetime
 import re
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from numbers import Integral, Real
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpudep.inputs.containers import familiar
+from gpudep.inputs.containers import familiar, has_index
 from gpudep.runtime.arrays import (
     Array,
     beside,
@@ -115,6 +116,25 @@ def as_numpy(data: Any, name: str) -> NDArray[Any]:
     # NumPy turns the numbers and NaNs in a list of strings into text.
     as_text = array.dtype.kind in "US" and not isinstance(data, np.ndarray)
     return np.asarray(data, dtype=object) if as_text else array
+
+
+def columns_of(data: Any, name: str) -> list[tuple[Any, Any]]:
+    """The key and values of each column of a dict, a table or an array, which numbers them from 0.
+
+    A column has an index only if the caller gave it one.
+    """
+    if isinstance(data, Mapping):
+        return list(data.items())
+    table = familiar(data, name)
+    if is_pandas(table):
+        frame = table.to_frame() if table.ndim == 1 else table
+        return [(key, column if has_index(data) else column.array) for key, column in frame.items()]
+    array = as_numpy(table, name)
+    if array.ndim not in (1, 2):
+        raise ValueError(f"{name} must have shape (n,) or (n, p), not {array.shape}")
+    if not len(array):
+        raise ValueError(f"{name} is empty. Pass None for no {name}")
+    return list(enumerate(np.atleast_2d(array.T)))
 
 
 def _as_matrix(array: Array, name: str) -> Array:

@@ -1,16 +1,19 @@
 """The `covariates` keyword: numbers and labels, as the columns of a design matrix."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpudep.inputs.containers import familiar, has_index
-from gpudep.inputs.conversion import Sample, as_numpy, as_sample, is_pandas, mostly_distinct
+from gpudep.inputs.conversion import (
+    Sample,
+    as_sample,
+    columns_of,
+    mostly_distinct,
+)
 from gpudep.runtime.arrays import to_numpy
-from gpudep.runtime.groups import Codes
+from gpudep.runtime.groups import Codes, means_by_group
 from gpudep.runtime.memory import reserve
 
 
@@ -26,28 +29,15 @@ class Covariates:
 
     def means(self, units: Codes) -> "Covariates":
         """One row for each unit."""
-        sums = [np.bincount(units, column) for column in self.columns.T]
-        return Covariates(np.transpose(sums / np.bincount(units)), self.names)
+        return Covariates(means_by_group(self.columns.T, units).T, self.names)
 
 
 def covariate_columns(covariates: Any) -> list[tuple[str, Any]]:
     """The name and values of each column of a table, an array or a dict."""
-    if not isinstance(covariates, Mapping):
-        indexed = has_index(covariates)
-        covariates = familiar(covariates, "covariates")
-        if not is_pandas(covariates):
-            array = as_numpy(covariates, "covariates")
-            if array.ndim not in (1, 2):
-                raise ValueError(f"covariates must have shape (n,) or (n, p), not {array.shape}")
-            if not len(array):
-                raise ValueError("covariates is empty. Pass None for no covariates")
-            columns = array.reshape(len(array), -1).T
-            covariates = {f"covariate {number}": column for number, column in enumerate(columns)}
-        elif covariates.ndim == 1:
-            covariates = {covariates.name or "covariate": covariates}
-        if not indexed:  # any index is the conversion's
-            return [(str(name), getattr(c, "array", c)) for name, c in covariates.items()]
-    return [(str(name), column) for name, column in covariates.items()]
+    return [
+        (f"covariate {key}" if isinstance(key, int) else str(key), column)
+        for key, column in columns_of(covariates, "covariates")
+    ]
 
 
 def covariate_samples(covariates: Any) -> list[Sample]:

@@ -1,13 +1,12 @@
 """The `strata` keyword: one column of labels, or several that are crossed."""
 
 import sys
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from gpudep.inputs.containers import familiar, has_index
-from gpudep.inputs.conversion import FEW_LABELS, as_numpy, as_sample, is_pandas
+from gpudep.inputs.conversion import FEW_LABELS, as_numpy, as_sample, columns_of, is_pandas
 from gpudep.inputs.samples import aligned
 from gpudep.runtime.arrays import to_numpy
 
@@ -47,23 +46,15 @@ def _columns(strata: Any) -> dict[str, Any]:
     nested = isinstance(strata, list | tuple) and len(strata) > 0 and np.ndim(strata[0]) == 1
     if nested and len(strata) < len(strata[0]):  # or else they are the rows of a table
         strata = dict(enumerate(strata))
-    if not isinstance(strata, Mapping):
-        given = strata
-        strata = familiar(given, "strata")
-        if not is_pandas(strata):
-            strata = as_numpy(strata, "strata")
-        if strata.ndim != 2:
-            return {"strata": given}
-        if is_pandas(strata) and not has_index(given):  # the index is the conversion's
-            strata = {name: column.array for name, column in strata.items()}
-    if isinstance(strata, np.ndarray):
-        strata = dict(enumerate(strata.T))
-    columns = list(strata.items())
+    columns = columns_of(strata, "strata")
     if not columns:
         raise ValueError("strata has no columns. Pass None for no strata")
-    if len({key for key, _ in columns}) < len(columns):
-        columns = list(enumerate(column for _, column in columns))
-    return {f"strata[{key!r}]": column for key, column in columns}
+    keys, values = zip(*columns, strict=True)
+    if keys == (0,):
+        return {"strata": values[0]}
+    if len(set(keys)) < len(keys):
+        keys = tuple(range(len(keys)))
+    return {f"strata[{key!r}]": column for key, column in zip(keys, values, strict=True)}
 
 
 def refuse_continuous(column: Any, name: str, advice: str = ADVICE) -> None:

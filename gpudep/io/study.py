@@ -12,8 +12,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gpudep.features.matrix import Features, Selection
-from gpudep.features.names import Renamed
+from gpudep.features.matrix import Features
 from gpudep.inputs.wording import listing, not_found
 from gpudep.io import table_source
 from gpudep.io.formats import is_table, locate, open_matrix, open_table
@@ -96,8 +95,8 @@ class Study:
         listed = pd.DataFrame({"IID": as_ids(other.features.sample_ids)})
         study, rows = self._shared_with(Metadata(listed, other.files[0].name), list(other.files))
         other = other.take(rows)
-        labels = other.features.names, as_ids(study.features.sample_ids)
-        return study, replace(other, features=Selection(other.features, labels=labels))
+        features = other.features.relabelled(sample_ids=as_ids(study.features.sample_ids))
+        return study, replace(other, features=features)
 
     def _shared_with(self, table: Metadata, files: list[Path]) -> tuple[Study, Codes]:
         """The study of the samples that a table has too, and their rows in it."""
@@ -226,4 +225,7 @@ def _renamed(source: Source, column: str, path: Path) -> Features:
         place = f"what {path.name} says about its features"
         raise ValueError(not_found("column", column, features.annotations, place))
     blank = pd.Index(names).isin(["", "NA", "nan"])
-    return Renamed(features, np.where(blank, features.names, names))
+    annotations = {"original_name": features.names, **features.annotations}
+    return features.relabelled(
+        names=np.where(blank, features.names, names), annotations=annotations
+    )

@@ -149,7 +149,8 @@ def _genome(table: pd.DataFrame) -> tuple[NDArray[Any], NDArray[Any], dict[str, 
     if not (places > 0).any():  # PLINK writes 0 for an unknown position
         places = table.groupby(codes).cumcount().to_numpy(dtype=float)
     places = np.nan_to_num(places)
-    first, last = np.full(len(names), np.inf), np.full(len(names), -np.inf)
+    first = np.full(len(names), np.inf)
+    last = np.full(len(names), -np.inf)
     np.minimum.at(first, codes, places)
     np.maximum.at(last, codes, places)
     lengths = last - first

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,7 +15,9 @@ from gpudep.geometry.covariates.adjustment import adjusted
 from gpudep.inputs.conversion import is_pandas
 from gpudep.inputs.wording import not_found
 from gpudep.plots.screening import DARK, HIT, LIGHT, _axes, _short
+from gpudep.runtime.groups import means_by_group
 from gpudep.screening.design.request import Request, study_of
+from gpudep.screening.design.study import Study
 from gpudep.screening.groups.comparisons import label_order
 
 if TYPE_CHECKING:
@@ -47,30 +51,38 @@ def feature(features: Any, y: Any, name: Any, *, ax: Axes | None = None, **desig
         feature_labels = np.sort(np.asarray(own[name].dropna().unique(), dtype=str))
         is_number = own[name].dtype.kind in "biuf"
         features = features.select_dtypes(["number", "bool"]) if is_number else own
-    study = study_of(features, y, Request(**design))
+    x, study = _values(study_of(features, y, Request(**design)), name)
+    return _draw(ax, x, _short(name), feature_labels, y, study)
+
+
+def _values(study: Study, name: Any) -> tuple[Vector, Study]:
+    """The feature in each sample or unit that has it, and the study of those."""
     found = NameIndex(study.features, [name]).positions([name])
     if not len(found):
         raise ValueError(not_found("feature", name, study.features.names, "features"))
     x = dense(study.features.take(found[:1]))[:, 0]
-    if not np.isfinite(x).any():
+    present = np.flatnonzero(np.isfinite(x))
+    if not len(present):
         raise ValueError(f"the feature {name!r} has no values")
-    study = study.on_samples(np.flatnonzero(np.isfinite(x)))
-    x = x[np.isfinite(x)]
-    if study.units is not None:
-        x = np.bincount(study.units, x) / np.bincount(study.units)
-    sample, strata, covariates = study.items
-    suffix = ", adjusted" if strata is not None or covariates else ""
-    try:
-        regression = adjusted(sample, study.measures[1], strata, covariates).regression
-    except ValueError:  # a hit may have too few values to fit the covariates to
-        suffix = ""
+    study = study.on_samples(present)
+    return x[present] if study.units is None else means_by_group(x[present], study.units), study
 
-    def corrected(values: Vector) -> Vector:
-        if not suffix:
-            return values
-        return np.asarray(regression.column_residuals(values) + values.mean(axis=0))
 
-    x_name = _short(name)
+def _correction(study: Study) -> tuple[Callable[[Vector], Vector], str]:
+    """What takes the strata and covariates out of (n, k) values, and the axis's word for that."""
+    y, strata, covariates = study.items
+    if strata is not None or covariates:
+        with suppress(ValueError):  # a hit may have too few values to fit the covariates to
+            regression = adjusted(y, study.measures[1], strata, covariates).regression
+            return lambda z: regression.column_residuals(z) + z.mean(axis=0), ", adjusted"
+    return lambda z: z, ""
+
+
+def _draw(
+    ax: Axes | None, x: Vector, x_name: str, feature_labels: Any, y: Any, study: Study
+) -> Axes:
+    sample = study.items.y
+    corrected, suffix = _correction(study)
     y_name = _short(y if isinstance(y, str) else getattr(y, "name", None) or "y")
     levels, codes = np.unique(x, return_inverse=True)
     grouped = study.discrete or len(levels) <= FEW_VALUES

@@ -46,7 +46,7 @@ def sorted_features(
     n = features.n_samples
     factor = min(card_bytes() // CARD_BYTES + 1, 128) if place.is_cuda else 1
     packed = features.packed(columns)
-    if packed is None or (packed.rows is not None and len(np.unique(packed.rows)) < n):
+    if packed is None:
         block = features.take(columns)
         packed = None if features.sparse else as_packed(block)
     if packed is not None:
@@ -153,9 +153,7 @@ def levels_of(
 def _of_genotypes(packed: Packed, span: slice, n: int, place: Place) -> Piece:
     """Hard calls need no sorting, only counting."""
     xp = place.xp
-    rows = np.full(4 * packed.codes.shape[1], -1, dtype=np.int32)
-    rows[slice(n) if packed.rows is None else packed.rows] = np.arange(n)
-    placed_rows = place.put(rows)
+    placed_rows = place.put(packed.selected(n))
     codes = place.put(packed.codes[span])
     counts = genotype_counts(codes, placed_rows)  # (F, 4): 0, 1 and 2 copies, and missing
     is_call = xp.arange(4) < 3

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import chdtrc
 
-from gpudep.features.matrix import Features, Selection
+from gpudep.features.matrix import Features
 from gpudep.features.regions import chromosomes
 from gpudep.inputs.wording import listing, not_found
 from gpudep.runtime.groups import Codes
@@ -85,10 +85,8 @@ def located(features: Features, positions: Any, name: str) -> Features:
     rows = known.index.get_indexer(features.names)
     if (rows < 0).any():
         raise ValueError(not_found("name", features.names[rows.argmin()], known.index, "positions"))
-    features = Selection(features)
     places = {key: known[key].to_numpy()[rows] for key in ("chromosome", "position")}
-    features.annotations = {**features.annotations, **places}
-    return features
+    return features.relabelled(annotations={**features.annotations, **places})
 
 
 def on_genome(features: Features, phenotypes: Features, width: Any) -> Windows:
