@@ -56,7 +56,9 @@ def as_one_product(n: int, rows: int, columns: int, *, kernel: bool, on_gpu: boo
     The work is in the steps of `dcor_work`. Both ways give the same statistics.
     """
     pairs = rows * columns
-    product = n * n * (0.03 * pairs + 9 * (rows + columns))
+    # For each two samples: an entry of every column, and a term of every pair at the speed of BLAS.
+    product = n * n * (9 * (rows + columns) + 0.03 * pairs)
+    # A row is prepared as a screen's y. A pair then takes a pass over its sorted samples.
     each_pair = (12_000 + 270 * n) * (10 if kernel else 1)
     by_rows = 6e6 * rows + pairs * each_pair
-    return product < by_rows * (50 if on_gpu else 1)
+    return product < by_rows * (50 if on_gpu else 1)  # a GPU gains far more on the product

@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 
 from gpudep.geometry.dissimilarity import Dissimilarity
 from gpudep.runtime import threads
-from gpudep.runtime.arrays import Array, beside, joined, namespace, ratio, to_numpy
+from gpudep.runtime.arrays import Array, joined, namespace, ratio, to_numpy
 from gpudep.runtime.blocks import blocks
+from gpudep.runtime.devices import Place
 from gpudep.statistics.dcor.centred import centre
 from gpudep.statistics.dcor.variable import Variable
 
@@ -24,17 +25,18 @@ SHARES = 8  # of the diagonals. Their sums are added in order, whatever the numb
 class _SideBySide:
     """The centred matrices of F variables that have one kind of kernel, or none."""
 
-    def __init__(self, variables: Sequence[Dissimilarity]) -> None:
-        xp = namespace(variables[0].points)
-        centred = threads.spread(lambda d: centre(Variable.of(d, False), False), variables)
+    def __init__(self, variables: Sequence[Dissimilarity], place: Place) -> None:
+        with threads.on_idle_cores():
+            centred = threads.spread(lambda d: centre(Variable.of(d, False), False), variables)
         measures = [one.variable.samples for one in centred]
+        effects = [one.variable.per_sample(one.effects) for one in centred]
         self.norms = np.array([one.norm for one in centred])
-        self.points = xp.concat([d.points for d in measures], axis=1)  # (n, F)
-        self.effects = xp.stack([one.variable.per_sample(one.effects) for one in centred], axis=1)
+        self.points = place.put(np.hstack([d.points for d in measures]))  # (n, F)
+        self.effects = place.put(np.column_stack(effects))  # (n, F)
         # Labels are whole numbers, and any two of them are 1 apart.
-        limits = [1.0 if d.metric == "discrete" else np.inf for d in measures]
-        self.largest_distances = beside(limits, self.points)
-        bandwidths = beside([d.bandwidth for d in measures], self.points)
+        labels = np.array([d.metric == "discrete" for d in measures])
+        self.largest_distances = place.put(np.where(labels, 1.0, np.inf))
+        bandwidths = place.put(np.array([d.bandwidth for d in measures]))
         self.measure = replace(measures[0], bandwidth=bandwidths)
 
     def diagonal(self, lag: int) -> Array:
@@ -48,11 +50,14 @@ class _SideBySide:
 
 
 def correlations(
-    first: Sequence[Dissimilarity], second: Sequence[Dissimilarity]
+    first: Sequence[Dissimilarity], second: Sequence[Dissimilarity], place: Place
 ) -> NDArray[np.float64]:
-    """The unbiased Dcor of each of `first` with each of `second`, which may be the same list."""
-    x = _SideBySide(first)
-    y = x if second is first else _SideBySide(second)
+    """The unbiased Dcor of each of `first` with each of `second`, which may be the same list.
+
+    They are on the host, and the product is taken at `place`.
+    """
+    x = _SideBySide(first, place)
+    y = x if second is first else _SideBySide(second, place)
     n = first[0].n
     lag_bytes = 32 * n * max(len(first), len(second))
 

@@ -88,3 +88,20 @@ def test_a_shift_in_wide_data_is_found_and_strong_hits_pass_the_resamples_reach(
     pvalues = gpudep.energy_distances(x, labels, reference=0, rng=0)["pvalue"]
     exact = gpudep.dcor(x[:230], labels[:230] == 1, null="permutation", rng=0).pvalue
     assert pvalues[1] == pytest.approx(exact, rel=0.5) and pvalues[2] < 1e-8
+
+
+def test_distances_from_a_reference_are_its_row_of_the_matrix(monkeypatch):
+    monkeypatch.setattr("gpudep.screening.groups.energy.SMALLEST_BATCH", 1)
+    g = np.random.default_rng(1)
+    x, labels = g.normal(size=(200, 3)), g.integers(12, size=200)
+    found = gpudep.energy_distances(x, labels, reference=5, rng=0)["distance"]
+    np.testing.assert_allclose(found, gpudep.energy_distances(x, labels)[5].drop(5))
+
+
+def test_a_warning_points_at_the_caller(sample):
+    x, labels = sample
+    labels[0] = "lone"
+    for function in (gpudep.energy_distances, gpudep.markers):
+        with pytest.warns(UserWarning, match="cannot be tested") as caught:
+            function(x, labels, reference="control")
+        assert caught[0].filename == __file__

@@ -250,3 +250,12 @@ def test_sex_is_allowed_for_in_units_that_hold_both_sexes():
     snps.sex = 2.0 - male[:, 0]
     traits = g.normal(size=(800, 30)) + 5 * male
     assert rate(snps, traits, units=families) < 1.4
+
+
+def test_too_many_exact_tails_are_left_out_with_a_note(monkeypatch):
+    x = np.random.default_rng(0).poisson(0.04, (300, 30)).astype(float)
+    assert (gpudep.pairwise(x, fdr=0.05, rng=0)["null"] == "exact tail").any()
+    monkeypatch.setattr("gpudep.planning.pairs.TAIL_STEPS", 0)
+    monkeypatch.setattr("gpudep.planning.pairs.FEWEST_TAILS", 0)
+    edges = gpudep.pairwise(x, fdr=0.05, rng=0)
+    assert (edges["null"] == "chi2").all() and "too many for exact tails" in edges.attrs["notes"][0]

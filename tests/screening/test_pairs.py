@@ -55,6 +55,14 @@ def test_labels_are_compared_for_equality():
     assert gpudep.pairwise(frame).iloc[0, 2] == pytest.approx(expected)
 
 
+@pytest.mark.parametrize("test", ["dcor", "hsic"])
+def test_one_product_and_a_row_at_a_time_agree(x, test, monkeypatch):
+    frame = pd.DataFrame(x).assign(kind=np.resize(list("abcab"), len(x)))
+    together = gpudep.pairwise(frame, test=test)
+    monkeypatch.setattr(tiles, "as_one_product", lambda *_, **__: False)
+    np.testing.assert_allclose(gpudep.pairwise(frame, test=test), together, atol=1e-10)
+
+
 def test_a_matrix_that_cannot_fit_is_refused():
     with pytest.raises(MemoryError, match="top_k"):
         gpudep.pairwise(sparse.csc_array((5, 2_000_000)))

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpudep.features.matrix import dense
-from gpudep.geometry.dissimilarity import ALL, Dissimilarity
+from gpudep.geometry.dissimilarity import Dissimilarity
 from gpudep.inference.registry import named_test
 from gpudep.inputs.conversion import as_sample
 from gpudep.planning.pairs import as_one_product
@@ -123,9 +123,12 @@ class _Edge:
         values = np.ascontiguousarray(dense(table.features.block(span.start, span.stop)).T)
         return cls(values, np.isfinite(values), table.labels[span], study, place)
 
-    def dissimilarity(self, column: int, samples: Any = ALL) -> Dissimilarity:
+    def dissimilarity(self, column: int, samples: NDArray[np.bool_], place: Place) -> Dissimilarity:
         sample = as_sample(self.values[column, samples], "features", discrete=self.labels[column])
-        return self.study.measures[0].of(replace(sample, values=self.place.put(sample.values)))
+        return self.study.measures[0].of(replace(sample, values=place.put(sample.values)))
+
+    def on_host(self, columns: Codes) -> list[Dissimilarity]:
+        return [self.dissimilarity(column, self.present[column], Place()) for column in columns]
 
 
 def _tile(x: _Edge, y: _Edge) -> Matrix:
@@ -144,8 +147,8 @@ def _tile(x: _Edge, y: _Edge) -> Matrix:
             tile[row, numbers] = _screened(y, numbers, x, row)
 
         def fill_entry(column: int) -> None:
-            first = x.dissimilarity(row, shared[column])
-            second = y.dissimilarity(column, shared[column])
+            first = x.dissimilarity(row, shared[column], x.place)
+            second = y.dissimilarity(column, shared[column], y.place)
             tile[row, column] = test.statistic(first, second, strata=None, resamples=0).observed
 
         threads.spread(fill_entry, np.flatnonzero(wanted & np.isnan(tile[row])).tolist())
@@ -158,15 +161,15 @@ def _tile(x: _Edge, y: _Edge) -> Matrix:
 
 def _fill_complete(tile: Matrix, x: _Edge, y: _Edge) -> None:
     """The entries between columns with no missing value, if one product is the least work."""
-    rows = np.flatnonzero(x.present.all(axis=1)).tolist()
-    columns = np.flatnonzero(y.present.all(axis=1)).tolist()
+    rows = np.flatnonzero(x.present.all(axis=1))
+    columns = np.flatnonzero(y.present.all(axis=1))
     n = x.values.shape[1]
     kernel = x.study.measures[0].kernel is not None
     cheaper = as_one_product(n, len(rows), len(columns), kernel=kernel, on_gpu=x.place.is_cuda)
-    if rows and columns and cheaper:
-        first = threads.spread(x.dissimilarity, rows)
-        second = first if x is y else threads.spread(y.dissimilarity, columns)
-        tile[np.ix_(rows, columns)] = many_pairs.correlations(first, second)
+    if len(rows) and len(columns) and cheaper:
+        first = x.on_host(rows)
+        second = first if x is y else y.on_host(columns)
+        tile[np.ix_(rows, columns)] = many_pairs.correlations(first, second, x.place)
 
 
 def _screened(features: _Edge, numbers: Codes, phenotypes: _Edge, phenotype: int) -> Matrix:
