@@ -72,3 +72,13 @@ def test_carriers_at_the_very_top_of_y_stay_above_one_over_their_arrangements(n)
     carriers = np.array([2, 5, 8, 12, n // 2])
     table = gpudep.screen(1.0 * (np.arange(n)[:, None] >= n - carriers), y, rng=0)
     assert np.all(table["pvalue"] * special.comb(n, carriers) > 1 - 1e-9)
+
+
+@pytest.mark.parametrize("counts", [[40, 40, 40], [12] * 10, [10, 20, 35, 55]])
+def test_rounding_does_not_choose_the_directions_of_labels(counts):
+    y = np.repeat(np.eye(len(counts)), counts, axis=0)
+    y -= y.mean(axis=0)
+    strata = np.zeros(len(y), dtype=int)
+    expected = y_power_sums(y, strata)
+    for errors in np.random.default_rng(0).normal(0, 1e-15, size=(5, len(counts))):
+        np.testing.assert_allclose(y_power_sums(y * (1 + errors), strata), expected, atol=1e-9)

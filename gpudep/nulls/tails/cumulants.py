@@ -16,6 +16,7 @@ from gpudep.runtime.arrays import Array
 
 AXES = 3  # of each feature
 DIRECTIONS = 6  # of y, besides its leading axis
+TIED = 1e-9
 
 MOST_LIGHTER = -3  # in log p. The series diverges, so no more of it is believed
 
@@ -25,12 +26,22 @@ def y_power_sums(y: Array, strata: Array) -> Array:
 
     The directions are the leading axis, and those of samples that lie far out in different ways.
     """
-    along = [y @ np.linalg.eigh(y.T @ y)[1][:, -1]]
     lengths = np.linalg.norm(y, axis=1)
-    uncovered = lengths.copy()
-    for _ in range(min(DIRECTIONS, 2 * y.shape[1] - 2)):
-        farthest = np.argmax(uncovered)
-        along.append(y @ y[farthest] / (lengths[farthest] or 1))
+    rounding = TIED * lengths.max()
+
+    def farthest(distances: Array) -> int:
+        """The first of those that tie, so that rounding does not choose."""
+        return int(np.argmax(distances >= distances.max() - rounding))
+
+    # Labels of equal size share the largest variance. The farthest sample picks among those axes.
+    variances, axes = np.linalg.eigh(y.T @ y)
+    leading = y @ axes[:, variances >= (1 - TIED) * variances[-1]]
+    sample = leading[farthest(np.linalg.norm(leading, axis=1))]
+    along = [leading @ sample / (np.linalg.norm(sample) or 1)]
+    uncovered = lengths  # how much of each sample's length no direction has yet
+    while len(along) <= min(DIRECTIONS, 2 * y.shape[1] - 2) and uncovered.max() > rounding:
+        sample = y[farthest(uncovered)]
+        along.append(y @ sample / np.linalg.norm(sample))
         uncovered = np.minimum(uncovered, lengths - along[-1])
     sums = [[np.bincount(strata, v**power) for v in along] for power in (2, 3, 4)]
     return np.array(sums).transpose(0, 2, 1)
@@ -99,8 +110,8 @@ def checked(
     log_p: Array,
     cumulants: Cumulants,
     excess: Array,
-    kept_variance: Array = 1.0,
-    largest_weight: Array = 0.0,
+    kept_variance: Array,
+    largest_weight: Array,
 ) -> tuple[Array, Array]:
     """(F,) the formula's log p-values, corrected, and which of them need an exact tail instead."""
     leading = np.arange(len(log_p)), np.argmax(cumulants.variance, axis=1)
