@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 from gpudep.planning.rules import Rule, always
 
+MOST_LISTED = 10_000  # pairs, up to which `pairwise` keeps and lists every one
+KEPT_NULL_PAIRS = 1 << 18  # how many pairs a search keeps by chance, besides the hits
 # Only a promising pair can get an exact tail. Its p-value by the formula is between these two,
 FAR_P = 1e-8
 LARGE_P = 0.15

@@ -45,10 +45,7 @@ class Comparisons:
     def each(
         self, task: Callable[[int, Part], Outcome], groups: list[int], label: str | None = None
     ) -> tuple[dict[int, Outcome], dict[int, str]]:
-        """`task(group, its screen)` for the groups that can be tested, and why the others cannot.
-
-        A screen's `given.rows` are among the samples of `study`.
-        """
+        """`task(group, its screen)` of each group that can be tested, and why the others cannot."""
         outcomes = {}
         reasons = {}
 
@@ -71,7 +68,6 @@ class Comparisons:
             y=replace(self.study.y, name="the group", values=inside[:, None].astype(np.float64)),
             label_names=np.array([False, True]),
             positive_label=1,
-            rows=np.arange(len(inside)),
         )
         if self.reference is not None:
             study = study.on_samples(np.flatnonzero(inside | (self.codes == self.reference)))

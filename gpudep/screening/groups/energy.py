@@ -181,7 +181,7 @@ def _tests(comparisons: Comparisons, sample: Sample, fdr: float, place: Place) -
         points = embed(x, MOST_COORDINATES, KEPT_SHARE)  # (n, r), for all groups
 
     def log_pvalue(group: int, part: Part) -> float:
-        rows = place.put(part.study.rows)
+        rows = place.put(part.study.rows_in(comparisons.study))
         is_wide = sample.values.shape[1] > MOST_COORDINATES
         null = choose(NULLS, Facts(len(part.y.values), is_wide, part.is_adjusted))
         if null.name == "chi2":

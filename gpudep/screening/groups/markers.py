@@ -205,10 +205,10 @@ def _screen_block(prepared: tuple[Study, list[Engine]], tests: Codes) -> Records
         block = block.tocsr()  # so that picking rows costs only those rows
     pieces = None
     for engine, own in zip(engines, records.T, strict=True):
-        samples = engine.part.given.rows
         # Against the rest, every group has all samples, which are then sorted once.
-        if block is not None and (pieces is None or len(samples) < study.features.n_samples):
-            features = as_features(block[samples])
+        has_all = len(engine.part.study.rows) == len(study.rows)
+        if block is not None and (pieces is None or not has_all):
+            features = as_features(block[engine.part.study.rows_in(study)])
             pieces = regrouped(list(engine.sorted(features, np.arange(len(tests)))))
         engine.run(Block(STEP, tests, own), pieces)
     return records

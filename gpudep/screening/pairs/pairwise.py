@@ -7,6 +7,7 @@ import numpy as np
 from gpudep.features.filters import Filters
 from gpudep.inputs.options import check_count, check_share
 from gpudep.nulls.resampling import RandomSource, draw_seed
+from gpudep.planning.pairs import MOST_LISTED
 from gpudep.runtime.devices import Execution
 from gpudep.runtime.extras import require
 from gpudep.screening.design.request import Request
@@ -17,8 +18,6 @@ from gpudep.screening.pairs.windows import every_pair
 
 if TYPE_CHECKING:
     import pandas as pd
-
-MOST_LISTED = 10_000  # pairs, of which an edge list has those that are not significant too
 
 
 def pairwise(

@@ -15,6 +15,7 @@ from scipy.special import chdtri
 
 from gpudep.features.matrix import InMemory
 from gpudep.inference.registry import named_test
+from gpudep.planning.pairs import KEPT_NULL_PAIRS
 from gpudep.primitives.shuffle import Seed, mix
 from gpudep.runtime import threads
 from gpudep.runtime.arrays import Array, to_numpy
@@ -33,7 +34,6 @@ from gpudep.screening.pairs.windows import Windows
 from gpudep.screening.scheduler import Scheduler
 
 SECONDS_PER_VALUE = 5e-10  # for a pair and a sample on one core, for device="auto"
-KEPT_NULL_PAIRS = 1 << 18  # how many the first pass keeps by chance
 
 
 def search(

@@ -50,6 +50,15 @@ def test_a_groups_rows_are_the_screen_of_that_group(cells, reference, design, de
     assert list(table["group"].unique()) == ["a", "b", "c"][: 2 if reference else 3]
 
 
+def test_samples_without_a_label_are_as_if_absent(cells):
+    labels = cells.obs["kind"].where(np.arange(300) % 7 > 0)
+    kept = labels.notna().to_numpy()
+    x = cells.X[:, :6].toarray()
+    for function in (gpudep.markers, gpudep.energy_distances):
+        expected = function(x[kept], labels[kept], reference="c", rng=0)
+        pd.testing.assert_frame_equal(function(x, labels, reference="c", rng=0), expected)
+
+
 def test_counts_are_adjusted_for_depth_unless_told_otherwise(cells):
     table = gpudep.markers(cells, "kind", reference="b", covariates="age", rng=0)
     assert hits(table) == [("a", "g0", 1), ("c", "g1", -1)]
