@@ -15,7 +15,7 @@ NARROWEST = 64  # cells
 LOWEST = 512  # rows that a tile is sized for, even if it has fewer
 
 
-class Cells(NamedTuple):
+class FilledCells(NamedTuple):
     """The filled cells of the table of values by groups, sorted by group."""
 
     values: Codes
@@ -23,18 +23,18 @@ class Cells(NamedTuple):
     counts: Codes  # of samples
 
     @classmethod
-    def of(cls, values: Codes, groups: Codes) -> "Cells":
+    def of(cls, values: Codes, groups: Codes) -> "FilledCells":
         """From each sample's value and group."""
         width = int(values.max()) + 1
         cells, counts = np.unique(groups * np.int64(width) + values, return_counts=True)
         return cls(cells % width, cells // width, counts)
 
-    def of_groups(self, groups: slice) -> "Cells":
+    def of_groups(self, groups: slice) -> "FilledCells":
         start, stop = np.searchsorted(self.groups, [groups.start, groups.stop])
-        return Cells(*(field[start:stop] for field in self))
+        return FilledCells(*(field[start:stop] for field in self))
 
 
-def sums_to_groups(values: Pairs, rows: Codes, cells: Cells) -> Array:
+def sums_to_groups(values: Pairs, rows: Codes, cells: FilledCells) -> Array:
     """(rows, groups) sums for some of the values. The cells' groups are consecutive."""
     like = values.points
     xp = namespace(like)

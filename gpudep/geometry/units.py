@@ -11,7 +11,7 @@ Half of it is used, which for units of one sample is the samples' own dissimilar
 import numpy as np
 
 from gpudep.geometry.dissimilarity import Dissimilarity
-from gpudep.geometry.group_sums import Cells, sums_to_groups
+from gpudep.geometry.group_sums import FilledCells, sums_to_groups
 from gpudep.primitives.tiles import LABEL, Shifted
 from gpudep.runtime.arrays import (
     Array,
@@ -80,7 +80,7 @@ def _sums(x: Dissimilarity, units: Codes, count: int) -> Array:
     if x.metric != "precomputed":  # whose distinct rows would cost more than their sums
         values = x.distinct.values
         codes = to_numpy(x.distinct.codes)
-    cells = Cells.of(codes, units)
+    cells = FilledCells.of(codes, units)
     is_line = x.points.shape[1] == 1 and x.metric == "cityblock" and x.kernel is None
     if is_line and SORTING_COST * x.n * count < values.n * len(cells.values):
         return _sums_by_sorting(x, units, count)

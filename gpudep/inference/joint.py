@@ -20,7 +20,7 @@ from gpudep.primitives.tiles import stored
 from gpudep.runtime.arrays import Array, device_of, namespace
 from gpudep.runtime.devices import Execution, home
 from gpudep.runtime.memory import reserve
-from gpudep.statistics.joint import JointStatistic
+from gpudep.statistics.joint import SECONDS_PER_ENTRY, JointStatistic
 
 
 def joint(
@@ -95,7 +95,8 @@ def joint(
         raise ValueError(f"{d} variables need at least {2 * d} complete samples, not {n}")
     seed = draw_seed(rng)
     chosen = choose(NULLS, n, null)
-    cpu_seconds = 3e-10 * d * n * n * (20 + n_resamples * bool(null))
+    passes = 20 + (n_resamples if null else 0)
+    cpu_seconds = passes * SECONDS_PER_ENTRY * d * n * n
 
     with Execution(device, workers, progress).running(variables, cpu_seconds) as place:
         like = place.put(np.empty(0))

@@ -1,8 +1,7 @@
 """The public test that several samples share one distribution."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -25,6 +24,8 @@ from gpudep.runtime.arrays import namespace
 from gpudep.runtime.devices import Execution
 from gpudep.statistics.dcor.energy import between_groups
 from gpudep.statistics.dcor.statistic import DistanceCovariance
+
+SECONDS_PER_PAIR = 2e-11  # and resample, for device="auto"
 
 
 def ksample(
@@ -93,7 +94,9 @@ def ksample(
     check_choice("test", test, ("energy", "mmd", "mgc"))
     if test == "energy" and kernel is not None:
         raise ValueError('kernel applies to test="mmd" and test="mgc", not to test="energy"')
-    measure = Measure(metric, "gaussian" if test == "mmd" and kernel is None else kernel, bandwidth)
+    if test == "mmd" and kernel is None:
+        kernel = "gaussian"
+    measure = Measure(metric, kernel, bandwidth, for_ranks=test == "mgc")
     design = Design(strata, units, nan_policy, rng, covariates)
     if covariates is not None and groups is None:
         raise TypeError("with covariates, pass one array of all the samples, and groups=")
@@ -105,57 +108,32 @@ def ksample(
         (x,) = samples
     else:
         raise TypeError(f"with groups, pass one array of all the samples, not {len(samples)}")
+    both = (measure, Measure("discrete"))
     execution = Execution(device, workers, progress)
+    pairing = partial(paired, x, groups, both, design, execution, names=("samples", "groups"))
     if test == "mgc":
         grouped = design.strata is not None or design.units is not None
         options = Options.checked(null, method, n_resamples, grouped=grouped)
-        with _grouped(
-            x,
-            groups,
-            replace(measure, for_ranks=True),
-            design,
-            execution,
-            FEWEST_SAMPLES,
-            options.cpu_seconds,
-        ) as pair:
+        with pairing(fewest=FEWEST_SAMPLES, cpu_seconds=options.cpu_seconds) as pair:
+            _check_groups(pair)
             result = mgc_result(pair, graph_test(pair, options), kernel)
         return replace(result, test=f"k-sample {result.test}")
 
     check_choice("null", null, ("auto", "permutation", None))
     check_choice("method", method, ("auto", "exact"))
     passes = 100 + (check_count("n_resamples", n_resamples) if null else 0)
-    with _grouped(
-        x, groups, measure, design, execution, 2, lambda n: passes * 2e-11 * n * n
-    ) as pair:
+    with pairing(fewest=2, cpu_seconds=lambda n: passes * SECONDS_PER_PAIR * n * n) as pair:
+        _check_groups(pair)
         if pair.covariates is not None:
             name = "k-sample Dcor" if test == "energy" else "k-sample HSIC"
-            both = (measure, Measure("discrete"))
             return conditional_test(name, pair, both, DcorOptions(null, n_resamples))
         name = "Energy" if test == "energy" else "MMD"
         return _energy(name, pair, DcorOptions(null, n_resamples, "exact", bias=True))
 
 
-@contextmanager
-def _grouped(
-    x: Any,
-    groups: Any,
-    measure: Measure,
-    design: Design,
-    execution: Execution,
-    fewest: int,
-    cpu_seconds: Callable[[int], float],
-) -> Iterator[Pair]:
-    """The samples paired with their groups, under the names that the caller knows."""
-    both = (measure, Measure("discrete"))
-    names = ("samples", "groups")
-    with paired(
-        x, groups, both, design, execution, fewest=fewest, cpu_seconds=cpu_seconds, names=names
-    ) as pair:
-        if not namespace(pair.y.points).any(pair.y.points > 0):
-            raise ValueError(
-                "groups must have at least two different values among the complete rows"
-            )
-        yield pair
+def _check_groups(pair: Pair) -> None:
+    if not namespace(pair.y.points).any(pair.y.points > 0):
+        raise ValueError("groups must have at least two different values among the complete rows")
 
 
 def _energy(name: str, pair: Pair, options: DcorOptions) -> Result:
@@ -184,6 +162,7 @@ def _pool(samples: tuple[Any, ...], measure: Measure, design: Design) -> tuple[A
     for name, given in grouping.items():
         if not isinstance(given, tuple | list) or len(given) != len(samples):
             raise ValueError(f"{name} must be a list of {len(samples)} arrays, one for each sample")
+    # For the samples, the strata and the units: each group's part, by the name that errors give it
     columns: dict[str, dict[str, Any]] = {name: {} for name in ("samples", *grouping)}
     sizes = []
     for g, sample in enumerate(samples):
@@ -194,8 +173,8 @@ def _pool(samples: tuple[Any, ...], measure: Measure, design: Design) -> tuple[A
         if has_index(sample):
             index = familiar(sample, own).index
             labels = {name: aligned(v, name, index, own) for name, v in labels.items()}
-        discrete = [*labels, *[own] * measure.discrete]
         parts = {own: sample, **labels}
+        discrete = list(parts if measure.discrete else labels)
         complete = complete_samples(parts, nan_policy=design.nan_policy, discrete=discrete)[own]
         if complete.values.shape[0] == 0:
             raise ValueError(f"{own} has no complete observation")

@@ -39,10 +39,12 @@ def matched_chi_square(
         weights = np.outer(weights, leading).ravel()
         cubes *= float(np.sum(spectrum**3))
     weights = weights[weights > 0]  # a negative one has a light upper tail, and joins the rest
-    rest = max(1 - float(np.sum(weights**2)), 1e-12)
-    largest = float(weights.max(initial=0))
-    scale = max(min((cubes - float(np.sum(weights**3))) / rest, largest), 1e-4)
-    degrees = np.append(np.ones_like(weights), rest / scale**2)
+    squares_left = max(1 - float(np.sum(weights**2)), 1e-12)
+    cubes_left = cubes - float(np.sum(weights**3))
+    # The last term's weight. No weight that it stands for is above the largest.
+    scale = min(cubes_left / squares_left, float(weights.max(initial=0)))
+    scale = max(scale, 1e-4)  # where it is as good as normal
+    degrees = np.append(np.ones_like(weights), squares_left / scale**2)
     law = Mixture(np.append(weights, scale), degrees, mean, unit)
     tail = float(law.tails(np.array([scaled]))[0])
     # Further digits mean nothing, and would differ between devices.

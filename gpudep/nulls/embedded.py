@@ -12,7 +12,7 @@ from gpudep.primitives.shuffle import Seed, mix
 from gpudep.runtime.arrays import Array, beside, contiguous, device_of, joined, lookup, namespace
 from gpudep.runtime.blocks import blocks
 from gpudep.runtime.threads import spans, spread
-from gpudep.statistics.dcor.embedded import ORBIT, Coordinates, EmbeddedCovariance, diagonal_weight
+from gpudep.statistics.dcor.embedded import ORBIT, BandPoints, EmbeddedCovariance, diagonal_weight
 
 PASS_BYTES = 1 << 28  # for ΦᵀΨ under the resamples of one pass
 ROUNDING = 1e-13  # of ‖ΦᵀΨ‖²
@@ -26,27 +26,29 @@ class Arrangements(NamedTuple):
     taken: Array  # (resamples,) the arrangement that each takes
 
 
-Arrange = Callable[[Coordinates, Coordinates, Seed, slice], Arrangements]
+Arrange = Callable[[BandPoints, BandPoints, Seed, slice], Arrangements]
 
 
-def _shifted(x: Coordinates, y: Coordinates, seed: Seed, resamples: slice) -> Arrangements:
+def _shifted(x: BandPoints, y: BandPoints, seed: Seed, resamples: slice) -> Arrangements:
     """Every cyclic shift of the orbits. It is a cross-correlation, so all cost as much as two."""
     xp = namespace(x.points)
     size = x.points.shape[1]
 
     def correlated(a: Array, b: Array) -> Array:
+        """(shifts, columns of a times columns of b), summed over the orbits."""
         # (frequencies, orbits, columns)
         left, right = (contiguous(xp.moveaxis(xp.fft.rfft(v, axis=1), 1, 0)) for v in (a, b))
         by_frequency = xp.reshape(xp.matrix_transpose(xp.conj(left)) @ right, (left.shape[0], -1))
         return contiguous(xp.fft.irfft(by_frequency, n=size, axis=0))
 
     numbers = np.arange(resamples.start, resamples.stop)
-    shifts = mix(mix(numbers ^ seed[0]) + seed[1]) * size >> 32
+    uniform = mix(mix(numbers ^ seed[0]) + seed[1])  # below 2³²
+    shifts = uniform * size >> 32
     own = correlated(x.squares[..., None], y.squares[..., None])[:, 0]
     return Arrangements(correlated(x.points, y.points), own, beside(shifts, own))
 
 
-def _permuted(x: Coordinates, y: Coordinates, seed: Seed, resamples: slice) -> Arrangements:
+def _permuted(x: BandPoints, y: BandPoints, seed: Seed, resamples: slice) -> Arrangements:
     """A permutation of each orbit for each resample."""
     xp = namespace(x.points)
     orbits, size = x.squares.shape
@@ -71,7 +73,7 @@ def _one_pass(
     totals = xp.zeros((count, ranks), dtype=xp.float64, device=device_of(like))
     diagonals = xp.zeros_like(totals[:, 0])
 
-    def arranged(band: int, x: Coordinates, y: Coordinates) -> Arrangements:
+    def arranged(band: int, x: BandPoints, y: BandPoints) -> Arrangements:
         own_seed = mix(seed[0] + mix(band)), mix(seed[1] ^ band)
         products, own, taken = arrange(x, y, own_seed, resamples)
         weight = diagonal_weight(x.squares.shape[1], statistic.bias)

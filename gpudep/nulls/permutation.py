@@ -127,16 +127,17 @@ def sequential_null(
     With `stop_early`, stop at the first t at which h resamples have reached the observed value,
     and report h / t. That p-value is valid too (Besag and Clifford, 1991).
     """
+    if not stop_early:
+        return monte_carlo("permutation", draw(slice(0, n_resamples)), observed)
     parts = []
     done = 0
     while done < n_resamples:
-        step = max(2 * ENOUGH_EXCEEDANCES, done // 2) if stop_early else n_resamples
+        step = max(2 * ENOUGH_EXCEEDANCES, done // 2)
         parts.append(draw(slice(done, min(done + step, n_resamples))))
         done += step
-        if stop_early:
-            drawn = joined(parts)
-            (reached,) = namespace(drawn).nonzero(reaches(drawn, observed))
-            if reached.shape[0] >= ENOUGH_EXCEEDANCES:
-                t = int(reached[ENOUGH_EXCEEDANCES - 1]) + 1
-                return Null("permutation", ENOUGH_EXCEEDANCES / t, t, drawn[:t])
+        drawn = joined(parts)
+        (reached,) = namespace(drawn).nonzero(reaches(drawn, observed))
+        if reached.shape[0] >= ENOUGH_EXCEEDANCES:
+            t = int(reached[ENOUGH_EXCEEDANCES - 1]) + 1
+            return Null("permutation", ENOUGH_EXCEEDANCES / t, t, drawn[:t])
     return monte_carlo("permutation", joined(parts), observed)

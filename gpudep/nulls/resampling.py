@@ -6,7 +6,7 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from gpudep.geometry.group_sums import Cells
+from gpudep.geometry.group_sums import FilledCells
 from gpudep.inputs.conversion import Sample
 from gpudep.primitives.shuffle import Seed, shuffled_positions
 from gpudep.runtime.arrays import Array, beside, lookup, namespace, to_numpy
@@ -89,7 +89,7 @@ def others_within(strata: Codes, *variables: Array | None) -> Codes:
     sizes = np.bincount(strata)
     commonest = np.minimum(sizes, 1)
     for codes in (to_numpy(codes) for codes in variables if codes is not None):
-        cells = Cells.of(codes, strata)
+        cells = FilledCells.of(codes, strata)
         np.maximum.at(commonest, cells.groups, cells.counts)
     return sizes - commonest
 

@@ -11,7 +11,6 @@ table, and a resample looks up one entry for each two tiles.
 
 import math
 from functools import cache, partial
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -76,14 +75,10 @@ def action(size: int) -> Action:
 
 
 class Tiles(NamedTuple):
-    """Tiles of binary orbits come first."""
+    """Tiles of binary orbits come first, so that few blocks need complex arithmetic."""
 
     sizes: tuple[int, ...]  # of each tile's orbits
     filled: tuple[int, ...]  # how many of its slots hold samples
-
-    @property
-    def binary(self) -> int:
-        return sum(map(is_binary, self.sizes))
 
 
 @primitive
@@ -98,15 +93,11 @@ def orbit_sums(
     xp = namespace(index)
     device = device_of(index)
     step = 32 if on_cuda(index) else 4  # tiles along each side of a block
-    ends = sorted({0, tiles.binary, len(tiles.sizes)})  # complex arithmetic only for cycles
-    bands = [
-        slice(start + part.start, start + part.stop)
-        for start, stop in pairwise(ends)
-        for part in spans(stop - start, step)
-    ]
+    bands = spans(len(tiles.sizes), step)
 
     @cache
     def matrices(sizes: tuple[int, ...]) -> list[Array]:
+        """Some tiles' transforms and characters, each as (tiles, 64, 64)."""
         transforms = np.stack([action(size).transform for size in sizes])
         characters = np.stack([action(size).characters for size in sizes])
         return [beside(transforms, index), beside(characters, index)]

@@ -3,6 +3,8 @@
 from gpudep.primitives.inner import permuted_inner
 from gpudep.runtime.arrays import Array, beside, lookup, namespace
 
+SECONDS_PER_ENTRY = 3e-10  # of a kernel matrix, in one resample on one core
+
 
 class JointStatistic:
     """dHSIC of (d, n, n) kernel matrices, as a share of `scale`, so that it is of order 1."""
@@ -15,7 +17,7 @@ class JointStatistic:
         self.kernels = kernels
         self.row_means = xp.mean(kernels, axis=2)
         self.product_of_means = float(xp.prod(xp.mean(self.row_means, axis=1)))
-        self.resample_seconds = 3e-10 * d * n * n
+        self.resample_seconds = SECONDS_PER_ENTRY * d * n * n
         self.resample_bytes = 32 * d * n
         unmoved = xp.tile(beside(range(n), kernels, xp.int32), (d - 1,))[None, :]
         joint, cross = (float(term[0]) for term in self._terms(unmoved))

@@ -42,7 +42,8 @@ def drawn(kind, n, g):
 @pytest.mark.parametrize(
     "kind", ["line", "counts", "labels", "cloud", "kernel", "kernel matrix", "canberra"]
 )
-def test_units_are_half_the_unbiased_energy_distance_apart(kind, count, backend):
+def test_units_are_half_the_unbiased_energy_distance_apart(kind, count, backend, monkeypatch):
+    monkeypatch.setattr("gpudep.geometry.units.BAND_PAIRS", 100_000)
     g = np.random.default_rng(0)
     units = g.permutation(np.r_[np.arange(count), g.integers(1, count, size=600 - count)])
     sample, measure, d = drawn(kind, 600, g)

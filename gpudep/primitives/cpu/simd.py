@@ -1,5 +1,7 @@
 """Eight-lane float64 vectors for numba loops that LLVM cannot vectorise by itself.
 
+A *lane* is one of a vector's numbers.
+
 The IR is generic: LLVM splits the vectors into whatever registers the processor has. Offsets
 count elements from the start of a C-contiguous array, and nothing is bounds-checked.
 """
@@ -152,9 +154,10 @@ def _lane_sum(builder: Any, value: Any) -> Any:
 
 
 def _power_of_two(builder: Any, exponent: Any) -> Any:
-    words = ir.VectorType(ir.IntType(64), LANES)
-    low_bits = builder.bitcast(builder.fadd(exponent, _DOUBLES([2.0**52 + 1023] * LANES)), words)
-    return builder.bitcast(builder.shl(low_bits, words([52] * LANES)), _DOUBLES)
+    # Adding 2⁵² puts a whole number in the lowest bits, from where it moves into the exponent.
+    integers = ir.VectorType(ir.IntType(64), LANES)
+    low_bits = builder.bitcast(builder.fadd(exponent, _DOUBLES([2.0**52 + 1023] * LANES)), integers)
+    return builder.bitcast(builder.shl(low_bits, integers([52] * LANES)), _DOUBLES)
 
 
 def _greater(builder: Any, a: Any, b: Any) -> Any:

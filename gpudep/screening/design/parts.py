@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import gammaln
 
 from gpudep.geometry.covariates.adjustment import adjusted
-from gpudep.geometry.group_sums import Cells
+from gpudep.geometry.group_sums import FilledCells
 from gpudep.inference.registry import named_test
 from gpudep.inputs.conversion import Sample, distinct_rows
 from gpudep.runtime.caching import cached_property
@@ -64,7 +64,7 @@ class Part:
         """One over the number of ways to arrange y that a statistic can tell apart."""
         strata = or_one_group(self.strata, len(self.y.values))
         _, values = distinct_rows(self.y.values)
-        cells = Cells.of(values, strata)
+        cells = FilledCells.of(values, strata)
         least = gammaln(cells.counts + 1).sum() - gammaln(np.bincount(strata) + 1).sum()
         if self.y.labels or values.max() == 1:
             # Labels with the same counts in every stratum can trade names. Irrational weights

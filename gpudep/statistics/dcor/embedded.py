@@ -41,14 +41,14 @@ def orbits_of(n: int, strata: Codes | None) -> Codes:
     return orbits
 
 
-class Coordinates(NamedTuple):
+class BandPoints(NamedTuple):
     """One variable in one band, centred within each orbit."""
 
     points: Array  # (orbits, size, rank)
     squares: Array  # (orbits, size) their squared lengths
 
     @classmethod
-    def of(cls, x: Eigenfunctions, samples: Array) -> "Coordinates":
+    def of(cls, x: Eigenfunctions, samples: Array) -> "BandPoints":
         xp = namespace(samples)
         points = xp.reshape(x.at(xp.reshape(samples, (-1,))), (*samples.shape, -1))
         points -= xp.mean(points, axis=1, keepdims=True)
@@ -71,7 +71,7 @@ class Product(NamedTuple):
     diagonal: Array  # what U-centring takes from ‖ΦᵀΨ‖²
 
     @classmethod
-    def of(cls, a: Coordinates, b: Coordinates, bias: bool) -> "Product":
+    def of(cls, a: BandPoints, b: BandPoints, bias: bool) -> "Product":
         xp = namespace(a.squares)
         size = a.squares.shape[1]
         diagonal = diagonal_weight(size, bias) * xp.sum(a.squares * b.squares)
@@ -126,7 +126,7 @@ class EmbeddedCovariance:
         if not self.constant and not bias:  # the diagonal dominates a biased estimate
             self.limit_law = _limit_law(xx, yy, joined(row_squares, axis=1), orbits)
 
-    def _sums(self, band: int, a: Coordinates, b: Coordinates) -> tuple[list[Product], Array]:
+    def _sums(self, band: int, a: BandPoints, b: BandPoints) -> tuple[list[Product], Array]:
         """A band's three products, and (2, samples) each row's sum of squares, up to a factor."""
         products = [Product.of(u, v, self.bias) for u, v in ((a, b), (a, a), (b, b))]
         # The coordinates are nearly uncorrelated.
@@ -134,13 +134,13 @@ class EmbeddedCovariance:
         return products, namespace(a.points).stack(row_squares)
 
     def each_band(
-        self, task: Callable[[int, Coordinates, Coordinates], Finding], label: str
+        self, task: Callable[[int, BandPoints, BandPoints], Finding], label: str
     ) -> Iterator[Finding]:
         """What `task(band, x, y)` finds, band after band."""
 
         def visit(band: int) -> Finding:
             samples = beside(self.bands[band], self.x.sizes)
-            return task(band, Coordinates.of(self.x, samples), Coordinates.of(self.y, samples))
+            return task(band, BandPoints.of(self.x, samples), BandPoints.of(self.y, samples))
 
         count = len(self.bands)
         with threads.serial_blas(), progress_bar(count, label) as advance:

@@ -77,16 +77,13 @@ def _row_products(kept: Kept) -> list[Vector]:
     if kept.x.n <= WHOLE_MATRICES:
         a, b = (definition.centred(d.block(), kept.strata) for d in (kept.x, kept.y))
         return [np.vecdot(a, b), np.vecdot(a, a), np.vecdot(b, b)]
-    a, b = (_centred(coordinates(d), kept.strata) for d in (kept.x, kept.y))
+    strata = or_one_group(kept.strata, kept.x.n)
+    # With A = -u uᵀ and B = -v vᵀ, less their diagonals
+    a, b = (centred_within(coordinates(d).T, strata).T for d in (kept.x, kept.y))
     return [
         np.vecdot(u @ (u.T @ v), v) - np.vecdot(u, u) * np.vecdot(v, v)
         for u, v in ((a, b), (a, a), (b, b))
     ]
-
-
-def _centred(points: Vector, strata: Codes | None) -> Vector:
-    strata = or_one_group(strata, len(points))
-    return np.asarray(centred_within(points.T, strata).T)
 
 
 def influences(kept: Kept) -> Vector:
@@ -95,13 +92,14 @@ def influences(kept: Kept) -> Vector:
     if min(xx.sum(), yy.sum()) <= 0:
         return np.zeros(1)
     xy = xy / math.sqrt(xx.sum() * yy.sum())
+    # The derivative of xy / √(xx yy) along each sample, which is in a row and in a column.
     terms = 2 * xy - xy.sum() * (xx / xx.sum() + yy / yy.sum())
     if kept.strata is None:
         return np.asarray(terms)
     # A large stratum's size is fixed, so its mean does not vary. A small one counts as one sample.
     sizes = np.bincount(kept.strata)
     means = np.bincount(kept.strata, terms) / sizes * (sizes >= SMALL_STRATUM)
-    clusters = np.unique(_clusters(len(terms), kept.strata), return_inverse=True)[1]
+    clusters = renumbered(_clusters(len(terms), kept.strata))
     return np.asarray(np.bincount(clusters, terms - means[kept.strata]), float)
 
 
@@ -123,7 +121,8 @@ def interval(observed: float, kept: Kept, level: float) -> ConfidenceInterval:
     noise = math.sqrt(kept.null_variance) / 4
     slope = (beyond_null + noise * 4 / kept.n) / (estimate + noise)
     # Student's quantile, with few degrees of freedom if a few samples decide the variance.
-    degrees = 2 / max(np.var(squares) * len(squares) / (squares.sum() ** 2 or 1), 1e-9)
+    relative_variance = np.var(squares) * len(squares) / (squares.sum() ** 2 or 1)
+    degrees = 2 / max(relative_variance, 1e-9)  # as Satterthwaite's
     quantile = stdtrit(max(degrees, FEWEST_DEGREES), (1 + level) / 2)
 
     def beyond(value: float) -> float:

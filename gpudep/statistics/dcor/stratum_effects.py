@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpudep.geometry.group_sums import Cells, sums_to_groups
+from gpudep.geometry.group_sums import FilledCells, sums_to_groups
 from gpudep.planning.dcor_work import keeps_products, sorts_by_stratum, strata_work
 from gpudep.runtime.arrays import Array, beside, device_of, lookup, namespace, sum_by_bin, to_numpy
 from gpudep.runtime.blocks import blocks
@@ -39,7 +39,7 @@ class StratumBand(NamedTuple):
     members: Codes  # (strata, size)
 
 
-class StratumSums(NamedTuple):
+class SumsToStrata(NamedTuple):
     """The centred entries between each value and some strata's samples, summed."""
 
     x: Centred
@@ -83,13 +83,13 @@ class StratumEffects:
                 advance(width)
         self.xy, self.xx, self.yy = to_numpy(totals).tolist()
 
-    def _table(self, x: Centred, columns: slice) -> StratumSums:
+    def _table(self, x: Centred, columns: slice) -> SumsToStrata:
         start = int(self.sizes[: columns.start].sum())
         sizes = self.sizes[columns]
         members = self.order[start : start + int(sizes.sum())]
-        return StratumSums(x, columns, _stratum_sums(x, members, sizes))
+        return SumsToStrata(x, columns, _stratum_sums(x, members, sizes))
 
-    def _keep(self, x: StratumSums, y: StratumSums, band: StratumBand) -> Array:
+    def _keep(self, x: SumsToStrata, y: SumsToStrata, band: StratumBand) -> Array:
         """Keep a band's effects in some columns. Returns their three sums of products."""
         a = _effects(x, band)
         b = _effects(y, band)
@@ -140,7 +140,7 @@ def _bands(classes: list[Codes], like: Array, width: int) -> list[StratumBand]:
 
 
 def _stratum_sums(x: Centred, members: Codes, sizes: Codes) -> Array:
-    """`StratumSums.sums` for strata of these sizes. `members` has their samples, end to end."""
+    """`SumsToStrata.sums` for strata of these sizes. `members` has their samples, end to end."""
     variable = x.variable
     like = x.effects
     count = len(sizes)
@@ -152,14 +152,14 @@ def _stratum_sums(x: Centred, members: Codes, sizes: Codes) -> Array:
         weights = sum_by_bin(cells, beside(scales[strata], like), variable.m * count)
         return x.times(namespace(like).reshape(weights, (variable.m, count)))
     d, effects = x.entries
-    sums = sums_to_groups(d, np.arange(variable.m), Cells.of(codes, strata))
+    sums = sums_to_groups(d, np.arange(variable.m), FilledCells.of(codes, strata))
     sums -= effects[:, None] * beside(sizes * 1.0, like)
     sums -= sum_by_bin(beside(strata, like), lookup(effects, beside(codes, like)), count)
     sums *= beside(scales, like)
     return sums
 
 
-def _effects(table: StratumSums, band: StratumBand) -> Array:
+def _effects(table: SumsToStrata, band: StratumBand) -> Array:
     """(strata, size, columns) effects of a band's samples.
 
     Double-centring takes from a block's sum of products those of its row means and of its column
