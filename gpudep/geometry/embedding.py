@@ -9,10 +9,12 @@ import numpy as np
 
 from gpudep.geometry.dissimilarity import Dissimilarity
 from gpudep.primitives.shuffle import fixed_order, mix
-from gpudep.runtime.arrays import Array, beside, joined, namespace, to_numpy
+from gpudep.runtime.arrays import Array, beside, contiguous, joined, namespace, to_numpy
 from gpudep.runtime.blocks import blocks
-from gpudep.runtime.groups import first_members
+from gpudep.runtime.groups import first_members, indicators
 
+MOST_COORDINATES = 64
+KEPT_SHARE = 0.9999
 LANDMARKS = 256
 OUTLYING = 32  # of the landmarks. A sample beyond all of them would look like the nearest one
 MOST_LABELS = 256  # that get a coordinate each. More share them, with random signs
@@ -21,7 +23,12 @@ FAR = 10  # times the median distance, from a sample to its nearest neighbour
 NEGLIGIBLE = 1e-10  # an eigenvalue, as a share of the largest
 
 
-def embed(variable: Dissimilarity, most: int, kept_share: float, count: int = LANDMARKS) -> Array:
+def embed(
+    variable: Dissimilarity,
+    most: int = MOST_COORDINATES,
+    kept_share: float = KEPT_SHARE,
+    count: int = LANDMARKS,
+) -> Array:
     """(n, rank): at most `most` coordinates, as in `principal_axes`. Labels are not truncated.
 
     `count` is the number of landmarks.
@@ -29,10 +36,11 @@ def embed(variable: Dissimilarity, most: int, kept_share: float, count: int = LA
     xp = namespace(variable.points)
     if variable.metric == "discrete":
         return one_hot(xp.astype(variable.points[:, 0], xp.int64))
-    rows, landmarks = _without_far_samples(variable, _landmarks(variable, count))
+    stand_ins, landmarks = _without_far_samples(variable, _landmarks(variable, count))
     among = variable.between(landmarks, landmarks)
     means = xp.mean(among, axis=0)
-    sizes, axes = xp.linalg.eigh(means[:, None] + means - xp.mean(means) - among)
+    double_centred = means[:, None] + means - xp.mean(means) - among
+    sizes, axes = xp.linalg.eigh(double_centred)
     # A metric that is not of negative type has negative eigenvalues, and no coordinates for them.
     kept = sizes > NEGLIGIBLE * xp.max(xp.abs(sizes))
     projection = xp.take(axes, xp.nonzero(kept)[0], axis=1) / xp.sqrt(2 * sizes[kept])
@@ -41,10 +49,12 @@ def embed(variable: Dissimilarity, most: int, kept_share: float, count: int = LA
     def coordinates(chosen: Array, onto: Array) -> Array:
         return (means - variable.between(chosen, landmarks)) @ onto
 
-    sampled = coordinates(rows[beside(fixed_order(variable.n)[:SAMPLED_ROWS], rows)], projection)
+    # The landmarks' principal axes are not the sample's, so the projection is turned onto those.
+    some = stand_ins[beside(fixed_order(variable.n)[:SAMPLED_ROWS], stand_ins)]
+    sampled = coordinates(some, projection)
     projection = projection @ principal_axes(sampled - xp.mean(sampled, axis=0), most, kept_share)
-    bands = blocks(variable.n, rows, item_bytes=32 * count)
-    return joined([coordinates(rows[band], projection) for band in bands])
+    bands = blocks(variable.n, stand_ins, item_bytes=32 * count)
+    return joined([coordinates(stand_ins[band], projection) for band in bands])
 
 
 def one_hot(codes: Array) -> Array:
@@ -52,7 +62,8 @@ def one_hot(codes: Array) -> Array:
     xp = namespace(codes)
     count = int(xp.max(codes)) + 1
     if count <= MOST_LABELS:
-        return xp.astype(codes[:, None] == xp.arange(count)[int(count == 2) :], xp.float64)
+        columns = indicators(codes, count)
+        return contiguous(columns[:, 1:]) if count == 2 else columns
     signs = 1.0 - 2.0 * (mix(codes) & 1)
     return signs[:, None] * (codes[:, None] % MOST_LABELS == xp.arange(MOST_LABELS))
 
@@ -94,10 +105,12 @@ def _without_far_samples(variable: Dissimilarity, landmarks: Array) -> tuple[Arr
     """
     stand_ins = np.arange(variable.n)
     chosen = to_numpy(landmarks)
-    among = to_numpy(variable.between(landmarks, landmarks)) + np.diag(np.full(len(chosen), np.inf))
+    among = to_numpy(variable.between(landmarks, landmarks))
+    among = np.where(np.eye(len(chosen), dtype=bool), np.inf, among)
     distinct = variable.distinct
     lone = to_numpy(distinct.counts[distinct.codes[landmarks]]) == 1
     # Unbiased distances between units can be negative.
     far = lone & (among.min(axis=1) > FAR * np.median(np.abs(among)))
-    stand_ins[chosen[far]] = chosen[~far][among[far][:, ~far].argmin(axis=1)]
-    return beside(stand_ins, landmarks), beside(chosen[~far], landmarks)
+    remaining = chosen[~far]
+    stand_ins[chosen[far]] = remaining[among[np.ix_(far, ~far)].argmin(axis=1)]
+    return beside(stand_ins, landmarks), beside(remaining, landmarks)

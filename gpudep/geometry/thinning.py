@@ -15,8 +15,6 @@ from gpudep.runtime.arrays import to_numpy
 from gpudep.runtime.groups import Codes, members_of
 from gpudep.runtime.runs import places_in_runs
 
-Reals = NDArray[np.float64]
-
 FEW_VALUES = 4  # a numeric y with no more, such as a genotype, has one class for each
 FEWEST_UNITS = 5  # that every test accepts
 MOST_LEFT_OUT = 0.1  # of the units. Where donors differ, that costs about 0.04 of power
@@ -49,14 +47,15 @@ def scattered_ranks(groups: Codes) -> Codes:
     return ranks
 
 
-def thinned_sizes(sizes: Codes, y: Reals, labels: bool, strata: Codes) -> Codes:
+def thinned_sizes(sizes: Codes, y: NDArray[np.float64], labels: bool, strata: Codes) -> Codes:
     """How many samples each unit keeps. All arguments have one row for each unit."""
-    values = distinct_rows(y)[1]
+    _, values = distinct_rows(y)
     numeric = not labels and values.max() >= FEW_VALUES
     stray = _stray(sizes, _ranges(y) if numeric else values)
     # One odd unit is harmless where every class has as many units: renaming the classes can put
     # it in any of them, and changes no statistic.
-    harmless = stray.sum() == 1 and (labels or values.max() == 1) and _balanced(values, strata)
+    nominal = labels or values.max() == 1
+    harmless = stray.sum() == 1 and nominal and _balanced(values, strata)
     targets = np.where(stray & harmless, sizes, 0)
     usable = np.flatnonzero(~stray)
     for members in members_of(strata[usable]):
@@ -74,7 +73,7 @@ def _balanced(classes: Codes, strata: Codes) -> bool:
     return bool(np.ptp(strata) == 0 and np.ptp(np.bincount(classes)) == 0)
 
 
-def _ranges(y: Reals) -> Codes:
+def _ranges(y: NDArray[np.float64]) -> Codes:
     """Classes of a numeric y, from halving it along its widest column. Ties stay together.
 
     There are about as many as the cube root of the number of units, and four at least.
@@ -119,7 +118,7 @@ def _matched(sizes: Codes, classes: Codes) -> Codes:
     return matched
 
 
-def _quiet_at_extremes(sizes: Codes, y: Reals) -> Codes:
+def _quiet_at_extremes(sizes: Codes, y: NDArray[np.float64]) -> Codes:
     """Thin the units near the centre of y, until those far from it are no noisier than the rest.
 
     A unit weighs on a slope by its leverage, which differs within a class too.

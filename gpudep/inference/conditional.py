@@ -4,7 +4,7 @@ import warnings
 
 import numpy as np
 
-from gpudep.geometry.covariates.conditioning import Residuals, conditioned, shared_misfit
+from gpudep.geometry.covariates.conditioning import conditioned, shared_misfit
 from gpudep.geometry.covariates.fitted_strata import fitted_strata
 from gpudep.geometry.covariates.regression import Regression, check_degrees
 from gpudep.geometry.measure import Measure
@@ -17,7 +17,7 @@ from gpudep.nulls.resampling import Shuffles
 from gpudep.planning.conditional import METHOD, NULLS, Facts
 from gpudep.planning.rules import Plan, choose
 from gpudep.runtime.arrays import beside, to_numpy
-from gpudep.runtime.groups import Codes, or_one_group
+from gpudep.runtime.groups import or_one_group
 from gpudep.runtime.threads import serial_blas
 from gpudep.statistics.dcor.adjusted import AdjustedCovariance, Studentised
 
@@ -25,33 +25,34 @@ MISFIT = 3.0  # a z-score, which a good fit exceeds about once in a thousand tes
 
 
 def conditional_test(
-    name: str, pair: Pair, measures: tuple[Measure, ...], request: DcorOptions
+    name: str, pair: Pair, measures: tuple[Measure, ...], options: DcorOptions
 ) -> DcorResult:
     assert pair.covariates is not None
-    if request.bias or request.method != "auto" or request.null in ("chi2", "subsample"):
+    if options.bias or options.method != "auto" or options.null in ("chi2", "subsample"):
         raise ValueError(
             'with covariates, bias must be False, method "auto", and null "auto", "permutation" '
             "or None"
         )
     strata = or_one_group(pair.strata, pair.n)
-    # Only the regression's size matters to this check.
-    check_degrees(Regression(strata, pair.covariates.columns), pair.covariates)
+    check_degrees(strata, pair.covariates.columns.shape[1], pair.covariates)
     z = beside(pair.covariates.columns, pair.x.points)
     residuals = conditioned([pair.x, pair.y], measures, z, strata)
     statistic = AdjustedCovariance(residuals)
 
-    products = residuals.x.shape[1] * residuals.y.shape[1]
-    null = choose(NULLS, Facts(pair.n, products, statistic.dominance()), request.null)
+    x_rank = residuals.x.shape[1]
+    y_rank = residuals.y.shape[1]
+    null = choose(NULLS, Facts(pair.n, x_rank * y_rank, statistic.dominance()), options.null)
     drawn = NO_NULL
     if null.name == "chi2-matched":
         drawn = _matched(statistic)
     elif null.name == "permutation":
-        cells = _cells(residuals, strata)
+        # Within each cell, x and y have about one distribution.
+        cells = fitted_strata(to_numpy(residuals.fitted), Regression.on(strata))
         shuffles = Shuffles.of(pair.n, pair.shuffles.seed, z, cells)
         studentised = Studentised(statistic, cells, strata)
         with serial_blas():
             drawn = permutation_null(
-                studentised, shuffles, request.n_resamples, stop_early=null.stops_early
+                studentised, shuffles, options.n_resamples, stop_early=null.stops_early
             )
 
     misfit = shared_misfit(residuals, z, strata)
@@ -63,16 +64,16 @@ def conditional_test(
         )
     facts = (
         f"{pair.n:,} samples, and {z.shape[1]} columns of covariates. Cross-validation chose "
-        f"{residuals.terms} terms. x has "
-        f"{residuals.x.shape[1]} coordinates, and y has {residuals.y.shape[1]}. The check of the "
-        f"fit {'failed' if misfit > MISFIT else 'passed'}: neighbours in the covariates share the "
-        f"dependence with a z-score of {misfit:.1f}, and the limit is {MISFIT:g}"
+        f"{residuals.terms} terms. x has {x_rank} coordinates, and y has {y_rank}. The check of "
+        f"the fit {'failed' if misfit > MISFIT else 'passed'}: neighbours in the covariates share "
+        f"the dependence with a z-score of {misfit:.1f}, and the limit is {MISFIT:g}"
     )
-    freedom = float(np.sum(to_numpy(residuals.kept)))
+    degrees = float(np.sum(to_numpy(residuals.kept)))
     return DcorResult(
         test=f"{name} given covariates",
         statistic=statistic.observed,
-        covariance=4 * statistic.excess / freedom**2 * pair.x.unit * pair.y.unit,
+        # A centred matrix of distances is -2ΦΦᵀ.
+        covariance=4 * statistic.excess / degrees**2 * pair.x.unit * pair.y.unit,
         **pair.sizes,
         method=str(METHOD.name),
         _plan=Plan(METHOD, null, facts),
@@ -84,9 +85,3 @@ def _matched(statistic: AdjustedCovariance) -> Null:
     weights = statistic.weights()
     size = float(np.linalg.norm(weights))
     return matched_chi_square(statistic.excess / size, [weights / size], unit=size / statistic.norm)
-
-
-def _cells(residuals: Residuals, strata: Codes) -> Codes:
-    """Groups within the strata, in each of which x and y have about one distribution."""
-    regression = Regression.on(strata)
-    return fitted_strata(to_numpy(residuals.fitted), regression)

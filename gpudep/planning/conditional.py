@@ -6,7 +6,7 @@ from gpudep.planning.dcor import CHEAPLY_PERMUTED
 from gpudep.planning.rules import EARLY_RESOLUTION, RESOLUTION, Choice, Rule, always
 
 MOST_DOMINANCE = 0.02
-MOST_PRODUCTS = 1024
+MOST_PRODUCTS = 1024  # the limit law needs the eigenvalues of a matrix with so many rows
 
 
 class Facts(NamedTuple):

@@ -25,6 +25,11 @@ def standard_error(probes: float) -> float:
     return math.sqrt(2 / probes)
 
 
+def plainly_harmless(inflation: float, probes: float) -> bool:
+    """Whether the probes so far make the others needless."""
+    return inflation + 2 * standard_error(probes) < 1 + 2 * HARMLESS
+
+
 def _harmless(facts: KinshipFacts) -> bool:
     limit = 1 + max(HARMLESS, STANDARD_ERRORS * standard_error(facts.probes))
     return facts.inflation is not None and facts.inflation <= limit

@@ -33,9 +33,6 @@ from gpudep.inputs.covariates import Covariates
 from gpudep.inputs.wording import listing
 from gpudep.runtime.groups import Codes, centred_within, means_by_group, or_one_group
 
-# Of the embeddings in a screen. See `principal_axes`.
-MOST_COORDINATES = 64
-KEPT_SHARE = 0.9999
 # In `Basis.choose`. Every term costs each feature two more columns, so many covariates, whose many
 # candidates would fit noise, get the higher penalty of a mean.
 PENALTY = 3.0
@@ -67,7 +64,7 @@ def embedded(y: Sample, measure: Measure) -> Matrix:
     # Only now is it known whether the metric comes down to distances on a line.
     if variable.points.shape[1] == 1 and variable.metric == "cityblock" and not variable.kernel:
         variable = measure.of(replace(y, values=without_extremes(y.values)))
-    return np.asarray(embed(variable, MOST_COORDINATES, KEPT_SHARE))
+    return np.asarray(embed(variable))
 
 
 def adjusted(y: Sample, measure: Measure, strata: Codes | None, z: Covariates | None) -> Adjusted:
@@ -76,7 +73,7 @@ def adjusted(y: Sample, measure: Measure, strata: Codes | None, z: Covariates | 
     notes: tuple[str, ...] = ()
     if z is not None:
         regression, collinear = regression.with_columns(z.columns)
-        check_degrees(regression, z)
+        check_degrees(regression.strata, regression.basis.shape[1], z)
         kept_names = set(np.delete(z.names, collinear))
         dropped = [name for name in dict.fromkeys(z.names) if name not in kept_names]
         if dropped:

@@ -104,13 +104,16 @@ class Regression:
         return 1 / xp.take(self.sizes, self.placed_strata) + xp.vecdot(self.basis, self.basis)
 
 
-def check_degrees(regression: Regression, z: Covariates) -> None:
-    if regression.degrees < FEWEST_DEGREES:
-        strata = int(regression.strata.max()) + 1
+def check_degrees(strata: Codes, slopes: int, z: Covariates) -> None:
+    """`slopes` is the number of z's columns that are fitted."""
+    means = int(strata.max()) + 1
+    degrees = len(strata) - means - slopes
+    if degrees < FEWEST_DEGREES:
+        and_strata = f" and {means:,} strata" if means > 1 else ""
         raise ValueError(
             f"there are too many covariates for the sample: {z.columns.shape[1]:,} columns"
-            f"{f' and {strata:,} strata' if strata > 1 else ''} leave {regression.degrees} degrees "
-            f"of freedom of {len(regression.strata):,}, and the test needs {FEWEST_DEGREES}"
+            f"{and_strata} leave {degrees} degrees of freedom of {len(strata):,}, and the test "
+            f"needs {FEWEST_DEGREES}"
         )
 
 

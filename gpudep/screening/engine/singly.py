@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from gpudep.geometry.covariates.adjustment import KEPT_SHARE, MOST_COORDINATES, without_extremes
+from gpudep.geometry.covariates.adjustment import without_extremes
 from gpudep.geometry.dissimilarity import Dissimilarity
 from gpudep.geometry.embedding import embed
 from gpudep.geometry.strata import shifted
@@ -85,7 +85,7 @@ class Single:
         values = self.values[self.rows, :1] - np.median(self.values[self.rows, 0])
         value_unit = float(np.abs(values).max()) or 1.0
         before_phi = np.hstack([0 * values, values, without_extremes(values)]) / value_unit
-        phi = embed(self.x, MOST_COORDINATES, KEPT_SHARE)
+        phi = embed(self.x)
         points = xp.concat([put(before_phi), phi], axis=1).T  # (R, samples)
         items = self.rows
         units = self.part.given.units

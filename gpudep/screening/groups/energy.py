@@ -8,9 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpudep.features.matrix import dense
-from gpudep.geometry.covariates.adjustment import KEPT_SHARE, MOST_COORDINATES
 from gpudep.geometry.dissimilarity import Dissimilarity
-from gpudep.geometry.embedding import embed
+from gpudep.geometry.embedding import MOST_COORDINATES, embed
 from gpudep.geometry.measure import Choice
 from gpudep.geometry.strata import shifted
 from gpudep.geometry.units import between_units
@@ -178,7 +177,7 @@ def _tests(comparisons: Comparisons, sample: Sample, fdr: float, place: Place) -
     distances = _from_reference(measure.of(sample), comparisons.codes, comparisons.reference)
     x = measure.of(shifted(sample, measure, comparisons.study.strata))
     with threads.serial_blas():
-        points = embed(x, MOST_COORDINATES, KEPT_SHARE)  # (n, r), for all groups
+        points = embed(x)  # (n, r), for all groups
 
     def log_pvalue(group: int, part: Part) -> float:
         rows = place.put(part.study.rows_in(comparisons.study))

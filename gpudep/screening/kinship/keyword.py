@@ -14,11 +14,10 @@ from gpudep.inputs.options import check_choice
 from gpudep.planning.kinship import (
     ADJUSTMENTS,
     FEWEST_PROBES,
-    HARMLESS,
     MOST_COMPONENTS,
     PROBES,
     KinshipFacts,
-    standard_error,
+    plainly_harmless,
 )
 from gpudep.planning.rules import choose
 from gpudep.runtime.groups import Codes
@@ -116,7 +115,7 @@ def _inflation(relatives: Relatives, probes: Codes) -> float:
     for look in range(LOOKS):
         means.append(relatives.inflation(probes[look::LOOKS]))
         seen = len(probes) * len(means) / LOOKS
-        if np.mean(means) + 2 * standard_error(seen) < 1 + 2 * HARMLESS:
+        if plainly_harmless(float(np.mean(means)), seen):
             break
     return float(np.mean(means))
 

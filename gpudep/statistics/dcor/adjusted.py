@@ -9,17 +9,20 @@ from gpudep.geometry.covariates.conditioning import Residuals
 from gpudep.geometry.covariates.regression import Matrix
 from gpudep.runtime.arrays import Array, beside, lookup, namespace, to_numpy
 from gpudep.runtime.blocks import blocks
-from gpudep.runtime.groups import Codes, centred_within
+from gpudep.runtime.groups import Codes, centred_within, means_by_group
 
 
 class AdjustedCovariance:
-    """`observed` is the correlation, and `excess` its numerator."""
+    """`observed` is the correlation, and `excess` its numerator.
+
+    A sample's *own term* is |x_i|² |y_i|², which the diagonal of a centred matrix would hold.
+    """
 
     def __init__(self, residuals: Residuals) -> None:
         xp = namespace(residuals.x)
-        self.x = residuals.x
-        self.y = residuals.y
-        self.kept = residuals.kept
+        self.x = residuals.x  # (n, q)
+        self.y = residuals.y  # (n, r)
+        self.kept = residuals.kept  # (n,)
         self.x_squares = xp.vecdot(self.x, self.x)
         self.y_squares = xp.vecdot(self.y, self.y)
         self.excess = self._excess(self.x, self.y)
@@ -53,9 +56,13 @@ class AdjustedCovariance:
         return np.linalg.eigvalsh(to_numpy(covariance)).clip(0)
 
 
-def _means(values: Array, cells: Codes) -> Array:
-    """(n,) the mean in each sample's cell."""
-    return values - centred_within(values[None, :], cells)[0, :]
+def _mean_squared_sum(x: Array, y: Array, cells: Codes) -> float:
+    """Of ‖Σ x_i ⊗ y_i‖² under permutation within cells, where (k, n) x and y are centred."""
+    xp = namespace(x)
+    squares = xp.stack([xp.sum(x**2, axis=0), xp.sum(y**2, axis=0)])
+    sizes = np.bincount(cells)
+    x_sums, y_sums = to_numpy(means_by_group(squares, cells)) * sizes
+    return float(np.sum(x_sums * y_sums / np.maximum(sizes - 1, 1)))
 
 
 class Studentised:
@@ -70,20 +77,21 @@ class Studentised:
         self.statistic = statistic
         self.observed = statistic.observed
         self.y_squares = statistic.y_squares / statistic.kept
-        beyond_means = beside(1 - 1 / np.bincount(strata)[strata], statistic.kept)
-        self.y = centred_within(statistic.y.T * xp.sqrt(beyond_means / statistic.kept), cells)
-        # Own terms that are small by chance, as when two rare labels never meet, mean nothing.
-        self.least = float(xp.vecdot(statistic.x_squares, _means(self.y_squares, cells))) or 1.0
+        # Each residual gets back the variance that the covariates took from it.
+        kept_by_strata = beside(1 - 1 / np.bincount(strata)[strata], statistic.kept)
+        rescaled = statistic.y.T * xp.sqrt(kept_by_strata / statistic.kept)
+        self.y = centred_within(rescaled, cells)  # (r, n)
+
+        # The mean of the own terms over the permutations. Own terms that are smaller by chance, as
+        # when two rare labels never meet, mean nothing.
+        cell_means = self.y_squares - centred_within(self.y_squares[None, :], cells)[0, :]
+        self.least_own = float(xp.vecdot(statistic.x_squares, cell_means)) or 1.0
         # Centring within cells shrinks a resample's sum, but not its own terms. That is made up
         # for, or with many coordinates the resamples would lie far below 0.
-        x = centred_within(statistic.x.T, cells)
-        sizes = np.bincount(cells)[cells]
-        y_variances = _means(xp.sum(self.y**2, axis=0), cells)
-        y_variances *= beside(sizes / np.maximum(sizes - 1, 1), x)
-        expected = float(xp.vecdot(xp.sum(x**2, axis=0), y_variances))
-        self.y *= math.sqrt(self.least / (expected or self.least))
+        expected = _mean_squared_sum(centred_within(statistic.x.T, cells), self.y, cells)
+        self.y *= math.sqrt(self.least_own / (expected or self.least_own))
         own = float(xp.vecdot(statistic.x_squares, self.y_squares))
-        self.scale = max(own, self.least) / statistic.norm
+        self.scale = max(own, self.least_own) / statistic.norm
         self.resample_bytes = 32 * len(cells)
         self.resample_seconds = 2e-9 * len(cells) * self.y.shape[0]
 
@@ -92,4 +100,4 @@ class Studentised:
         sums = (lookup(self.y[k, :], index) @ self.statistic.x for k in range(self.y.shape[0]))
         squares = sum(xp.vecdot(part, part) for part in sums)
         own = lookup(self.y_squares, index) @ self.statistic.x_squares
-        return (squares - own) / xp.maximum(own, self.least) * self.scale
+        return (squares - own) / xp.maximum(own, self.least_own) * self.scale
