@@ -20,9 +20,11 @@ def commands(_):
 
 def table_of_rules(mark):
     table = getattr(import_module(f"gpudep.planning.{mark['module']}"), mark["table"])
-    return rules.markdown(table, "method" if mark["table"] == "METHODS" else "null")
+    field = "`result.method`" if mark["table"] == "METHODS" else "`result.null`"
+    return rules.markdown(table, mark["heading"] or field)
 
 
 def on_page_markdown(markdown, **_):
     markdown = re.sub("<!-- commands -->", commands, markdown)
-    return re.sub(r"<!-- rules (?P<module>\w+)\.(?P<table>\w+) -->", table_of_rules, markdown)
+    mark = r"<!-- rules (?P<module>\w+)\.(?P<table>\w+) (as (?P<heading>.+) )?-->"
+    return re.sub(mark, table_of_rules, markdown)

@@ -74,7 +74,7 @@ def test_the_reference_has_every_table_of_rules():
     page = (ROOT / "docs/reference/rules.md").read_text("utf-8")
     for module in ROOT.glob("gpudep/planning/*.py"):
         for table in re.findall(r"^(\w+): tuple\[Rule", module.read_text("utf-8"), re.MULTILINE):
-            assert f"<!-- rules {module.stem}.{table} -->" in page
+            assert f"<!-- rules {module.stem}.{table} " in page
     built = runpy.run_path(ROOT / "docs/hooks.py")["on_page_markdown"](page)
     assert "<!--" not in built and '| `"orbit-permutation"` |' in built
 

@@ -98,9 +98,9 @@ ONLY_PERMUTATION: tuple[Rule[None], ...] = (
 )
 
 
-def markdown(rules: Sequence[Rule[Facts]], keyword: str) -> str:
-    """A table for the manual, where `keyword` is "method" or "null"."""
-    lines = [f"| `result.{keyword}` | chosen if | cost |", "|---|---|---|"]
+def markdown(rules: Sequence[Rule[Facts]], heading: str) -> str:
+    """A table for the manual. `heading` says what the rules' names are."""
+    lines = [f"| {heading} | chosen if | cost |", "|---|---|---|"]
     for rule in rules:
         early = ", stopping early" if rule.stops_early else ""
         lines.append(f'| `"{rule.name}"`{early} | {rule.when} | {rule.cost} |')
