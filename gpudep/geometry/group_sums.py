@@ -4,15 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpudep.primitives.tiles import Pairs
-from gpudep.runtime.arrays import Array, beside, device_of, namespace
+from gpudep.primitives.tiles import Pairs, tile_spans
+from gpudep.runtime.arrays import Array, beside, device_of, namespace, on_cuda
 from gpudep.runtime.blocks import blocks
 from gpudep.runtime.groups import Codes
-from gpudep.runtime.threads import serial_blas, spread, stop_if_failed
+from gpudep.runtime.threads import serial_blas, spans, spread, stop_if_failed
 
 # A narrow tile holds few groups, so its product with their indicators is cheap.
-NARROWEST = 64  # cells
-LOWEST = 512  # rows that a tile is sized for, even if it has fewer
+NARROW = 64  # cells
+TALL = 512  # rows, beyond which even a narrow tile is worth its calls
 
 
 class FilledCells(NamedTuple):
@@ -42,9 +42,9 @@ def sums_to_groups(values: Pairs, rows: Codes, cells: FilledCells) -> Array:
     sums = xp.zeros((len(rows), int(groups[-1]) + 1), dtype=xp.float64, device=device_of(like))
     down = beside(rows, like, xp.int32)
     across = beside(cells.values, like, xp.int32)
-    bands = blocks(len(rows), like, item_bytes=16 * NARROWEST, in_cache=True)
-    height = max(bands[0].stop, LOWEST)
-    parts = blocks(len(groups), like, item_bytes=16 * height, in_cache=True)
+    is_tall = len(rows) > TALL and not on_cuda(like)
+    parts = spans(len(groups), NARROW) if is_tall else tile_spans(across)
+    bands = blocks(len(rows), like, item_bytes=16 * parts[0].stop, in_cache=True)
 
     def add(band: slice) -> None:
         for part in parts:

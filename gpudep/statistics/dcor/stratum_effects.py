@@ -48,7 +48,11 @@ class SumsToStrata(NamedTuple):
 
 
 class StratumEffects:
-    """The removed sums of products: `xy`, `xx` and `yy`, and those of x with a permuted y."""
+    """The removed sums of products: `xy`, `xx` and `yy`, and those of x with a permuted y.
+
+    A sample's *place* is its position in `order`, which runs from the smallest stratum to the
+    largest. So the small strata come first.
+    """
 
     def __init__(self, x: Centred, y: Centred, strata: Codes) -> None:
         like = x.effects
@@ -57,21 +61,22 @@ class StratumEffects:
         classes = members_by_size(strata)
         self.order = np.concatenate([members.reshape(-1) for members in classes])  # (n,) samples
         self.sizes = np.concatenate([np.full(*members.shape) for members in classes])
-        self.place = beside(np.argsort(self.order).astype(np.int32), like)  # (n,) in `order`
+        self.place = beside(np.argsort(self.order).astype(np.int32), like)
         count = len(self.sizes)
         width = min(max(batch_bytes(like) // (8 * n), FEWEST_COLUMNS), MOST_COLUMNS, count)
         kept = strata_work(x.variable.shape, y.variable.shape, self.sizes).stored_bytes
         reserve(kept + 48.0 * n * width, like, "centring by strata", "Use fewer strata.")
 
-        # The small strata come first. Their (size, size) products lie end to end.
+        # The small strata's (size, size) products lie end to end. That of the places i and j is at
+        # `offsets[i] + j`.
         small = self.sizes[keeps_products(self.sizes)]
         self.n_small = int(small.sum())
         self._row_starts = run_starts(np.repeat(small, small))
         first_places = np.repeat(run_starts(small)[:-1], small)
-        self.offsets = beside(self._row_starts[:-1] - first_places, like)  # plus a partner's place
+        self.offsets = beside(self._row_starts[:-1] - first_places, like)
         zeros = partial(xp.zeros, dtype=xp.float64, device=device_of(like))
         self.products = zeros(int(self._row_starts[-1]))
-        self.x_rows = zeros((n - self.n_small, count))
+        self.x_rows = zeros((n - self.n_small, count))  # the large strata's effects
         self.y_rows = zeros((n - self.n_small, count))
 
         bands = _bands(classes, like, width)
