@@ -16,10 +16,9 @@ from gpudep.features.tallies import log_depth
 from gpudep.inference.registry import named_test
 from gpudep.inputs.wording import listing, not_found
 from gpudep.io import Metadata, Study
+from gpudep.planning.screen import FEWEST_GENES_FOR_DEPTH
 
 LOG_DEPTH = "log depth"  # the covariate's name
-# With fewer features, the total is much the feature that is tested, and no measure of depth.
-FEWEST_FOR_DEPTH = 100
 DEPTH_NOTE = "These are 10x counts, so they are adjusted for depth. --covariates none turns it off."
 
 
@@ -57,7 +56,7 @@ def read_design(
 
 
 def needs_depth(study: Study, options: Namespace) -> bool:
-    enough = study.features.n_features >= FEWEST_FOR_DEPTH
+    enough = study.features.n_features >= FEWEST_GENES_FOR_DEPTH
     return study.raw_counts and enough and NO_DEPTH not in options.covariates
 
 

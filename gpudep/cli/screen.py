@@ -19,7 +19,7 @@ from gpudep.cli.running import running
 from gpudep.features.filters import apply_filters
 from gpudep.io import read_gene_sets, write_table
 from gpudep.io.output import SEPARATORS, check_table
-from gpudep.io.tables import PARQUET
+from gpudep.io.tables.table import PARQUET
 from gpudep.screening.checkpoint import Checkpoint
 
 

@@ -9,8 +9,8 @@ from gpudep.cli.running import running
 from gpudep.cli.variables import named_columns, read_variables
 from gpudep.inference.registry import TESTS
 from gpudep.io.formats import open_table
-from gpudep.io.metadata import find_columns
 from gpudep.io.plink.tables import sample_columns
+from gpudep.io.samples.metadata import find_columns
 
 JSON_FIELDS = (
     *("test", "statistic", "pvalue", "n", "n_units", "n_thinned"),

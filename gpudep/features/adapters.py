@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from scipy import sparse
 from gpudep.features.hdf5 import HDF5Matrix
 from gpudep.features.lazy import LazyMatrix, is_lazy
 from gpudep.features.matrix import Features, InMemory, Selection
-from gpudep.inputs.containers import familiar, has_index
+from gpudep.inputs.containers import familiar, has_index, is_instance
 from gpudep.inputs.conversion import as_numpy, as_sample, is_pandas, is_sparse, refuse_distinct_text
 from gpudep.inputs.wording import listing, not_found
 from gpudep.runtime.arrays import on_cuda, on_its_device
@@ -34,7 +33,7 @@ def as_features(data: Any, *, layer: str | None = None, use_raw: bool = False) -
 
 
 def _adapt(data: Any, layer: str | None, use_raw: bool) -> Features:
-    if "anndata" in sys.modules and isinstance(data, sys.modules["anndata"].AnnData):
+    if is_instance(data, "anndata", "AnnData"):
         return _from_anndata(data, layer, use_raw)
     if layer is not None or use_raw:
         raise ValueError(f"layer and use_raw need an AnnData, but features is {type(data)}.")

@@ -122,41 +122,38 @@ def _by_values(
     if features.discrete and (filters.min_maf, filters.min_nonzero) != (None, None):
         raise ValueError("min_maf and min_nonzero need numbers, but the features are labels")
     counts = tally(features, columns)
-    expected = np.full(features.n_features, features.n_samples)  # samples that can have a value
-    present = counts.present.copy()
-    weight = counts.present.astype(np.float64)  # in diploid samples
-    total = counts.total.copy()
-    if features.sex is not None and "chromosome" in features.annotations:
-        codes, names = chromosomes(features)
-        chromosome = np.array(names)[codes]
-        males = features.sex == 1
-        on_x = columns[chromosome[columns] == "X"]
-        on_y = columns[chromosome[columns] == "Y"]
-        if males.any():
-            in_males = tally(features.select_samples(males), np.union1d(on_x, on_y))
-            # PLINK stores a male's one allele as two.
-            weight[on_x] -= in_males.present[on_x] / 2
-            total[on_x] -= in_males.total[on_x] / 2
-            expected[on_y] = males.sum()
-            present[on_y] = in_males.present[on_y]
-            weight[on_y] = in_males.present[on_y]
-            total[on_y] = in_males.total[on_y]
-
+    missing, frequency = _shares(features, columns, counts)
     passes = {}
     if filters.max_missing is not None:
-        passes["max_missing"] = 1 - present / expected <= filters.max_missing + ROUNDING
+        passes["max_missing"] = missing <= filters.max_missing + ROUNDING
     if filters.min_maf is not None:
-        _refuse_other_than_alleles(features, counts)
-        frequency = total / np.maximum(2 * weight, 1)
+        if counts.beyond_alleles.any():
+            raise ValueError(
+                "a minor allele frequency needs values from 0 to 2, with missing ones as NaN, but "
+                f"{listing(features.names[counts.beyond_alleles], 3)} have others"
+            )
         passes["min_maf"] = np.minimum(frequency, 1 - frequency) >= filters.min_maf - ROUNDING
     if filters.min_nonzero is not None:
         passes["min_nonzero"] = counts.nonzero >= filters.min_nonzero
     return passes
 
 
-def _refuse_other_than_alleles(features: Features, counts: Tally) -> None:
-    if counts.beyond_alleles.any():
-        raise ValueError(
-            "a minor allele frequency needs values from 0 to 2, with missing ones as NaN, but "
-            f"{listing(features.names[counts.beyond_alleles], 3)} have others"
-        )
+def _shares(features: Features, columns: Codes, counts: Tally) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Each feature's share of missing values, and its allele's frequency."""
+    missing = 1 - counts.present / features.n_samples
+    alleles = 2.0 * counts.present
+    copies = counts.total.copy()
+    if features.sex is not None and 1 in features.sex and "chromosome" in features.annotations:
+        codes, names = chromosomes(features)
+        chromosome = np.array(names)[codes[columns]]
+        on_x = columns[chromosome == "X"]
+        on_y = columns[chromosome == "Y"]
+        males = features.select_samples(features.sex == 1)
+        in_males = tally(males, np.union1d(on_x, on_y))
+        # PLINK stores a male's one allele as two.
+        alleles[on_x] -= in_males.present[on_x]
+        copies[on_x] -= in_males.total[on_x] / 2
+        alleles[on_y] = in_males.present[on_y]
+        copies[on_y] = in_males.total[on_y] / 2
+        missing[on_y] = 1 - in_males.present[on_y] / males.n_samples
+    return missing, copies / np.maximum(alleles, 1)

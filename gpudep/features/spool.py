@@ -37,6 +37,8 @@ class _Array:
 
 @dataclass(frozen=True)
 class _Piece:
+    """Where a piece belongs in the matrix. A sparse one has CSC's `indices` and `indptr`."""
+
     rows: range
     columns: range
     values: _Array
@@ -92,6 +94,7 @@ class Spool:
         in_order = [p.rows.stop for p in pieces[:-1]] == [p.rows.start for p in pieces[1:]]
         if by_feature or (in_order and block.shape[0] == self.n_samples):
             return block
+        # Sparse pieces overlap or leave gaps, so each stacked row is moved to its sample's.
         rows = np.concatenate([np.arange(p.rows.start, p.rows.stop) for p in pieces])
         arrays = block.data, rows.astype(block.indices.dtype)[block.indices], block.indptr
         return sparse.csc_array(arrays, shape=(self.n_samples, stop - start))

@@ -7,21 +7,21 @@ import array_api_compat
 import numpy as np
 
 
-def _is(data: object, package: str, *kinds: str) -> bool:
+def is_instance(data: object, package: str, *kinds: str) -> bool:
     """`isinstance`, without importing a package that the caller does not use."""
     module = sys.modules.get(package)
     return module is not None and isinstance(data, tuple(getattr(module, kind) for kind in kinds))
 
 
 def is_distance_matrix(data: object) -> bool:
-    return _is(data, "skbio", "DistanceMatrix")
+    return is_instance(data, "skbio", "DistanceMatrix")
 
 
 def has_index(data: Any) -> bool:
     """Whether the caller has named the samples, by an index, a coordinate or IDs."""
-    if _is(data, "xarray", "DataArray", "Dataset"):
+    if is_instance(data, "xarray", "DataArray", "Dataset"):
         return next(iter(data.dims), None) in data.indexes
-    return _is(data, "pandas", "Series", "DataFrame") or is_distance_matrix(data)
+    return is_instance(data, "pandas", "Series", "DataFrame") or is_distance_matrix(data)
 
 
 def familiar(data: Any, name: str) -> Any:
@@ -32,15 +32,15 @@ def familiar(data: Any, name: str) -> Any:
         return _from_torch(data)
     if is_distance_matrix(data):
         return data.to_data_frame()
-    if _is(data, "xarray", "DataArray", "Dataset"):
-        if len(data.dims) > 1 + _is(data, "xarray", "DataArray"):
+    if is_instance(data, "xarray", "DataArray", "Dataset"):
+        if len(data.dims) > 1 + is_instance(data, "xarray", "DataArray"):
             raise ValueError(f"{name} has too many dimensions: {tuple(data.dims)}")
         data = data.reset_coords(drop=True)  # pandas would take them for more columns
     if hasattr(type(data), "to_pandas"):
         data = data.to_pandas()
-    elif _is(data, "pandas", "Index"):
+    elif is_instance(data, "pandas", "Index"):
         data = data.to_series()
-    elif _is(data, "pandas", "Categorical"):
+    elif is_instance(data, "pandas", "Categorical"):
         data = sys.modules["pandas"].Series(data)
     return _spread_vectors(data, name) if has_index(data) else data
 

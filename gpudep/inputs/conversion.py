@@ -2,7 +2,6 @@
 
 import datetime
 import re
-import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import Decimal
@@ -12,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpudep.inputs.containers import familiar, has_index
+from gpudep.inputs.containers import familiar, has_index, is_instance
 from gpudep.runtime.arrays import (
     Array,
     beside,
@@ -48,8 +47,7 @@ class Sample:
 
 
 def is_pandas(data: object) -> bool:
-    pandas = sys.modules.get("pandas")
-    return pandas is not None and isinstance(data, pandas.Series | pandas.DataFrame)
+    return is_instance(data, "pandas", "Series", "DataFrame")
 
 
 def is_sparse(data: object) -> bool:

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from gpudep.io.cells import MISSING_LABELS
+from gpudep.io.tables.cells import MISSING_LABELS
 
 CHUNK_BYTES = 2**24
 ANY_BYTES = (

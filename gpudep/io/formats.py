@@ -6,11 +6,8 @@ import os
 from pathlib import Path
 from typing import Literal
 
-from gpudep.io.dialect import first_lines
 from gpudep.io.h5ad import read_h5ad
-from gpudep.io.metadata import Metadata
 from gpudep.io.opening import extension, refuse_stream
-from gpudep.io.parquet import ParquetTable, parts_of
 from gpudep.io.plink.bed import Bed, is_plink_bed
 from gpudep.io.plink.pgen import Pgen
 from gpudep.io.plink.tables import (
@@ -24,8 +21,11 @@ from gpudep.io.programs.counts import BiomTable, ExpressionBed, FeatureCounts
 from gpudep.io.programs.gct import Gct
 from gpudep.io.programs.geo import SeriesMatrix
 from gpudep.io.programs.qiime import QiimeMetadata
+from gpudep.io.samples.metadata import Metadata
 from gpudep.io.source import Source
-from gpudep.io.tables import PARQUET, Table, TextTable
+from gpudep.io.tables.dialect import first_lines
+from gpudep.io.tables.parquet import ParquetTable, parts_of
+from gpudep.io.tables.table import PARQUET, Table, TextTable
 from gpudep.io.tenx import has_matrix, read_tenx
 
 TEXT = (".csv", ".tsv", ".txt", ".tab", ".bed", ".gct", ".raw", ".traw", ".counts")

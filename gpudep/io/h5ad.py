@@ -12,7 +12,7 @@ import pandas as pd
 
 from gpudep.features.adapters import check_matrix_choice
 from gpudep.features.hdf5 import R_MISSING_INTEGER, HDF5Matrix, open_hdf5, text_attribute
-from gpudep.io.metadata import Metadata
+from gpudep.io.samples.metadata import Metadata
 from gpudep.io.source import Source
 from gpudep.runtime.extras import require
 

@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 
 from gpudep.features.stored import damage_named
 from gpudep.inputs.wording import listing
-from gpudep.io import table_source
 from gpudep.io.fields import CHUNK_BYTES, split_fields
 from gpudep.io.formats import open_table
-from gpudep.io.metadata import Metadata
 from gpudep.io.opening import text_chunks
 from gpudep.io.plink.listings import read_listing
+from gpudep.io.samples.metadata import Metadata
+from gpudep.io.tables.orientation import self_contained
 
 _NAME = re.compile(r"(.*\.(rel|king|grm))(\.bin|\.gz|\.zst|\.sp)?")
 _ENDINGS = ("", ".grm.bin", ".grm.gz", ".grm.sp", ".rel", ".rel.bin", ".king", ".king.bin")
@@ -42,7 +42,7 @@ def read_kinship(path: Path) -> tuple[NDArray[Any], Metadata, list[Path]]:
 
 
 def _labelled(path: Path) -> tuple[NDArray[Any], pd.DataFrame]:
-    table = table_source.self_contained(open_table(path), None, "rows", ()).features
+    table = self_contained(open_table(path), None, "rows", ()).features
     rows = pd.Index(table.names)
     columns = pd.Index(np.asarray(table.sample_ids))
     if rows.has_duplicates or sorted(rows) != sorted(columns):

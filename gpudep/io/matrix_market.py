@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from gpudep.features import spool
 from gpudep.features.hdf5 import R_MISSING_INTEGER
 from gpudep.features.stored import damage_named
-from gpudep.io import cells
 from gpudep.io.fields import split_fields
 from gpudep.io.opening import open_text, text_chunks
+from gpudep.io.tables import cells
 
 R_MISSING_REAL = 1e308  # the Matrix package writes NA as this
 

@@ -16,7 +16,7 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from gpudep.io.opening import extension, is_gzipped
-from gpudep.io.tables import PARQUET
+from gpudep.io.tables.table import PARQUET
 from gpudep.runtime import threads
 from gpudep.runtime.atomic import replacing
 from gpudep.runtime.extras import require

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from gpudep.features.matrix import Features
-from gpudep.io.metadata import Metadata
+from gpudep.io.samples.metadata import Metadata
 
 
 @dataclass(frozen=True, eq=False)

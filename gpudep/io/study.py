@@ -14,17 +14,17 @@ from numpy.typing import NDArray
 
 from gpudep.features.matrix import Features
 from gpudep.inputs.wording import listing, not_found
-from gpudep.io import table_source
 from gpudep.io.formats import is_table, locate, open_matrix, open_table
-from gpudep.io.joining import as_ids, pair
 from gpudep.io.kinship import read_kinship
-from gpudep.io.metadata import Metadata
 from gpudep.io.opening import extension
-from gpudep.io.parquet import parts_of
 from gpudep.io.plink.samples import PlinkSamples
-from gpudep.io.sample_files import merge_column, read_sample_file
+from gpudep.io.samples.files import merge_column, read_sample_file
+from gpudep.io.samples.joining import as_ids, pair
+from gpudep.io.samples.metadata import Metadata
 from gpudep.io.source import Source
-from gpudep.io.tables import Axis
+from gpudep.io.tables.orientation import features_axis, self_contained, with_metadata
+from gpudep.io.tables.parquet import parts_of
+from gpudep.io.tables.table import Axis
 from gpudep.runtime.groups import Codes
 
 File: TypeAlias = str | os.PathLike[str]
@@ -75,34 +75,43 @@ class Study:
     def with_kinship(self, path: File) -> Study:
         """The study of the samples that a file's matrix of relatedness has, with that matrix."""
         matrix, listed, files = read_kinship(Path(path))
-        study, rows = self._shared_with(listed, files)
+        study, (rows,) = self._shared_with([listed], files)
         return replace(study, kinship=matrix[np.ix_(rows, rows)])
 
     def with_covariates(self, path: File) -> Study:
         """The study of the samples that one more table has, with that table."""
         if Path(path) in self.files:
             return self
-        ids = as_ids(self.features.sample_ids)
-        table = read_sample_file(Path(path), [ids], genotypes=self.features.genotypes)
+        table = read_sample_file(Path(path), [self._ids], genotypes=self.features.genotypes)
         if isinstance(table, PlinkSamples):
             table = table.as_covariates()
-        study, rows = self._shared_with(table, parts_of(Path(path)))
-        table = table.lined_up(rows, as_ids(study.features.sample_ids))
-        return replace(study, tables=[table, *study.tables])
+        study, (rows,) = self._shared_with([table], parts_of(Path(path)))
+        return replace(study, tables=[table.lined_up(rows, study._ids), *study.tables])
 
     def beside(self, other: Study) -> tuple[Study, Study]:
         """The two studies on the samples that both have, in this one's order and with its IDs."""
-        listed = pd.DataFrame({"IID": as_ids(other.features.sample_ids)})
-        study, rows = self._shared_with(Metadata(listed, other.files[0].name), list(other.files))
+        listed = Metadata(pd.DataFrame({"IID": other._ids}), other.files[0].name)
+        study, (rows,) = self._shared_with([listed], other.files)
         other = other.take(rows)
-        features = other.features.relabelled(sample_ids=as_ids(study.features.sample_ids))
-        return study, replace(other, features=features)
+        return study, replace(other, features=other.features.relabelled(sample_ids=study._ids))
 
-    def _shared_with(self, table: Metadata, files: list[Path]) -> tuple[Study, Codes]:
-        """The study of the samples that a table has too, and their rows in it."""
+    @property
+    def _ids(self) -> NDArray[Any]:
+        return as_ids(self.features.sample_ids)
+
+    def _shared_with(
+        self,
+        tables: Sequence[Metadata],
+        files: Sequence[Path],
+        id_column: str | None = None,
+        name: str = "",
+    ) -> tuple[Study, list[Codes]]:
+        """The study of the samples that some table has too, and their rows in each.
+
+        The tables were read from `files`. Messages call the data `name`, or after its first file.
+        """
         own = self.tables[-1] if self.own_table else None
-        ids = as_ids(self.features.sample_ids)
-        samples, (rows,), notes = pair(ids, own, [table], None, self.files[0].name)
+        samples, rows, notes = pair(self._ids, own, tables, id_column, name or self.files[0].name)
         study = replace(self, files=[*self.files, *files], notes=[*self.notes, *notes])
         return study.take(samples), rows
 
@@ -184,34 +193,29 @@ def read_study(
     files: list[Metadata] = []
     if is_table(path):
         table = open_table(path)
-        features_in = table_source.orientation(table, features_in)
+        features_in = features_axis(table, features_in)
         if paths:
-            source, files = table_source.with_metadata(table, paths, id_column, features_in)
+            source, files = with_metadata(table, paths, id_column, features_in)
         else:
-            source = table_source.self_contained(table, id_column, features_in, variables)
+            source = self_contained(table, id_column, features_in, variables)
     else:
         source = open_matrix(path, layer, use_raw, genome)
-        if paths:
-            axes = [as_ids(source.features.sample_ids)]
-            files = [read_sample_file(p, axes, genotypes=source.features.genotypes) for p in paths]
+        for each in paths:
+            ids = as_ids(source.features.sample_ids)
+            files.append(read_sample_file(each, [ids], genotypes=source.features.genotypes))
     features = source.features if feature_names is None else _renamed(source, feature_names, path)
     own = [] if source.samples is None else [source.samples]
-    study = Study(features, own, source.files, source.notes, source.raw_counts, bool(own))
+    notes = [*source.notes, *(note for file in files for note in file.notes)]
+    study = Study(features, own, source.files, notes, source.raw_counts, bool(own))
     if not files:
         return study
 
     if id_column is not None and not any(file.find(id_column) for file in files):
         files[0].require(id_column)
-    ids = as_ids(features.sample_ids)
-    samples, rows, notes = pair(ids, source.samples, files, id_column, path.name)
-    tables = [file.lined_up(row, ids[samples]) for file, row in zip(files, rows, strict=True)]
-    study = study.take(samples)
-    return replace(
-        study,
-        tables=[*tables, *study.tables],
-        files=[*study.files, *(part for each in paths for part in parts_of(each))],
-        notes=[*study.notes, *(note for file in files for note in file.notes), *notes],
-    )
+    parts = [part for each in paths for part in parts_of(each)]
+    study, rows = study._shared_with(files, parts, id_column, path.name)
+    tables = [file.lined_up(row, study._ids) for file, row in zip(files, rows, strict=True)]
+    return replace(study, tables=[*tables, *study.tables])
 
 
 def _renamed(source: Source, column: str, path: Path) -> Features:

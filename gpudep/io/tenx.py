@@ -19,10 +19,10 @@ from gpudep.features.matrix import Features
 from gpudep.features.side_by_side import SideBySide
 from gpudep.features.stored import Stored, damage_named
 from gpudep.inputs.wording import listing, not_found
-from gpudep.io.joining import as_ids
 from gpudep.io.matrix_market import MatrixMarket
 from gpudep.io.opening import open_text
 from gpudep.io.programs.counts import bed_positions
+from gpudep.io.samples.joining import as_ids
 from gpudep.io.source import Source
 
 _MATRIX_NAME = re.compile(r"(.*)matrix\.mtx(\.gz)?", re.I)
@@ -134,7 +134,8 @@ def _matrix_folders(path: Path) -> list[Path]:
         return [path]
     folders = list(filter(has_matrix, sorted(path.iterdir())))
     # Folders that list the same genes are samples, or raw and filtered cells.
-    first_genes = {_read_columns(_three_files(folder)[1])[0][0] for folder in folders}
+    gene_ids = [_read_columns(_three_files(folder)[1])[0] for folder in folders]
+    first_genes = {ids[0] for ids in gene_ids}
     if len(first_genes) < len(folders):
         raise ValueError(f"{path} holds the matrices {listing(f.name for f in folders)}. Name one")
     return folders or [path]
@@ -155,6 +156,7 @@ def _name_genes(features: Features, ids: NDArray[Any], *more: NDArray[Any]) -> N
 
 
 def _three_files(path: Path) -> list[Path]:
+    """The matrix, the genes and the barcodes."""
     found = [path] if path.is_file() else sorted(path.iterdir())
     matrices = [file for file in found if _MATRIX_NAME.fullmatch(file.name)]
     prefixes = {_MATRIX_NAME.sub(r"\1", file.name) for file in matrices}

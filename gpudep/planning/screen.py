@@ -6,6 +6,9 @@ from gpudep.planning.rules import Rule, always
 
 COMBINED = "permutation and chi2"
 
+# Counts are adjusted for depth by default. The total of fewer genes follows the tested one instead.
+FEWEST_GENES_FOR_DEPTH = 100
+
 # Permutation.
 FIRST_ROUND = 256  # resamples, after which nine in ten null features are closed
 MOST_RESAMPLES = 1 << 17  # beyond it, a tail method decides

@@ -13,7 +13,7 @@ import gpudep
 from gpudep.features import spool, stored
 from gpudep.features.adapters import as_features
 from gpudep.io import read_features
-from gpudep.io.table_matrix import TableMatrix
+from gpudep.io.tables.matrix import TableMatrix
 
 anndata = pytest.importorskip("anndata")
 COUNTS = np.random.default_rng(0).poisson(0.5, size=(40, 30)).astype(np.float32)

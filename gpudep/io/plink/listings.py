@@ -12,10 +12,10 @@ import pyarrow as pa
 
 from gpudep.features.matrix import Block
 from gpudep.features.stored import Stored, damage_named
-from gpudep.io import cells
 from gpudep.io.fields import ANY_BYTES, CHUNK_BYTES, split_fields
 from gpudep.io.opening import open_text, text_chunks
 from gpudep.io.plink.samples import sample_table, sex_codes
+from gpudep.io.tables import cells
 
 VARIANT_FILES = {".bed": (".bim", ".bim.zst", ".pvar", ".pvar.zst")}
 VARIANT_FILES[".pgen"] = (".pvar", ".pvar.zst", ".bim", ".bim.zst")

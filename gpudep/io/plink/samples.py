@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gpudep.io.metadata import Metadata
+from gpudep.io.samples.metadata import Metadata
 
 MISSING_NUMBER = -9
 MISSING_LABEL = "NONE"
@@ -71,10 +71,11 @@ class PlinkSamples(Metadata):
 
 def sex_codes(written: Any) -> NDArray[np.float64]:
     """1 for male, 2 for female, and NaN for anything else."""
-    words = {"m": "1", "male": "1", "f": "2", "female": "2"}
-    text = pd.Series(written, dtype=object).str.lower().replace(words)
-    codes = np.array(pd.to_numeric(text, errors="coerce"), dtype=np.float64)
-    return np.where(np.isin(codes, (1, 2)), codes, np.nan)
+    text = pd.Series(written, dtype=object).astype(str).str.lower()
+    codes = pd.to_numeric(text, errors="coerce")
+    male = text.isin(["m", "male"]) | (codes == 1)
+    female = text.isin(["f", "female"]) | (codes == 2)
+    return np.select([male, female], [1.0, 2.0], np.nan)
 
 
 def sample_table(written: pd.DataFrame, source: str) -> PlinkSamples:

@@ -13,12 +13,12 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gpudep.inputs.wording import listing
-from gpudep.io import cells
-from gpudep.io.dialect import Dialect, first_lines, sniff
-from gpudep.io.metadata import Metadata
 from gpudep.io.plink.listings import phenotype_names
-from gpudep.io.plink.samples import PlinkSamples, sample_table, sex_codes
-from gpudep.io.tables import Described, Table, TextTable
+from gpudep.io.plink.samples import PlinkSamples, sample_table
+from gpudep.io.samples.metadata import Metadata
+from gpudep.io.tables import cells
+from gpudep.io.tables.dialect import Dialect, first_lines, sniff
+from gpudep.io.tables.table import Described, Table, TextTable
 
 _ID_HEADER = re.compile(r'\s*"?#?(FID|IID)(["\s,;|]|$)', re.IGNORECASE)
 
@@ -64,9 +64,6 @@ class Raw(WhitespaceTable):
 
     def samples(self, described: Described) -> Metadata:
         return sample_table(pd.DataFrame(described), self.path.name)
-
-    def sex(self, described: Described) -> NDArray[np.float64]:
-        return sex_codes(described["SEX"])
 
 
 class TransposedRaw(WhitespaceTable):

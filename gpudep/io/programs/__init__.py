@@ -1,1 +1,4 @@
-"""Text tables in which a program puts annotation beside the values."""
+"""Text tables in which a program puts annotation beside the values.
+
+To add one, subclass `TextTable` as counts.py does, and list it in `formats.PROGRAMS`.
+"""

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpudep.io import cells
-from gpudep.io.tables import Described, TextTable
+from gpudep.io.tables import cells
+from gpudep.io.tables.table import Described, TextTable
 
 # The rows in which HTSeq and STAR count the reads that belong to no gene.
 _HTSEQ = ("no_feature", "ambiguous", "too_low_aQual", "not_aligned", "alignment_not_unique")

@@ -7,11 +7,11 @@ from dataclasses import replace
 import pandas as pd
 
 from gpudep.features.stored import damage_named
-from gpudep.io import cells
-from gpudep.io.dialect import Dialect, first_lines, sniff, split_line
-from gpudep.io.metadata import Metadata
-from gpudep.io.splitting import Rows
-from gpudep.io.tables import Described, TextTable
+from gpudep.io.samples.metadata import Metadata
+from gpudep.io.tables import cells
+from gpudep.io.tables.dialect import Dialect, first_lines, sniff, split_line
+from gpudep.io.tables.splitting import Rows
+from gpudep.io.tables.table import Described, TextTable
 
 MISSING = ("-666", "-666.0")  # among the rows about samples
 

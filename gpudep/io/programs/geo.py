@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
-from gpudep.io.dialect import Dialect, first_lines, sniff, split_line
-from gpudep.io.metadata import Metadata
 from gpudep.io.opening import open_text
-from gpudep.io.splitting import Rows
-from gpudep.io.tables import Described, TextTable
+from gpudep.io.samples.metadata import Metadata
+from gpudep.io.tables.dialect import Dialect, first_lines, sniff, split_line
+from gpudep.io.tables.splitting import Rows
+from gpudep.io.tables.table import Described, TextTable
 
 BEGIN = "!series_matrix_table_begin"
 END = "!series_matrix_table_end"

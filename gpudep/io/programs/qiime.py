@@ -7,9 +7,9 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpudep.io.cells import Cells
-from gpudep.io.dialect import Dialect, first_lines, sniff, split_line
-from gpudep.io.tables import TextTable
+from gpudep.io.tables.cells import Cells
+from gpudep.io.tables.dialect import Dialect, first_lines, sniff, split_line
+from gpudep.io.tables.table import TextTable
 
 _HEADER = re.compile(r'"?(#Sample ?ID|(?i:sample-id))"?\t')
 _DIRECTIVE = re.compile(r' *"?#(q2|sk):')  # the second is scikit-bio's

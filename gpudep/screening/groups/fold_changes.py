@@ -8,13 +8,13 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from gpudep.features.matrix import Features
+from gpudep.planning.screen import FEWEST_GENES_FOR_DEPTH
 from gpudep.runtime.blocks import blocks
 from gpudep.runtime.groups import Codes
 from gpudep.runtime.runs import owners
 
 Scale = Literal["counts", "plain", "log1p", "unknown"]  # what the values are taken to be
 
-FEWEST_GENES = 100  # The total of fewer follows the markers themselves, and not depth
 LARGEST_LOGARITHM = 30
 TINY = 1e-9  # scanpy's, added to both means
 NOTES = {
@@ -82,7 +82,8 @@ def group_sums(features: Features, codes: Codes) -> GroupSums:
         whole = whole and bool((values == np.rint(values)).all())
 
     # A dense matrix of 0, 1 and 2 is more likely to hold genotypes or answers.
-    like_counts = whole and features.n_features >= FEWEST_GENES and (features.sparse or largest > 2)
+    has_depth = features.n_features >= FEWEST_GENES_FOR_DEPTH
+    like_counts = whole and has_depth and (features.sparse or largest > 2)
     # Small values without a zero may be plain, or logarithms to any base.
     scale: Scale = "unknown"
     if least >= 0 and like_counts:

@@ -2,7 +2,7 @@
 
 import re
 
-from gpudep.io.tables import Table
+from gpudep.io.tables.table import Table
 
 ID_NAME = re.compile(r"#?(iid|(sample|cell|subject)?[ _.-]?(id|name|barcode)|sample|cell)s?", re.I)
 # Columns of numbers that tables of genes and peaks have beside their samples.

@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from gpudep.io.cells import Cells
-from gpudep.io.dialect import Dialect
+from gpudep.io.tables.cells import Cells
+from gpudep.io.tables.dialect import Dialect
 
 ROW_END = "\x1e"  # ASCII's record separator
 

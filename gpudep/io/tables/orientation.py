@@ -14,20 +14,20 @@ from numpy.typing import NDArray
 
 from gpudep.features.matrix import Features
 from gpudep.inputs.wording import listing
-from gpudep.io import cells
-from gpudep.io.joining import find_ids, refuse_row_numbers, samples_with_rows
-from gpudep.io.metadata import Metadata, find_columns
-from gpudep.io.naming import ABOUT_FEATURES, UNNAMED, choose_key
 from gpudep.io.plink.tables import sample_columns
 from gpudep.io.programs.counts import COUNTERS
-from gpudep.io.sample_files import read_sample_file
+from gpudep.io.samples.files import read_sample_file
+from gpudep.io.samples.joining import find_ids, refuse_row_numbers, samples_with_rows
+from gpudep.io.samples.metadata import Metadata, find_columns
 from gpudep.io.source import Source
-from gpudep.io.table_matrix import TableMatrix, doubts
-from gpudep.io.tables import Axis, Table
+from gpudep.io.tables import cells
+from gpudep.io.tables.matrix import TableMatrix, doubts
+from gpudep.io.tables.naming import ABOUT_FEATURES, UNNAMED, choose_key
+from gpudep.io.tables.table import Axis, Table
 from gpudep.runtime.groups import Codes
 
 
-def orientation(table: Table, features_in: Axis | None) -> Axis | None:
+def features_axis(table: Table, features_in: Axis | None) -> Axis | None:
     """Where the features are, as far as the format or the user says."""
     if table.header[0] in COUNTERS:
         raise ValueError(
@@ -133,11 +133,8 @@ def _source(
     if counters.any():
         features = matrix.select_features(~counters)
         notes.append(f"Left out the counts of unassigned reads: {listing(matrix.names[counters])}.")
-    samples = table.samples(matrix.described)
-    if samples is not None and in_rows:
-        samples = samples.take(np.array(columns) - table.first_value)
     column = partial(_description, table, ~counters) if in_rows else None
-    return Source(features, matrix.files, samples, column, notes)
+    return Source(features, matrix.files, matrix.samples, column, notes)
 
 
 def _description(table: Table, kept: NDArray[np.bool_], name: str) -> NDArray[Any]:

@@ -12,9 +12,10 @@ from gpudep.features import spool
 from gpudep.features.matrix import Block
 from gpudep.features.stored import Stored, damage_named
 from gpudep.inputs.wording import listing
-from gpudep.io import cells
 from gpudep.io.formats import open_table
-from gpudep.io.tables import Kept, is_total
+from gpudep.io.plink.samples import sex_codes
+from gpudep.io.tables import cells
+from gpudep.io.tables.table import Kept, is_total
 
 
 class TableMatrix(Stored):
@@ -27,21 +28,27 @@ class TableMatrix(Stored):
         self.path = path
         kept: Kept = {column: [] for column in (*range(table.first_value), key)}
         ids = kept[key]
-        blank: dict[int, Any] = {}  # by each piece's first feature
+        blank: dict[int, Any] = {}  # by a piece's first feature, which of them have had no value
 
         def pieces() -> spool.Pieces:
             for row, column, values in table.pieces(columns, key, kept):
-                piece = (column, row, values.T) if in_rows else (row, column, values)
-                blank[piece[1]] = blank.get(piece[1], True) & np.isnan(piece[2]).all(axis=0)
-                yield piece
+                if in_rows:
+                    row, column = column, row
+                    values = values.T
+                blank[column] = blank.get(column, True) & np.isnan(values).all(axis=0)
+                yield row, column, values
 
         self._spool = spool.Spool(pieces())
         if not ids:
             raise ValueError(f"{path} has no rows of data")
-        self.described = {table.header[i]: np.array(kept[i], dtype=object) for i in kept}
+        described = {table.header[i]: np.array(kept[i], dtype=object) for i in kept}
         with damage_named(path, ValueError, OverflowError):
-            self.annotations = table.annotations(self.described)
-        self.sex = table.sex(self.described)
+            self.annotations = table.annotations(described)
+        self.samples = table.samples(described)
+        if self.samples is not None and in_rows:
+            self.samples = self.samples.take(np.array(columns) - table.first_value)
+        if self.samples is not None and table.genotypes:
+            self.sex = sex_codes(self.samples.frame["sex"])
         self.genotypes = table.genotypes
         self.in_rows = in_rows
         self.header = np.array(table.header, dtype=object)[list(columns)]

@@ -13,14 +13,14 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from gpudep.features import spool
-from gpudep.io import cells
-from gpudep.io.dialect import BLANK, Dialect, first_lines, sniff, tidy
 from gpudep.io.opening import text_chunks
-from gpudep.io.splitting import Rows
+from gpudep.io.tables import cells
+from gpudep.io.tables.dialect import BLANK, Dialect, first_lines, sniff, tidy
+from gpudep.io.tables.splitting import Rows
 from gpudep.runtime.caching import cached_property
 
 if TYPE_CHECKING:
-    from gpudep.io.metadata import Metadata
+    from gpudep.io.samples.metadata import Metadata
 
 Axis: TypeAlias = Literal["rows", "columns"]
 Kept: TypeAlias = Mapping[int, list[str]]  # by column, a list that is to receive its text
@@ -54,10 +54,6 @@ class Table(ABC):
     def annotations(self, described: Described) -> Mapping[str, NDArray[Any]]:
         """`Features.annotations`."""
         return {}
-
-    def sex(self, described: Described) -> NDArray[np.float64] | None:
-        """`Features.sex`."""
-        return None
 
     def samples(self, described: Described) -> Metadata | None:
         """What the file itself says about each of its samples."""

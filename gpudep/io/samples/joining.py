@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,21 +11,20 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from gpudep.inputs.wording import listing
-from gpudep.io import cells
-from gpudep.io.metadata import Metadata
-from gpudep.io.naming import ID_NAME, UNNAMED
 from gpudep.io.plink.samples import PlinkSamples
+from gpudep.io.samples.metadata import Metadata
+from gpudep.io.tables import cells
+from gpudep.io.tables.naming import ID_NAME, UNNAMED
 from gpudep.runtime.groups import Codes
 
 
-@dataclass(frozen=True, eq=False)
-class Match:
+class Match(NamedTuple):
     """A column of the metadata, and how many of the IDs along one axis of the data it holds."""
 
     axis: str
     column: str
     ids: NDArray[Any]
-    count: int
+    shared: int
 
 
 def as_ids(values: Any) -> NDArray[Any]:
@@ -40,39 +38,29 @@ def find_ids(
     axes: Mapping[str, NDArray[Any]], metadata: Metadata, column: str | None, data_name: str
 ) -> Match:
     """The axis of the data that holds the samples, and the metadata's column that names them."""
-    names = list(metadata.frame.columns)
-    positions = list(range(len(names)))
     named = None if column is None else metadata.find(column)
-    if named is not None:
-        positions = [names.index(named)]
-    candidates = [(names[i], as_ids(metadata.frame.iloc[:, i])) for i in positions]
-    family = _family_column(metadata)
-    person = metadata.find("IID")
-    if named is None and family and person:
-        ids = as_ids(metadata.frame[person])
-        candidates = [(name, values) for name, values in candidates if name != family]
-        # As PLINK names a sample in one field, when it writes a .traw or a VCF.
-        candidates.append(("FID_IID", as_ids(metadata.frame[family]) + "_" + ids))
-    matches = [
-        Match(axis, name, ids, len(known.intersection(ids)))
-        for axis, known in ((axis, set(ids) - {""}) for axis, ids in axes.items())
-        for name, ids in candidates
-    ]
-    best = max(matches, key=lambda match: match.count)
-    if not best.count:
-        name, ids = max(candidates, key=lambda c: (bool(ID_NAME.fullmatch(c[0])), len(set(c[1]))))
-        for known in axes.values():
-            _refuse_near_misses(known, ids, data_name, metadata.source)
-        seen = " or ".join(listing(known[:3]) for known in axes.values())
+    candidates = _possible_ids(metadata, named)
+    matches = []
+    for axis, ours in axes.items():
+        known = set(ours) - {""}
+        matches += [
+            Match(axis, name, ids, len(known.intersection(ids))) for name, ids in candidates
+        ]
+    best = max(matches, key=lambda match: match.shared)
+    if not best.shared:
+        likeliest = max(matches, key=lambda m: (bool(ID_NAME.fullmatch(m.column)), len(set(m.ids))))
+        for ours in axes.values():
+            _refuse_near_misses(ours, likeliest.ids, data_name, metadata.source)
+        seen = " or ".join(listing(ours[:3]) for ours in axes.values())
         raise ValueError(
             f"no sample ID of {data_name} (such as {seen}) is in {metadata.source}, whose column "
-            f"{name!r} starts {listing(ids[:3])}. Samples are paired by ID, never by position"
+            f"{likeliest.column!r} starts {listing(likeliest.ids[:3])}. Samples are paired by ID, "
+            "never by position"
         )
-    rivals = [match for match in matches if 2 * match.count > best.count]
-    if named is None and family:  # IIDs such as 1 to 4 may repeat, and are then few
-        rivals = [
-            m for m in matches if m.column == person and m.count and m.axis == best.axis
-        ] or rivals
+    rivals = [match for match in matches if 2 * match.shared > best.shared]
+    if named is None and _family_column(metadata):  # IIDs such as 1 to 4 repeat, and are then few
+        people = [match for match in matches if match.column == metadata.find("IID")]
+        rivals = [match for match in people if match.shared and match.axis == best.axis] or rivals
     if len({match.axis for match in rivals}) > 1:
         raise ValueError(
             f"both the rows and the columns of {data_name} match IDs in {metadata.source}. Say "
@@ -85,6 +73,21 @@ def find_ids(
             "each hold the sample IDs. Name the right one with --id"
         )
     return rivals[0]
+
+
+def _possible_ids(metadata: Metadata, named: str | None) -> list[tuple[Any, NDArray[Any]]]:
+    """The name and text of each column that may hold the samples' IDs."""
+    frame = metadata.frame
+    if named is not None:
+        return [(named, as_ids(frame[named]))]
+    columns = [(name, as_ids(column)) for name, column in frame.items()]
+    family = _family_column(metadata)
+    person = metadata.find("IID")
+    if not (family and person):
+        return columns
+    # As PLINK names a sample in one field, when it writes a .traw or a VCF.
+    both = as_ids(frame[family]) + "_" + as_ids(frame[person])
+    return [(name, ids) for name, ids in columns if name != family] + [("FID_IID", both)]
 
 
 def refuse_row_numbers(match: Match, data_name: str, source: str) -> None:
@@ -195,9 +198,8 @@ def _loosely(ids: NDArray[Any]) -> Any:
     text = pd.Series(ids, dtype=object).str.casefold()
     text = text.str.replace(r"^\d(\.\d+)?e\+\d\d$", lambda n: f"{float(n[0]):.0f}", regex=True)
     text = text.str.replace(r"(?<=[acgt]{8})[-.]1$|(?<=\d)\.0$|^x(?=\d)", "", regex=True)
-    return text.str.replace(r"(?<!\d)0+(?=\d)", "", regex=True).str.replace(
-        r"[\W_]+", "_", regex=True
-    )
+    text = text.str.replace(r"(?<!\d)0+(?=\d)", "", regex=True)
+    return text.str.replace(r"[\W_]+", "_", regex=True)
 
 
 def _refuse_near_misses(ours: NDArray[Any], theirs: NDArray[Any], name: str, other: str) -> None:

@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 
 from gpudep.features import spool
 from gpudep.features.stored import damage_named
-from gpudep.io import cells
-from gpudep.io.naming import ID_NAME
-from gpudep.io.tables import PARQUET, Kept, Table
+from gpudep.io.tables import cells
+from gpudep.io.tables.naming import ID_NAME
+from gpudep.io.tables.table import PARQUET, Kept, Table
 
 _NUMERIC = pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal
 

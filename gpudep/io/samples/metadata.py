@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 
 from gpudep.inputs.conversion import mostly_distinct
 from gpudep.inputs.wording import not_found
-from gpudep.io import cells
-from gpudep.io.naming import UNNAMED
-from gpudep.io.tables import Table
+from gpudep.io.tables import cells
+from gpudep.io.tables.naming import UNNAMED
+from gpudep.io.tables.table import Table
 from gpudep.runtime.groups import Codes
 
 

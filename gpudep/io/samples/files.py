@@ -12,11 +12,11 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gpudep.io.formats import open_table
-from gpudep.io.metadata import Metadata
-from gpudep.io.naming import ID_NAME
 from gpudep.io.plink.samples import PlinkSamples
 from gpudep.io.plink.tables import WhitespaceTable, beside_genotypes, sample_columns
-from gpudep.io.tables import Table, TextTable
+from gpudep.io.samples.metadata import Metadata
+from gpudep.io.tables.naming import ID_NAME
+from gpudep.io.tables.table import Table, TextTable
 
 
 def read_sample_file(path: Path, axes: Iterable[NDArray[Any]], *, genotypes: bool) -> Metadata:

@@ -1,0 +1,1 @@
+"""Tables about the samples. Start at `Metadata`, whose rows joining.py pairs with the data's."""

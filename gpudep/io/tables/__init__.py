@@ -1,0 +1,1 @@
+"""Text and Parquet tables. Start at `Table` in table.py, which matrix.py reads as features."""
