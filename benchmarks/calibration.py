@@ -26,7 +26,7 @@ from scipy import stats
 import gpudep
 from benchmarks.chi_square_tails import critical_values, print_row, statistic_of
 from benchmarks.rotations import rotator
-from gpudep.nulls import block_permutation
+from gpudep.planning import mgc as mgc_rules
 from gpudep.runtime.atomic import replacing
 
 FORMAT = 1
@@ -36,7 +36,7 @@ RESAMPLES = 999
 SIZES = [500, 5000, 20_000]
 ROUNDS, STANDARD_ERRORS = 5, 2.122  # a one-sided 95% bound after five looks (Pocock, 1977)
 # A first look only ends tests whose p-value is large, and would leave too few draws.
-NO_FIRST_LOOK = patch.object(block_permutation, "PLAINLY_LARGE", 1)
+NO_FIRST_LOOK = patch.object(mgc_rules, "PLAINLY_LARGE", 1)
 
 SHAPES = {
     "normal": lambda g, size: g.normal(size=size),

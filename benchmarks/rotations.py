@@ -16,6 +16,7 @@ from gpudep.primitives.regions import smoothed_maxima
 from gpudep.runtime.threads import spans
 from gpudep.statistics.mgc.binning import Grid
 from gpudep.statistics.mgc.grid import GridCorrelation
+from gpudep.statistics.mgc.variable import MgcVariable
 
 BAND = 64  # diagonals in one matrix product
 
@@ -73,7 +74,7 @@ def rotator(test, x, y):
     dx, dy = (measure.of(as_sample(values, "x")) for values in (x, y))
     if test != "mgc":
         return lambda p, q: shifted_sums(_unit_matrix(dx.take(p)), _unit_matrix(dy.take(q)))
-    grid = GridCorrelation(dx, dy, Grid())
+    grid = GridCorrelation(MgcVariable(dx), MgcVariable(dy), Grid())
 
     def rotated(p, q):
         packed = grid.x.take(p).matrix(False), grid.y.take(q).matrix(True)

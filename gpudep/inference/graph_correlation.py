@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from gpudep.geometry.measure import Bandwidth, Kernel, Metric, measures
-from gpudep.inference.graph_methods import Options, Outcome, graph_test
-from gpudep.inference.pairing import Design, Pair, paired
-from gpudep.inference.results import MGCResult, null_fields
+from gpudep.inference.graph_methods import MgcOptions, graph_test
+from gpudep.inference.pairing import Design, paired
+from gpudep.inference.results import MGCResult
 from gpudep.nulls.resampling import RandomSource
 from gpudep.runtime.devices import Execution
 
@@ -97,7 +97,7 @@ def mgc(
     0.001
     """
     grouped = strata is not None or units is not None
-    options = Options.checked(null, method, n_resamples, scales, subsample_size, grouped=grouped)
+    options = MgcOptions.checked(null, method, n_resamples, scales, subsample_size, grouped=grouped)
     with paired(
         x,
         y,
@@ -107,19 +107,4 @@ def mgc(
         fewest=FEWEST_SAMPLES,
         cpu_seconds=options.cpu_seconds,
     ) as pair:
-        return mgc_result(pair, graph_test(pair, options), kernel)
-
-
-def mgc_result(pair: Pair, outcome: Outcome, kernel: Kernel) -> MGCResult:
-    found = outcome.local_map
-    return MGCResult(
-        test="MGC" if kernel is None else "Kernel MGC",
-        statistic=found.statistic,
-        **pair.sizes,
-        method=str(outcome.plan.method.name),
-        _plan=outcome.plan,
-        optimal_scale=found.optimal_scale,
-        mgc_map=pair.home.put(found.correlations),
-        scales=(pair.home.put(found.scales[0]), pair.home.put(found.scales[1])),
-        **null_fields(outcome.null, pair.home),
-    )
+        return graph_test(pair, options, kernel)

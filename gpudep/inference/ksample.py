@@ -9,8 +9,8 @@ import numpy as np
 from gpudep.geometry.measure import Choice, Measure
 from gpudep.inference.conditional import conditional_test
 from gpudep.inference.dcor_run import DcorOptions, correlation_test
-from gpudep.inference.graph_correlation import FEWEST_SAMPLES, mgc_result
-from gpudep.inference.graph_methods import Options, graph_test
+from gpudep.inference.graph_correlation import FEWEST_SAMPLES
+from gpudep.inference.graph_methods import MgcOptions, graph_test
 from gpudep.inference.pairing import Design, Pair, paired
 from gpudep.inference.results import Result, null_fields
 from gpudep.inputs.containers import familiar, has_index
@@ -113,10 +113,10 @@ def ksample(
     pairing = partial(paired, x, groups, both, design, execution, names=("samples", "groups"))
     if test == "mgc":
         grouped = design.strata is not None or design.units is not None
-        options = Options.checked(null, method, n_resamples, grouped=grouped)
+        options = MgcOptions.checked(null, method, n_resamples, grouped=grouped)
         with pairing(fewest=FEWEST_SAMPLES, cpu_seconds=options.cpu_seconds) as pair:
             _check_groups(pair)
-            result = mgc_result(pair, graph_test(pair, options), kernel)
+            result = graph_test(pair, options, kernel)
         return replace(result, test=f"k-sample {result.test}")
 
     check_choice("null", null, ("auto", "permutation", None))

@@ -1,7 +1,9 @@
 """The public test for two time series."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from functools import partial
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,25 +13,26 @@ from gpudep.geometry.dissimilarity import Dissimilarity
 from gpudep.geometry.measure import Bandwidth, Kernel, Measure, Metric
 from gpudep.inference.graph_correlation import FEWEST_SAMPLES
 from gpudep.inference.panels import draw_lags
-from gpudep.inference.registry import IndependenceTest, named_test
+from gpudep.inference.registry import named_test
 from gpudep.inference.results import Result, null_fields
 from gpudep.inputs.conversion import Sample
 from gpudep.inputs.options import check_choice, check_count
 from gpudep.inputs.samples import matched_samples, present_rows, samples_at
-from gpudep.nulls.permutation import NO_NULL, TIE, Permutable, monte_carlo, permutation_null
+from gpudep.nulls.permutation import NO_NULL, TIE, Null, Permutable, monte_carlo, permutation_null
 from gpudep.nulls.resampling import RandomSource, Shuffles, draw_seed
 from gpudep.nulls.series import BlockFit, BlockShuffles, LagShuffles
-from gpudep.planning.lagged import METHODS, NULLS, Facts
+from gpudep.planning.lagged import METHODS, NULLS, Facts, check_length
 from gpudep.planning.rules import Plan, choose
-from gpudep.runtime.arrays import Array, beside
+from gpudep.primitives.shuffle import Seed
+from gpudep.runtime.arrays import Array, beside, namespace
 from gpudep.runtime.devices import Execution, home
 from gpudep.runtime.progress import progress_bar
 from gpudep.statistics.mgc.binning import Grid
-from gpudep.statistics.mgc.grid import GridCorrelation, usual_seconds
+from gpudep.statistics.mgc.grid import GridCorrelation
+from gpudep.statistics.mgc.variable import MgcVariable
 
 Flags = NDArray[np.bool_]
 
-MOST_HOURS = 10  # on one core, for a method that the caller did not name
 FEWEST_TIMES = 2 * FEWEST_SAMPLES
 
 
@@ -136,6 +139,7 @@ def lagged(
     facts = Facts(test, n)
     plan = Plan(choose(METHODS, facts, method), choose(NULLS, facts, null), f"{n:,} times")
     on_grid = plan.method.name == "grid"
+    statistic = _on_grid if on_grid else partial(chosen.statistic, strata=None, resamples=resamples)
     seed = draw_seed(rng)
 
     cpu_seconds = len(lags) * (20 + resamples) * 3e-10 * n * n
@@ -146,36 +150,12 @@ def lagged(
             placed = replace(sample, values=place.put(sample.values))
             series[name] = Series(measures[name].of(placed), used[name])
         if on_grid and method == "auto":
-            _check_length(series["y"].distances, len(lags), resamples)
+            y_distances = series["y"].distances
+            check_length(y_distances.n, y_distances.distinct.values.n, len(lags), resamples)
+        found = _over_lags(series["x"], series["y"], lags, statistic, seed, resamples)
 
-        # The null rearranges the series with more gaps, since more of its samples have a partner.
-        fixed, moved = sorted(series.values(), key=lambda one: -one.distances.n)
-        steps = lags if fixed is series["x"] else -lags
-        fit = _block_fit(fixed, moved, steps) if null else None
-        if fit:
-            plain = Shuffles.of(moved.distances.n, seed, moved.distances.points)
-            rearrangements = BlockShuffles(plain, fit.blocks)
-
-        dependence = np.empty(len(lags))
-        maxima = None  # (resamples,): the largest statistic over the lags so far
-        with progress_bar(len(lags), "lags" if max_lag else None) as advance:
-            for position, lag in enumerate(steps):
-                in_fixed = fixed.has_partner(moved, lag)
-                in_moved = moved.has_partner(fixed, -lag)
-                statistic = _statistic(
-                    chosen, on_grid, fixed.take(in_fixed), moved.take(in_moved), resamples
-                )
-                dependence[position] = statistic.observed
-                if fit:
-                    shuffles = LagShuffles(rearrangements, in_moved)
-                    draws = permutation_null(statistic, shuffles, resamples).distribution
-                    maxima = draws if maxima is None else place.xp.maximum(maxima, draws)
-                del statistic  # frees its matrices before the next lag's are made
-                advance(1)
-
-        largest = float(dependence.max())
-        best_lags = lags[dependence >= largest - TIE]
-        drawn = monte_carlo("block", fit.widened(maxima), largest) if fit else NO_NULL
+        largest = float(found.dependence.max())
+        best_lags = lags[found.dependence >= largest - TIE]
         origin = home((x, y))
         return LaggedResult(
             test=f"Lagged {chosen.title}",
@@ -185,9 +165,9 @@ def lagged(
             _plan=plan,
             best_lag=int(min(best_lags[::-1], key=abs)),
             lags=origin.put(lags),
-            dependence=origin.put(dependence),
-            block_length=moved.distances.n / fit.blocks if fit else None,
-            **null_fields(drawn, origin),
+            dependence=origin.put(found.dependence),
+            block_length=found.block_length,
+            **null_fields(found.null, origin),
         )
 
 
@@ -206,6 +186,52 @@ class Series:
         if wanted.all():
             return self.distances
         return self.distances.take(beside(np.flatnonzero(wanted), self.distances.points))
+
+
+class _OverLags(NamedTuple):
+    dependence: NDArray[np.float64]  # (lags,)
+    null: Null  # of the largest
+    block_length: float | None
+
+
+def _over_lags(
+    x: Series,
+    y: Series,
+    lags: NDArray[np.int64],
+    statistic_of: Callable[[Dissimilarity, Dissimilarity], Permutable],
+    seed: Seed,
+    resamples: int,
+) -> _OverLags:
+    # The null rearranges the series with more gaps, since more of its samples have a partner.
+    fixed, moved = sorted((x, y), key=lambda series: -series.distances.n)
+    steps = lags if fixed is x else -lags
+    if resamples:
+        fit = _block_fit(fixed, moved, steps)
+        plain = Shuffles.of(moved.distances.n, seed, moved.distances.points)
+        rearrangements = BlockShuffles(plain, fit.blocks)
+
+    dependence = np.empty(len(lags))
+    maxima = None  # (resamples,): the largest statistic over the lags so far
+    with progress_bar(len(lags), "lags" if len(lags) > 1 else None) as advance:
+        for position, lag in enumerate(steps):
+            in_fixed = fixed.has_partner(moved, lag)
+            in_moved = moved.has_partner(fixed, -lag)
+            statistic = statistic_of(fixed.take(in_fixed), moved.take(in_moved))
+            dependence[position] = statistic.observed
+            if resamples:
+                shuffles = LagShuffles(rearrangements, in_moved)
+                draws = permutation_null(statistic, shuffles, resamples).distribution
+                maxima = draws if maxima is None else namespace(draws).maximum(maxima, draws)
+            del statistic  # frees its matrices before the next lag's are made
+            advance(1)
+    if not resamples:
+        return _OverLags(dependence, NO_NULL, None)
+    null = monte_carlo("block", fit.widened(maxima), float(dependence.max()))
+    return _OverLags(dependence, null, moved.distances.n / fit.blocks)
+
+
+def _on_grid(x: Dissimilarity, y: Dissimilarity) -> Permutable:
+    return GridCorrelation(MgcVariable(x), MgcVariable(y), Grid())
 
 
 def _later(present: Flags, lag: int) -> Flags:
@@ -268,22 +294,3 @@ def _block_fit(fixed: Series, moved: Series, lags: NDArray[np.int64]) -> BlockFi
     x = fixed.take(fixed.has_partner(moved, 0))
     y = moved.take(moved.has_partner(fixed, 0))
     return BlockFit.of(x, y, scattered)
-
-
-def _check_length(y: Dissimilarity, lags: int, resamples: int) -> None:
-    """A series has no fast null for MGC, so every resample of every lag visits all pairs."""
-    hours = lags * usual_seconds(y, resamples) / 3600
-    if hours > MOST_HOURS:
-        raise ValueError(
-            f"MGC at {lags:,} lags of {y.n:,} times would take about {hours:,.0f} hours on one "
-            'core. Use test="dcor", a smaller max_lag, fewer resamples or a coarser time step, or '
-            'pass method="grid" to run it anyway'
-        )
-
-
-def _statistic(
-    test: IndependenceTest, on_grid: bool, x: Dissimilarity, y: Dissimilarity, resamples: int
-) -> Permutable:
-    if on_grid:
-        return GridCorrelation(x, y, Grid())
-    return test.statistic(x, y, strata=None, resamples=resamples)

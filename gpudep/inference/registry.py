@@ -30,7 +30,8 @@ from gpudep.planning.rules import ALWAYS_EXACT, ONLY_PERMUTATION, Plan, choose
 from gpudep.runtime.devices import Execution
 from gpudep.runtime.groups import Codes
 from gpudep.statistics.dcor.statistic import DistanceCovariance
-from gpudep.statistics.mgc.exact import graph_correlation
+from gpudep.statistics.mgc.exact import exact_mgc
+from gpudep.statistics.mgc.variable import MgcVariable
 
 
 class Statistic(Protocol):
@@ -111,7 +112,7 @@ class IndependenceTest:
 def _exact_mgc(
     x: Dissimilarity, y: Dissimilarity, *, strata: Codes | None, resamples: int
 ) -> Permutable:
-    return graph_correlation(x, y, strata)
+    return exact_mgc(MgcVariable(x, strata), MgcVariable(y, strata))
 
 
 TESTS = {

@@ -14,6 +14,7 @@ from gpudep.geometry.dissimilarity import Dissimilarity
 from gpudep.nulls.resampling import PermutationScheme
 from gpudep.runtime.arrays import Array, beside, device_of, inverse, lookup, namespace, to_numpy
 from gpudep.runtime.blocks import blocks
+from gpudep.runtime.runs import owners, run_starts
 
 # Fewer blocks fall back into their own order too often to give a small p-value.
 FEWEST_BLOCKS = 6
@@ -125,22 +126,13 @@ class BlockShuffles:
         ends = xp.concat([ascending[:, 1:], ascending[:, :1] + self.n], axis=1)
         lengths = xp.take_along_axis(ends - ascending, inverse(xp.argsort(starts, axis=1)), axis=1)
         new_starts = xp.cumulative_sum(lengths, axis=1, dtype=xp.int32) - lengths
-        shifts = _repeated(xp.reshape(starts - new_starts, (-1,)), xp.reshape(lengths, (-1,)))
+        block_of_time = owners(run_starts(xp.reshape(lengths, (-1,))))
+        shifts = xp.take(xp.reshape(starts - new_starts, (-1,)), block_of_time)
         times = xp.arange(self.n, dtype=xp.int32, device=device_of(starts))
         sources = xp.reshape(shifts, (-1, self.n))
         sources += times
         sources %= self.n
         return sources
-
-
-def _repeated(values: Array, counts: Array) -> Array:
-    """Each value `counts` times. Not every CuPy takes an array of counts."""
-    xp = namespace(values)
-    if xp is np:
-        return np.repeat(values, counts)
-    ends = xp.cumulative_sum(counts, dtype=xp.int64)
-    places = xp.arange(int(ends[-1]), dtype=xp.int64, device=device_of(values))
-    return xp.take(values, xp.searchsorted(ends, places, side="right"))
 
 
 class LagShuffles:

@@ -1,6 +1,5 @@
 """MGC's null from permutations of a subsample, scaled to the whole sample."""
 
-import math
 import warnings
 from dataclasses import replace
 
@@ -20,10 +19,6 @@ FEWEST_SAMPLES = 32
 PROBED_SAMPLES = 16
 MOST_CHECKED = 2048
 ROUNDING = 1e-24  # of a sum of squares
-
-# The check of the data. With fewer meetings of active samples the null is too coarse a lattice.
-FEWEST_ACTIVE = 8
-FEWEST_MEETING = 50
 
 
 def check_subsample_options(null: str | None, size: object, grouped: bool) -> int | None:
@@ -46,20 +41,15 @@ def _typical(measure: Dissimilarity, size: int) -> Dissimilarity:
     return measure.take(spread_subsample(outlying, size))
 
 
-def _active_share(measure: Dissimilarity, size: int) -> float:
+def active_share(measure: Dissimilarity, size: int) -> float:
     """The share of samples that carry the distance variance: 1 if all do alike, 0 without any."""
     xp = namespace(measure.points)
+    size = min(size, MOST_CHECKED)
     block = _typical(measure, size).block()
     carried = xp.sum(u_centre(block) ** 2, axis=1)
     if float(xp.sum(carried)) <= ROUNDING * float(xp.sum(block**2)):
         return 0.0
     return 1 / (size * float(concentration(carried)))
-
-
-def spread_enough(x: Dissimilarity, y: Dissimilarity, size: int, permuted: int) -> bool:
-    """Whether the subsample has enough active samples, and enough meet among `permuted` ones."""
-    shares = [_active_share(measure, min(size, MOST_CHECKED)) for measure in (x, y)]
-    return size * min(shares) >= FEWEST_ACTIVE and permuted * math.prod(shares) >= FEWEST_MEETING
 
 
 def mgc_subsample_null(draws: SubsampleDraws, seed: Seed, n_resamples: int, typical: bool) -> Null:
@@ -73,6 +63,6 @@ def mgc_subsample_null(draws: SubsampleDraws, seed: Seed, n_resamples: int, typi
             f"a subsample of {draws.size:,} does not represent these data, so the p-value may be "
             "too small: the samples are too few, or a few of them dominate, as they do with very "
             'heavy tails, rare values or rare labels. Use null="auto"',
-            stacklevel=4,
+            stacklevel=5,
         )
     return replace(null, name="subsample")

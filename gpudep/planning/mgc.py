@@ -1,7 +1,9 @@
-"""The rules that choose MGC's method and its null."""
+"""The rules that choose MGC's method and its null, and every size that changes its results."""
 
 import math
-from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from gpudep.planning.rules import RESOLUTION, Rule, always
 
@@ -12,6 +14,9 @@ PERMUTES_ALL_PAIRS = 10_000
 NARROW_COLUMNS = 100  # beyond these, y's distances cost more than the rest of a permutation
 
 SUBSAMPLE_SIZES = (1024, 2048)  # the first that passes its check is used
+# With fewer active samples, or fewer meetings of x's with y's, the null is too coarse a lattice.
+FEWEST_ACTIVE = 8
+FEWEST_MEETING = 50
 VARIANCE_RATIO = 1.5  # the most by which a subsample's distance variance may miss the whole's
 FEWEST_MOVING = 50  # samples. Fewer may lie in one or two blocks, whose copies are soon used up
 
@@ -20,6 +25,12 @@ FEWEST_MOVING = 50  # samples. Fewer may lie in one or two blocks, whose copies 
 FEWEST_COPIES = 8
 MOST_COPIES = 16
 COPIED_SAMPLES = 160_000
+CHOICES_PER_RESAMPLE = 100  # so that draws seldom repeat, or restore the given pairing
+ALL_COPIES = 80  # over all blocks: with fewer, the null's spread is too uncertain
+# A first look costs 16 passes over the pairs, and ends most tests of independent data.
+FIRST_COPIES = 4
+FIRST_RESAMPLES = 99
+PLAINLY_LARGE = 0.3  # a p-value
 
 # For method="blocks". Larger blocks have more power, so they shrink only to keep to the pairs.
 PAIRS_IN_BLOCKS = 2 * 10**9
@@ -27,9 +38,19 @@ BLOCK_SIZES = (2000, 8000)
 FEWEST_BLOCKS = 4
 SMALLEST_BLOCK = 32
 
+# Centring keeps an effect for each sample and stratum. Beyond this many, like strata are pooled.
+MOST_EFFECTS = 1 << 25
+FEWEST_POOLS = 64
 
-class Facts(ABC):
-    """What the rules know about a call. The methods cost a look at the data."""
+# A screen's permutations round a column to the most of these values whose table is cheap, or else
+# to the last. With 64, a wave of 16 periods loses about half of its power, and one of 8 a tenth.
+ROUNDED_VALUES = (256, 128, 64)
+CHEAP_PAIRS = 400**2  # in one permutation
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What the rules know about a call. The functions cost a look at the data."""
 
     n: int
     y_columns: int  # 0 for a precomputed matrix
@@ -37,19 +58,38 @@ class Facts(ABC):
     has_scales: bool
     names_method: bool
     n_resamples: int
-    method: str | None  # once it is chosen
-
-    @abstractmethod
-    def table_pairs(self) -> float:
-        """The work of a contingency table of the distinct values, as a number of pairs."""
-
-    @abstractmethod
-    def few_decide(self) -> bool:
-        """Whether a few samples hold the evidence: outliers, rare values, or all that can move."""
+    points: Callable[[], tuple[int, int]]  # x's and y's distinct values, once for each stratum
+    # Whether a few samples hold the evidence: outliers, rare values, or all that can move.
+    few_decide: Callable[[], bool]
+    method: str | None = None  # once it is chosen
 
     def costs_at_most(self, n: int) -> bool:
         """Whether an exact permutation costs no more than that of n untied samples."""
-        return self.n <= n or self.table_pairs() <= n**2
+        return self.n <= n or table_pairs(*self.points()) <= n**2
+
+
+def table_pairs(x_points: int, y_points: int) -> float:
+    """The work of a permutation from a contingency table, as a number of pairs of samples."""
+    few, many = sorted((x_points, y_points))
+    return few * many**2 * (30 + few) / 12
+
+
+def most_centred_strata(n: int) -> int:
+    return max(MOST_EFFECTS // n, FEWEST_POOLS)
+
+
+def subsample_sizes(n: int, asked: int | None) -> list[int]:
+    sizes = (asked,) if asked else SUBSAMPLE_SIZES
+    return sorted({min(size, n) for size in sizes})
+
+
+def is_spread(n: int, size: int, x_share: float, y_share: float) -> bool:
+    """Whether no few samples dominate a subsample, where these shares of them are active."""
+    return size * min(x_share, y_share) >= FEWEST_ACTIVE and n * x_share * y_share >= FEWEST_MEETING
+
+
+def keeps_variance(*ratios: float) -> bool:
+    return all(1 / VARIANCE_RATIO < ratio < VARIANCE_RATIO for ratio in ratios)
 
 
 def copies(facts: Facts) -> int:
@@ -59,11 +99,64 @@ def copies(facts: Facts) -> int:
     return min(max(round(COPIED_SAMPLES / facts.n), FEWEST_COPIES), MOST_COPIES)
 
 
+class Look(NamedTuple):
+    """One run of the block-permutation null."""
+
+    copies: int
+    n_resamples: int
+
+    @property
+    def blocks(self) -> int:
+        for_variety = math.log(CHOICES_PER_RESAMPLE * self.n_resamples, self.copies)
+        return math.ceil(max(ALL_COPIES / self.copies, for_variety))
+
+
+def looks(copies: int, n_resamples: int) -> list[Look]:
+    full = Look(copies, n_resamples)
+    if copies < 2 * FIRST_COPIES:
+        return [full]
+    return [Look(FIRST_COPIES, min(n_resamples, FIRST_RESAMPLES)), full]
+
+
+def copies_of_disjoint_blocks(blocks: int, n_resamples: int) -> int:
+    """Enough that the null keeps its power, and that draws seldom repeat."""
+    for_power = 32 if blocks <= 8 else 16
+    for_variety = math.ceil((CHOICES_PER_RESAMPLE * n_resamples) ** (1 / blocks))
+    return max(for_power, min(for_variety, 4 * n_resamples))
+
+
 def block_size(n: int) -> int:
     smallest, largest = BLOCK_SIZES
     affordable = min(max(PAIRS_IN_BLOCKS // n, smallest), largest)
     share = max(math.ceil(n / FEWEST_BLOCKS), SMALLEST_BLOCK)
     return min(affordable, share)
+
+
+class PointCount(NamedTuple):
+    """What rounding would do to one variable of a screen."""
+
+    points: int
+    strata: int
+    is_number: bool  # only one column of numbers is rounded
+
+    def after_rounding(self, values: int) -> int:
+        """At most."""
+        return min(self.points, values * self.strata) if self.is_number else self.points
+
+    def is_cut_by(self, values: int) -> bool:
+        return self.after_rounding(values) < self.points
+
+
+def rounded_values(n: int, x: PointCount, y: PointCount) -> int | None:
+    """How many values a screen's permutations keep of x and of y, or None for all."""
+    work = min(n**2, table_pairs(x.points, y.points))
+    chosen = None
+    for values in ROUNDED_VALUES:
+        rounded_work = table_pairs(x.after_rounding(values), y.after_rounding(values))
+        if work > max(CHEAP_PAIRS, rounded_work):
+            chosen = values
+            work = rounded_work
+    return chosen
 
 
 def _permutes_fully(facts: Facts) -> bool:

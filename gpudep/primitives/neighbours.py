@@ -15,6 +15,11 @@ class Neighbours(NamedTuple):
     order: Array  # (centres, m) uint16: which point
     rank: Array  # (centres, m) uint16: its dense rank, from 0
 
+    @property
+    def ranks(self) -> int:
+        """The most that any centre has."""
+        return int(namespace(self.rank).max(self.rank[:, -1])) + 1
+
 
 class Packed(NamedTuple):
     """A matrix of centred distances and their ranks, so that one load gives both."""

@@ -11,11 +11,13 @@ from gpudep.primitives.neighbours import Packed
 from gpudep.runtime.arrays import (
     Array,
     device_of,
+    joined,
     namespace,
     submatrix,
     sum_by_bin,
     without_diagonal,
 )
+from gpudep.runtime.blocks import blocks
 
 
 class Margins(NamedTuple):
@@ -23,6 +25,25 @@ class Margins(NamedTuple):
 
     rows: Array  # (m, L) along its row of the `Packed`
     columns: Array  # (m, L)
+    total: Array  # (L,) over all samples
+
+    @classmethod
+    def of(cls, y: Packed, counts: Array, scales: int) -> "Margins":
+        xp = namespace(counts)
+        m = counts.shape[0]
+        point = xp.arange(m, dtype=xp.int64, device=device_of(counts))
+
+        def by_rank(entries: Array, rows: slice) -> Array:
+            values, ranks = y._replace(entries=entries[rows, :]).unpacked()
+            height = ranks.shape[0]
+            partners = counts - xp.astype(point[rows, None] == point, xp.float64)
+            cells = ranks + scales * point[:height, None]
+            return xp.reshape(sum_by_bin(cells, values * partners, scales * height), (-1, scales))
+
+        stripes = blocks(m, counts, item_bytes=64 * m)
+        rows = joined([by_rank(y.entries, stripe) for stripe in stripes])
+        columns = joined([by_rank(y.entries.T, stripe) for stripe in stripes])
+        return cls(rows, columns, counts @ rows)
 
 
 @primitive
@@ -35,7 +56,7 @@ def sparse_histogram(
     baseline: int,
     x_scales: int,
 ) -> Array:
-    """(K, L) how the histogram changes when some samples leave x's baseline.
+    """(K, L) the histogram, from the samples that are off x's baseline.
 
     Those have the points `x_points` and `y_points`, both int32. Samples i and j add
     `x[x_points[j], x_points[i]] * y[y_points[i], y_points[j]]`.
@@ -57,8 +78,9 @@ def sparse_histogram(
     i = x_points[:, None]
     j = x_points[None, :]
     base = xp.full((1, 1), baseline, dtype=xp.int32, device=device_of(x_points))
-    change = sums(base, i, rows, every_rank) + sums(i, base, columns, every_rank)
-    change -= sums(base, base, rows + columns, every_rank)
-    change += sums(j, i, y_values, y_ranks) + sums(base, base, y_values, y_ranks)
-    change -= sums(base, i, y_values, y_ranks) + sums(j, base, y_values, y_ranks)
-    return xp.reshape(change, (x_scales, y_scales))
+    histogram = sums(base, base, margins.total, every_rank)
+    histogram += sums(base, i, rows, every_rank) + sums(i, base, columns, every_rank)
+    histogram -= sums(base, base, rows + columns, every_rank)
+    histogram += sums(j, i, y_values, y_ranks) + sums(base, base, y_values, y_ranks)
+    histogram -= sums(base, i, y_values, y_ranks) + sums(j, base, y_values, y_ranks)
+    return xp.reshape(histogram, (x_scales, y_scales))

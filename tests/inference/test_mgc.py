@@ -13,7 +13,8 @@ from gpudep.primitives.sampled_rows import first_pass, sampled_rows
 from gpudep.runtime.arrays import to_numpy
 from gpudep.statistics.mgc import exact
 from gpudep.statistics.mgc.definition import null_threshold
-from gpudep.statistics.mgc.exact import FromPairs, FromTable, Prepared, graph_correlation
+from gpudep.statistics.mgc.exact import FromPairs, FromTable, exact_mgc
+from gpudep.statistics.mgc.variable import MgcVariable
 
 
 def scipy_mgc(x, y, **options):
@@ -54,8 +55,12 @@ def dissimilarities(*samples, **measure):
     return [Measure(**measure).of(as_sample(values, "x")) for values in samples]
 
 
+def variables(*samples, strata=None, **measure):
+    return [MgcVariable(d, strata) for d in dissimilarities(*samples, **measure)]
+
+
 def from_pairs(x, y):
-    return FromPairs(*map(Prepared, dissimilarities(x, y)))
+    return FromPairs(*variables(x, y))
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -82,7 +87,7 @@ def test_tiny_samples_are_scipys(seed):
 def test_each_resample_is_scipys_statistic_of_the_permuted_data(kind):
     x, y = relationship(kind, 90)
     index = np.random.default_rng(1).permuted(np.tile(np.arange(90, dtype="i4"), (25, 1)), axis=1)
-    drawn = graph_correlation(*dissimilarities(x, y)).permuted(np.ascontiguousarray(index))
+    drawn = exact_mgc(*variables(x, y)).permuted(np.ascontiguousarray(index))
     np.testing.assert_allclose(drawn, [scipy_mgc(x, y[i]).statistic for i in index], atol=1e-9)
 
 
@@ -154,7 +159,7 @@ def test_no_region_fits_between_two_sampled_rows(n):
 
 def test_few_distinct_values_need_no_matrix_of_pairs():
     x, y = relationship("few values", 200_000)
-    assert isinstance(graph_correlation(*dissimilarities(x, y)), FromTable)
+    assert isinstance(exact_mgc(*variables(x, y)), FromTable)
     assert gpudep.mgc(x, y, null="permutation", method="exact", n_resamples=9).pvalue == 0.1
 
 

@@ -16,9 +16,7 @@ from gpudep.primitives.neighbours import Packed
 from gpudep.primitives.neighbours import sorted_neighbours as sort_rows
 from gpudep.primitives.regions import Scales, Smoothing
 from gpudep.primitives.tiles import KERNELS, Shifted
-from gpudep.statistics.mgc.local_map import smoothing_for
-from gpudep.statistics.mgc.ranking import as_centres, as_neighbours
-from gpudep.statistics.mgc.variable import Variable
+from gpudep.statistics.mgc.variable import MgcVariable, smoothing_of
 
 
 def shuffled_positions(g):
@@ -66,12 +64,13 @@ def smoothed_maxima(g):
 def permuted_maxima(g):
     for n, draw in ((5, g.normal), (67, g.lognormal), (90, g.geometric), (370, g.normal)):
         x, y = (Measure().of(as_sample(draw(0.1, size=n), name)) for name in "xy")
-        x_scales, around = as_centres(Variable.of(x))
-        y_scales, reverse = as_neighbours(Variable.of(y))
+        x, y = MgcVariable(x), MgcVariable(y)
+        x_scales, around = x.nearest_first()
+        y_scales, reverse = y.packed
         index = g.permuted(np.tile(y.distinct.codes, (3, 1)), axis=1)
-        bowl = np.argsort(np.argsort(np.abs(x.points[:, 0] - np.median(x.points))))
-        index[0] = y.distinct.codes[np.argsort(y.points[:, 0])][bowl]
-        smoothing = smoothing_for(x_scales, y_scales, n)
+        bowl = np.argsort(np.argsort(np.abs(x.samples.points[:, 0] - np.median(x.samples.points))))
+        index[0] = y.distinct.codes[np.argsort(y.samples.points[:, 0])][bowl]
+        smoothing = smoothing_of(x, y, x_scales, y_scales)
         yield around, reverse, np.ascontiguousarray(index), smoothing, n < 100
 
 
@@ -182,12 +181,6 @@ def table_histograms(g):
         yield tables, matrix(13, 11), matrix(columns, scales), (11, scales)
 
 
-def contingency_tables(g):
-    index = np.argsort(g.random((3, 77))).astype(np.int32)
-    x, y = (g.integers(size, size=77, dtype=np.int32) for size in (5, 3))
-    yield index, np.flatnonzero(x), x, y, (5, 3)
-
-
 def walk_above(g):
     from gpudep.nulls.tails.rows import SparseRows, TiedRows
     from gpudep.nulls.tails.splitting import walk_tables
@@ -212,7 +205,7 @@ def sparse_histogram(g):
     from gpudep.primitives.sparse_pairs import Margins
 
     _, x, y, (x_scales, y_scales) = list(table_histograms(g))[1]
-    margins = Margins(*g.normal(size=(2, 10, y_scales)))
+    margins = Margins(*g.normal(size=(2, 10, y_scales)), g.normal(size=y_scales))
     x_points, y_points = g.integers(10, size=(2, 37), dtype=np.int32)
     yield x_points, y_points, x, y, margins, 11, x_scales
 

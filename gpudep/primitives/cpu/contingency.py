@@ -1,31 +1,13 @@
-"""Contingency tables, counted without temporaries and multiplied a vector of ranks at a time."""
-
-from typing import Any
+"""Contingency tables, multiplied a vector of ranks at a time."""
 
 import numpy as np
 
 from gpudep.primitives.cpu import simd
-from gpudep.primitives.cpu.compiler import inline, loop, tight_loop
+from gpudep.primitives.cpu.compiler import inline, tight_loop
 from gpudep.primitives.neighbours import Packed
 from gpudep.runtime.arrays import Array
 
 AT_ONCE = 4  # columns of a table, whose vectors stay in registers
-
-
-@loop
-def _count(index: Array, samples: Array, rows: Array, y_codes: Array, out: Array) -> None:
-    for b in range(len(index)):
-        for s in range(len(samples)):
-            column = y_codes[np.uint32(index[b, np.uint64(samples[s])])]
-            out[b, np.uint32(rows[s]), np.uint32(column)] += 1
-
-
-def contingency_tables(
-    index: Array, samples: Array, x_codes: Array, y_codes: Array, shape: tuple[int, int]
-) -> Array:
-    counts = np.zeros((len(index), *shape), dtype=np.uint32)
-    _count(np.ascontiguousarray(index), samples, x_codes[samples], y_codes, counts)
-    return counts.astype(np.float64)
 
 
 @inline
@@ -49,14 +31,12 @@ def _add_columns(
 
 
 @tight_loop
-def _add_histograms(tables: Array, x: Any, y: Any, sums: Array, seen: Array) -> None:
+def _add_histograms(tables: Array, x: Packed, y: Packed, sums: Array, seen: Array) -> None:
     """`seen[c, l]` sums y's distances of rank l between c and the samples of one point of x."""
-    x_packed, x_bits = x
-    y_packed, y_bits = y
-    x_mask = (1 << x_bits) - 1
-    y_mask = (1 << y_bits) - 1
+    x_mask = (1 << x.bits) - 1
+    y_mask = (1 << y.bits) - 1
     count, rows, _ = tables.shape
-    columns = len(y_packed)
+    columns = len(y.entries)
     stride = sums.shape[2]
     for b in range(count):
         for a in range(rows):
@@ -64,22 +44,20 @@ def _add_histograms(tables: Array, x: Any, y: Any, sums: Array, seen: Array) -> 
                 simd.store(seen, at, simd.splat(0.0))
             for c in range(columns):
                 for other in range(columns):
-                    entry = y_packed[other, c]
-                    seen[other, np.uint64(entry & y_mask)] += tables[b, a, c] * (entry >> y_bits)
+                    entry = y.entries[other, c]
+                    seen[other, np.uint64(entry & y_mask)] += tables[b, a, c] * (entry >> y.bits)
                 # No sample is paired with itself.
-                own = tables[b, a, c] * (x_packed[a, a] >> x_bits) * (y_packed[c, c] >> y_bits)
-                sums[b, x_packed[a, a] & x_mask, y_packed[c, c] & y_mask] -= own
+                own = tables[b, a, c] * (x.entries[a, a] >> x.bits) * (y.entries[c, c] >> y.bits)
+                sums[b, x.entries[a, a] & x_mask, y.entries[c, c] & y_mask] -= own
             for l in range(0, stride, simd.LANES):
                 for c in range(0, columns, AT_ONCE):
-                    _add_columns(tables[b], c, x_packed[a], x_bits, seen, l, sums[b])
+                    _add_columns(tables[b], c, x.entries[a], x.bits, seen, l, sums[b])
 
 
 def table_histograms(tables: Array, x: Packed, y: Packed, shape: tuple[int, int]) -> Array:
     stride = shape[1] + -shape[1] % simd.LANES  # whole vectors
     sums = simd.aligned_zeros(len(tables), shape[0], stride)
-    count, rows, columns = tables.shape
-    padded = np.zeros((count, rows, columns + -columns % AT_ONCE))
-    padded[:, :, :columns] = tables
+    padded = simd.padded(tables, AT_ONCE, np.float64)
     seen = simd.aligned_zeros(padded.shape[2], stride)
-    _add_histograms(padded, (x.entries, x.bits), (y.entries, y.bits), sums, seen)
+    _add_histograms(padded, x, y, sums, seen)
     return sums[:, :, : shape[1]] * (x.step * y.step)

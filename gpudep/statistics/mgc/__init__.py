@@ -3,9 +3,9 @@
 | module              | job                                                                  |
 |---------------------|----------------------------------------------------------------------|
 | `definition`        | the five steps, on whole matrices                                    |
-| `variable`          | a variable's distinct points, and their centring within strata       |
-| `local_map`         | local variances, the threshold and the map, as every fast form holds |
-| `ranking`           | step 1 at every scale                                                |
+| `variable`          | step 1 at every scale: a variable's points, ranks and centring       |
+| `block_centring`    | step 1's centring within strata                                      |
+| `local_map`         | local variances and the map, as every fast form holds them           |
 | `exact`             | every scale, from all pairs or from a contingency table              |
 | `many_features`     | the same for a screen: one y, and features that are mostly one value |
 | `grid`              | a grid of scales in linear memory, on `binning` and `tile_sums`      |

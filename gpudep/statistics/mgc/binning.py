@@ -15,7 +15,8 @@ from gpudep.runtime.arrays import Array, beside, device_of, joined, namespace, o
 from gpudep.runtime.caching import cached_property
 from gpudep.runtime.memory import batch_bytes
 from gpudep.runtime.threads import serial_blas, spans, spread
-from gpudep.statistics.mgc.variable import StratumEffects, Variable
+from gpudep.statistics.mgc.block_centring import BlockCentring
+from gpudep.statistics.mgc.variable import MgcVariable
 
 Ranks = NDArray[np.int64]
 
@@ -89,11 +90,11 @@ class Binned:
     codes: Array  # (n,) int32: each sample's point
     centres: Centres  # each point's mean distance, and the distances at which its bins end
     edges: Ranks  # (bins + 1,) as in `Scales`
-    effects: StratumEffects | None
+    centring: BlockCentring | None
     given: Dissimilarity | None = None  # the samples, if they are at hand
 
     @classmethod
-    def of(cls, variable: Variable, ranks: Ranks, label: str | None = None) -> "Binned":
+    def of(cls, variable: MgcVariable, ranks: Ranks, label: str | None = None) -> "Binned":
         """It costs a sort of each point's distances."""
         distinct = variable.distinct
         xp = namespace(distinct.codes)
@@ -121,7 +122,7 @@ class Binned:
         size = math.ldexp(1.0, max(math.frexp(bound)[1], -900))
         edges = edges_up_to(ranks, int(xp.max(joined(largest_ranks))))
         centres = Centres(limits, means, size)
-        return cls(points, distinct.codes, centres, edges, variable.effects, variable.samples)
+        return cls(points, distinct.codes, centres, edges, variable.centring, variable.samples)
 
     @property
     def n(self) -> int:
@@ -156,9 +157,9 @@ class Binned:
         """A packed tile centred on its rows (False) or its columns (True), with its diagonal."""
         distance = self._distances(rows, columns)
         values = self.points.through_kernel(distance)
-        if self.effects is not None:
-            taken = self.effects.between(self.codes[rows], self.codes[columns])
-            values = self.effects.centred(values, taken)
+        if self.centring is not None:
+            taken = self.centring.between(self.codes[rows], self.codes[columns])
+            values = self.centring.centred(values, taken)
         return [
             binned_tile(distance, values, self.centres, self.codes[columns if way else rows], way)
             for way in by_column

@@ -12,7 +12,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpudep.primitives.binned import pair_histograms
 from gpudep.primitives.regions import Smoothing, smoothed_maxima
 from gpudep.runtime.arrays import Array, beside, device_of, lookup, namespace
 from gpudep.runtime.groups import Codes
@@ -21,7 +20,7 @@ from gpudep.runtime.progress import progress_bar
 from gpudep.runtime.threads import spread, workers
 from gpudep.statistics.blocks import Blocks
 from gpudep.statistics.mgc.grid import GridCorrelation
-from gpudep.statistics.mgc.tile_sums import TILE_BYTES_PER_PAIR, both_ways
+from gpudep.statistics.mgc.tile_sums import TILE_BYTES_PER_PAIR, BothWays, tile_histograms
 
 TILE_SIDE = 1024  # samples that are permuted among themselves, so that a tile holds all it needs
 
@@ -123,10 +122,6 @@ class _PermutedTiles:
         across = xp.take(self.places[:, columns], choice % copies, axis=0)
         down = xp.take(self.places[:, rows], choice // copies, axis=0)
         index = xp.concat([across, down], axis=1)
-        a = both_ways(self.x, rows, columns)
-        b = both_ways(self.y, rows, columns)
-        shape = self.x.bins, self.y.bins
-        sums = pair_histograms(a[0], b[1], index, shape, across.shape[1])
-        if p != q:  # the mirror image
-            sums += pair_histograms(a[1], b[0], index, shape, across.shape[1])
-        return sums
+        a = BothWays.of(self.x, rows, columns)
+        b = BothWays.of(self.y, rows, columns)
+        return tile_histograms(a, b, (self.x.bins, self.y.bins), p == q, index)

@@ -4,23 +4,22 @@ Ranks, centring and local variances are worked out once. A permutation then need
 which comes from all pairs of samples, or from a contingency table where values are few.
 """
 
+import math
 from collections.abc import Callable
 
 from gpudep.geometry.dissimilarity import Dissimilarity
-from gpudep.primitives.contingency import contingency_tables, table_histograms
+from gpudep.planning.mgc import table_pairs
+from gpudep.primitives.contingency import table_histograms
 from gpudep.primitives.dispatch import body_for
-from gpudep.primitives.neighbours import MOST_POINTS, Packed
+from gpudep.primitives.neighbours import MOST_POINTS
 from gpudep.primitives.permuted_regions import SECONDS_PER_PAIR, Crossings, permuted_maxima
-from gpudep.primitives.regions import Maxima, Scales, Smoothing, smoothed_maxima
+from gpudep.primitives.regions import Maxima, smoothed_maxima
 from gpudep.primitives.sampled_rows import first_pass
-from gpudep.runtime.arrays import Array, device_of, lookup, namespace
+from gpudep.runtime.arrays import Array, device_of, lookup, namespace, sum_by_bin
 from gpudep.runtime.caching import cached_property
-from gpudep.runtime.groups import Codes
 from gpudep.runtime.memory import can_spare, reserve
-from gpudep.statistics.mgc.local_map import LocalMap, smoothing_for
-from gpudep.statistics.mgc.ranking import as_centres, as_neighbours
-from gpudep.statistics.mgc.strata_threshold import StratumSums
-from gpudep.statistics.mgc.variable import Variable
+from gpudep.statistics.mgc.local_map import LocalMap
+from gpudep.statistics.mgc.variable import MgcVariable, smoothing_of
 
 # Sampling the map's rows pays if it has this many rows and cells, for this many permutations.
 FEWEST_ROWS = 150
@@ -30,37 +29,13 @@ TRIALS = 8  # permutations, of which the sampled rows must settle half
 FIRST_PASS_BYTES_PER_PAIR = 24
 
 
-class Prepared:
-    """One variable and what MGC needs of it alone, each worked out once and only if it is used.
+def exact_mgc(x: MgcVariable, y: MgcVariable) -> "FromPairs | FromTable":
+    """MGC of x with y, and with any permutation of y that keeps to the strata.
 
-    A screen keeps y's for all of its features.
+    It takes the cheaper of the two forms, which agree up to rounding.
     """
-
-    def __init__(self, samples: Dissimilarity, strata: Codes | None = None) -> None:
-        self.variable = Variable.of(samples, strata)
-        self.strata = None if self.variable.strata is None else strata
-
-    @cached_property
-    def as_neighbours(self) -> tuple[Scales, Packed]:
-        return as_neighbours(self.variable)
-
-    @cached_property
-    def stratum_sums(self) -> StratumSums | None:
-        return None if self.strata is None else StratumSums.of(self.variable.samples, self.strata)
-
-
-def graph_correlation(
-    x: Dissimilarity, y: Dissimilarity, strata: Codes | None = None
-) -> "FromPairs | FromTable":
-    """MGC of x with y, and with any permutation of y that keeps to the strata."""
-    return of_prepared(Prepared(x, strata), Prepared(y, strata))
-
-
-def of_prepared(x: Prepared, y: Prepared) -> "FromPairs | FromTable":
-    """The cheaper of the two forms, which agree up to rounding."""
-    n = x.variable.n
-    from_table = table_pairs(x.variable.m, y.variable.m) < n**2
-    check_size(x.variable.m if from_table else n, y.variable.m, x.variable.samples)
+    from_table = table_pairs(x.m, y.m) < x.n**2
+    check_size(x.m if from_table else x.n, y.m, x.samples)
     return FromTable(x, y) if from_table else FromPairs(x, y)
 
 
@@ -75,31 +50,18 @@ def check_size(x_points: int, y_points: int, samples: Dissimilarity) -> None:
     reserve(needed, samples.points, f"MGC at every scale on {samples.n:,} samples", way_out)
 
 
-def smoothing_of(x: Prepared, y: Prepared, x_scales: Scales, y_scales: Scales) -> Smoothing:
-    strata_alone = 0.0
-    if x.stratum_sums is not None and y.stratum_sums is not None:
-        strata_alone = x.stratum_sums.peak_with(y.stratum_sums)
-    return smoothing_for(x_scales, y_scales, x.variable.n, strata_alone)
-
-
-def table_pairs(x_values: int, y_values: int) -> float:
-    """A table's work, as a number of pairs of samples. The rules for "auto" rest on it."""
-    few, many = sorted((x_values, y_values))
-    return few * many**2 * (30 + few) / 12
-
-
 class FromPairs:
     """A permutation visits every pair of samples."""
 
     resample_bytes = 0
     shares_work = True  # x is laid out once for a batch
 
-    def __init__(self, x: Prepared, y: Prepared) -> None:
-        y_scales, self.y = y.as_neighbours
-        x_scales, self.x = as_centres(x.variable)
-        self.y_codes = y.variable.distinct.codes
+    def __init__(self, x: MgcVariable, y: MgcVariable) -> None:
+        y_scales, self.y = y.packed
+        x_scales, self.x = x.nearest_first()
+        self.y_codes = y.distinct.codes
         self.smoothing = smoothing_of(x, y, x_scales, y_scales)
-        self.resample_seconds = SECONDS_PER_PAIR * x.variable.n**2
+        self.resample_seconds = SECONDS_PER_PAIR * x.n**2
         rows, columns = self.smoothing.shape
         fewest_cells = FEWEST_CELLS[body_for(self.y_codes)]
         self._may_sample = rows >= FEWEST_ROWS and rows * columns >= fewest_cells
@@ -147,42 +109,51 @@ class FromPairs:
 class FromTable:
     """A permutation is a contingency table of x's points against y's."""
 
-    def __init__(self, x: Prepared, y: Prepared) -> None:
-        x_scales, self.x = x.as_neighbours
-        y_scales, self.y = y.as_neighbours
+    def __init__(self, x: MgcVariable, y: MgcVariable) -> None:
+        x_scales, self.x = x.packed
+        y_scales, self.y = y.packed
         self.smoothing = smoothing_of(x, y, x_scales, y_scales)
-        self.shape = x.variable.m, y.variable.m
-        self.scales = x_scales.total.shape[0], y_scales.total.shape[0]
-        x_points = x.variable.distinct
-        self.x_codes = x_points.codes
-        self.y_codes = y.variable.distinct.codes
-        self.y_counts = y.variable.distinct.counts
+        self.shape = x.m, y.m
+        self.y_codes = y.distinct.codes
+        self.y_counts = y.distinct.counts
 
         # The row of x's commonest point follows from the others, so sparse counts cost little.
-        xp = namespace(self.x_codes)
-        self.commonest = int(xp.argmax(x_points.counts))
-        counted = self.x_codes != self.commonest
+        xp = namespace(self.y_codes)
+        self.commonest = int(xp.argmax(x.distinct.counts))
+        counted = x.distinct.codes != self.commonest
         counted[0] = True  # it changes nothing, and leaves a constant with a sample to count
         self.counted = xp.nonzero(counted)[0]
+        self.row_starts = xp.take(x.distinct.codes, self.counted) * y.m
 
-        n = x.variable.n
         few, many = sorted(self.shape)
-        cells = 2 * few + 8 if body_for(self.x_codes) == "cpu" else many * few
-        self.resample_bytes = 24 * many * cells + 32 * n
+        cells = 2 * few + 8 if body_for(self.y_codes) == "cpu" else many * few
+        self.resample_bytes = 24 * many * cells + 32 * x.n
         self.resample_seconds = SECONDS_PER_PAIR * (table_pairs(few, many) + self.counted.shape[0])
         self.resample_seconds += 1e-6  # for the map
-        as_given = xp.arange(n, dtype=xp.int32, device=device_of(self.x_codes))
+        as_given = xp.arange(x.n, dtype=xp.int32, device=device_of(self.y_codes))
         self.local_map = LocalMap.of(self._maxima(as_given[None, :], True), self.smoothing)
         self.observed = self.local_map.statistic
 
+    def _tables(self, index: Array) -> Array:
+        """(B, x's points, y's points) counts."""
+        xp = namespace(index)
+        count = index.shape[0]
+        size = math.prod(self.shape)
+        starts = size * xp.arange(count, dtype=xp.int64, device=device_of(index))[:, None]
+        columns = lookup(self.y_codes, xp.take(index, self.counted, axis=1))
+        cells = starts + (self.row_starts + columns)
+        counts = sum_by_bin(cells, xp.ones_like(cells, dtype=xp.float64), count * size)
+        tables = xp.reshape(counts, (count, *self.shape))
+        tables[:, self.commonest, :] += self.y_counts - xp.sum(tables, axis=1)
+        return tables
+
     def _maxima(self, index: Array, keep_maps: bool) -> Maxima:
-        # (B, x's points, y's points)
-        tables = contingency_tables(index, self.counted, self.x_codes, self.y_codes, self.shape)
-        tables[:, self.commonest, :] += self.y_counts - namespace(index).sum(tables, axis=1)
+        tables = self._tables(index)
+        rows, columns = self.smoothing.shape
         if self.shape[0] < self.shape[1]:  # cheaper with the shorter side second
-            histograms = table_histograms(tables.mT, self.y, self.x, self.scales[::-1]).mT
+            histograms = table_histograms(tables.mT, self.y, self.x, (columns, rows)).mT
         else:
-            histograms = table_histograms(tables, self.x, self.y, self.scales)
+            histograms = table_histograms(tables, self.x, self.y, (rows, columns))
         return smoothed_maxima(histograms, self.smoothing, keep_maps)
 
     def permuted(self, index: Array) -> Array:

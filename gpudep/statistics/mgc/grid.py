@@ -5,22 +5,20 @@ One pass over a variable's pairs finds the distance at which each scale ends aro
 numbers for each sample and scale.
 """
 
-from gpudep.geometry.dissimilarity import ALL, Dissimilarity
+from gpudep.geometry.dissimilarity import ALL
 from gpudep.primitives.binned import pair_histograms
 from gpudep.primitives.regions import smoothed_maxima
 from gpudep.runtime.arrays import Array, lookup, on_cuda
 from gpudep.runtime.caching import cached_property
-from gpudep.runtime.groups import Codes
 from gpudep.runtime.memory import batch_bytes, free_bytes, reserve
 from gpudep.runtime.threads import spans
 from gpudep.statistics.mgc.binning import Binned, Grid, zero_diagonal
-from gpudep.statistics.mgc.local_map import LocalMap, smoothing_for
-from gpudep.statistics.mgc.strata_threshold import strata_alone
+from gpudep.statistics.mgc.local_map import LocalMap
 from gpudep.statistics.mgc.tile_sums import all_sums, cross_sums, summed
-from gpudep.statistics.mgc.variable import Variable
+from gpudep.statistics.mgc.variable import MgcVariable, smoothing_of
 
 # On one core: the statistic, and a permutation with y's matrix and without it.
-SECONDS_PER_PAIR = 15e-9
+STATISTIC_SECONDS_PER_PAIR = 15e-9
 STORED_SECONDS_PER_PAIR = 0.6e-9
 STREAMED_SECONDS_PER_PAIR = 2.2e-9
 # y's matrix is always stored up to the first size, and up to the second if memory is plentiful.
@@ -30,28 +28,17 @@ BYTES_PER_SAMPLE_AND_SCALE = 56
 STRIPE_ROWS = 128  # enough to repay reading a batch of permutations for each stripe
 
 
-def usual_seconds(y: Dissimilarity, permutations: int) -> float:
-    """A rough cost of a test on one core, where memory is plentiful."""
-    stored = 8 * y.distinct.values.n**2 <= SPARE_BYTES
-    each = STORED_SECONDS_PER_PAIR if stored else STREAMED_SECONDS_PER_PAIR
-    return y.n**2 * (SECONDS_PER_PAIR + permutations * each)
-
-
 class GridCorrelation:
     """MGC of x with y on a grid, and with any permutation of y that keeps to the strata."""
 
     shares_work = True  # a batch of permutations meets each stripe of x once
 
-    def __init__(
-        self, x: Dissimilarity, y: Dissimilarity, grid: Grid, strata: Codes | None = None
-    ) -> None:
-        self.x = _binned(x, grid, strata, "x")
-        self.y = _binned(y, grid, strata, "y")
+    def __init__(self, x: MgcVariable, y: MgcVariable, grid: Grid) -> None:
+        self.x = _binned(x, grid, "x")
+        self.y = _binned(y, grid, "y")
         histogram, self.x_sums, self.y_sums = all_sums(self.x, self.y, "local correlations")
-        scales = self.x_sums.scales(self.x), self.y_sums.scales(self.y)
-        self.smoothing = smoothing_for(*scales, x.n, strata_alone(x, y, strata))
-        maxima = smoothed_maxima(histogram[None, ...], self.smoothing, True)
-        self.local_map = LocalMap.of(maxima, self.smoothing)
+        self.smoothing = smoothing_of(x, y, self.x_sums.scales(self.x), self.y_sums.scales(self.y))
+        self.local_map = LocalMap.of_histogram(histogram, self.smoothing)
         self.observed = self.local_map.statistic
 
     @cached_property
@@ -71,12 +58,12 @@ class GridCorrelation:
         return smoothed_maxima(self._histograms(index), self.smoothing, False).statistic
 
 
-def _binned(measure: Dissimilarity, grid: Grid, strata: Codes | None, name: str) -> Binned:
-    ranks = grid.ranks(measure, measure.n)
-    needed = BYTES_PER_SAMPLE_AND_SCALE * measure.n * (len(ranks) + 1)
-    what = f"MGC on {len(ranks) + 1} scales of {measure.n:,} samples"
-    reserve(needed, measure.points, what, 'Pass fewer scales, or method="blocks".')
-    return Binned.of(Variable.of(measure, strata), ranks, f"ranking neighbours in {name}")
+def _binned(variable: MgcVariable, grid: Grid, name: str) -> Binned:
+    ranks = grid.ranks(variable.samples, variable.n)
+    needed = BYTES_PER_SAMPLE_AND_SCALE * variable.n * (len(ranks) + 1)
+    what = f"MGC on {len(ranks) + 1} scales of {variable.n:,} samples"
+    reserve(needed, variable.samples.points, what, 'Pass fewer scales, or method="blocks".')
+    return Binned.of(variable, ranks, f"ranking neighbours in {name}")
 
 
 class PermutedHistograms:
@@ -103,11 +90,11 @@ class PermutedHistograms:
         codes = lookup(self.y.codes, index)
         shape = self.x.bins, self.y.bins
 
-        def stripe(rows: slice) -> Array:
+        def stripe(rows: slice) -> list[Array]:
             a = zero_diagonal(self.x.tiles(rows, ALL, False)[0], rows.start)
-            return pair_histograms(a, self.y_matrix, codes, shape, rows.start)
+            return [pair_histograms(a, self.y_matrix, codes, shape, rows.start)]
 
         height = self.x.stripe_height
         if not on_cuda(index):
             height = max(height // 8 * 8, STRIPE_ROWS)  # the loops take eight rows at a time
-        return summed(stripe, spans(self.x.n, height))
+        return summed(stripe, spans(self.x.n, height))[0]

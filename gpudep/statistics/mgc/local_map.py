@@ -1,11 +1,11 @@
-"""Steps 3 and 4 as the fast forms hold them, and the map that they report."""
+"""The local variances as the fast forms hold them, and the map that they report."""
 
 import math
 from dataclasses import dataclass
 
-from gpudep.primitives.regions import Maxima, Scales, Smoothing
+from gpudep.primitives.regions import Maxima, Scales, Smoothing, smoothed_maxima
 from gpudep.runtime.arrays import Array, device_of, namespace
-from gpudep.statistics.mgc.definition import ZERO_VARIANCE, least_area, null_threshold
+from gpudep.statistics.mgc.definition import ZERO_VARIANCE
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,10 @@ class LocalMap:
         scale = int(rows[k]), int(columns[l])
         return cls(float(maxima.statistic[0]), scale, maxima.maps[0, ...], (rows, columns))
 
+    @classmethod
+    def of_histogram(cls, histogram: Array, smoothing: Smoothing) -> "LocalMap":
+        return cls.of(smoothed_maxima(histogram[None, ...], smoothing, True), smoothing)
+
 
 def scales_from(entries: Array, mirrored: Array, n: int, edges: Array | None = None) -> Scales:
     """One variable's kept sums and local variances.
@@ -41,9 +45,3 @@ def scales_from(entries: Array, mirrored: Array, n: int, edges: Array | None = N
     if edges is None:
         edges = xp.arange(entries.shape[0] + 1, dtype=xp.int64, device=device_of(entries))
     return Scales(total, 1 / xp.sqrt(usable), edges)
-
-
-def smoothing_for(x: Scales, y: Scales, n: int, strata_alone: float = 0.0) -> Smoothing:
-    """All that turns a histogram into MGC."""
-    area = least_area(int(x.edges[-1]), int(y.edges[-1]))
-    return Smoothing(x, y, null_threshold(n) + strata_alone, area)

@@ -11,25 +11,18 @@ from typing import NamedTuple
 import numpy as np
 
 from gpudep.geometry.dissimilarity import Dissimilarity
+from gpudep.geometry.group_sums import FilledCells
 from gpudep.geometry.metrics import row_keys
+from gpudep.primitives.neighbours import Packed
 from gpudep.primitives.regions import Scales, local_correlations
 from gpudep.runtime.arrays import Array, beside, lookup, namespace, submatrix, sum_by_bin, to_numpy
-from gpudep.runtime.groups import Codes
+from gpudep.runtime.groups import Codes, renumbered
 from gpudep.statistics.blocks import Blocks
-from gpudep.statistics.mgc.ranking import as_neighbours
-from gpudep.statistics.mgc.variable import Variable
 
 # The mean map is smooth, and hardly depends on n.
 SCALES = 16
 MOST_SAMPLES = 2048
 MOST_STRATA = 512  # whose pairs' sums take 34 MB
-
-
-def strata_alone(x: Dissimilarity, y: Dissimilarity, strata: Codes | None) -> float:
-    """The largest local correlation that permutations within strata give on average, or 0."""
-    if strata is None or np.ptp(strata) == 0:
-        return 0.0
-    return StratumSums.of(x, strata).peak_with(StratumSums.of(y, strata))
 
 
 class StratumSums(NamedTuple):
@@ -39,31 +32,27 @@ class StratumSums(NamedTuple):
     scales: Scales
 
     @classmethod
-    def of(cls, variable: Dissimilarity, strata: Codes) -> "StratumSums":
-        xp = namespace(variable.points)
-        sorted_strata = np.sort(strata)
-        places = _typical_places(sorted_strata)
-        _, used, sizes = np.unique(sorted_strata[places], return_inverse=True, return_counts=True)
-        typical = Variable.of(_at_places(variable, strata, places), used)
-        scales, matrix = as_neighbours(typical)
+    def of(cls, scales: Scales, matrix: Packed, points: Codes, strata: Codes) -> "StratumSums":
+        """From the matrix between the points, and each sample's point and stratum."""
+        xp = namespace(matrix.entries)
+        sizes = np.bincount(strata)
         entries, ranks = matrix.unpacked()
-        largest = scales.total.shape[0]
+        largest = scales.size
         # The ranks that end the scales, counted from 1. Small ones lie closer together.
         ends = np.unique(np.ceil(largest * np.linspace(0, 1, SCALES + 1)[1:] ** 2))
         scale_of_rank = beside(np.searchsorted(ends, np.arange(largest) + 1), ranks)
 
         # Samples that share a point and a stratum are summed as one.
-        cells = to_numpy(typical.distinct.codes).astype(np.int64) * len(sizes) + used
-        cells, counts = np.unique(cells, return_counts=True)
-        point = beside(cells // len(sizes), ranks)
-        stratum = beside(cells % len(sizes), ranks)
-        pairs = beside(np.outer(counts, counts) - np.diag(counts), ranks, xp.float64)
+        cells = FilledCells.of(points, strata)
+        point = beside(cells.values, ranks)
+        stratum = beside(cells.groups, ranks)
+        pairs = beside(_pairs_between(cells.counts), ranks, xp.float64)
         bins = (stratum[:, None] * len(sizes) + stratum) * len(ends)
         bins += lookup(scale_of_rank, submatrix(ranks, point, point))
         values = pairs * submatrix(entries, point, point)
         sums = sum_by_bin(bins, values, len(sizes) ** 2 * len(ends))
 
-        block_pairs = np.maximum(np.outer(sizes, sizes) - np.diag(sizes), 1)[:, :, None]
+        block_pairs = np.maximum(_pairs_between(sizes), 1)[:, :, None]
         sums = xp.reshape(sums, (len(sizes), len(sizes), -1)) / beside(np.sqrt(block_pairs), sums)
         last = beside(ends.astype(np.int64) - 1, sums)
         return cls(sums, Scales(xp.take(scales.total, last), xp.take(scales.weight, last), None))
@@ -76,17 +65,21 @@ class StratumSums(NamedTuple):
         return max(float(xp.max(mean_map)), 0.0)
 
 
-def _typical_places(sorted_strata: Codes) -> Codes:
-    """All places, or a scattered share of them that keeps small strata whole."""
-    n = len(sorted_strata)
-    share = min(MOST_SAMPLES / n, MOST_STRATA / len(np.unique(sorted_strata)))
-    return Blocks.of(n, round(share * n), sorted_strata).members(0)
+def _pairs_between(sizes: Codes) -> Codes:
+    """How many ordered pairs of different samples lie between each two groups."""
+    return np.outer(sizes, sizes) - np.diag(sizes)
 
 
-def _at_places(variable: Dissimilarity, strata: Codes, places: Codes) -> Dissimilarity:
-    """Samples by their place once sorted by stratum and value, which no permutation changes."""
+def typical_samples(variable: Dissimilarity, strata: Codes) -> tuple[Dissimilarity, Codes]:
+    """All samples, or a scattered share of them that keeps small strata whole, with their strata.
+
+    They are picked by their place once sorted by stratum and value, which no permutation changes.
+    """
     points = variable.points
     precomputed = variable.metric == "precomputed"
     keys = namespace(points).sum(points, axis=1) if precomputed else row_keys(points)
     order = np.lexsort((to_numpy(keys).astype(np.float32), strata))  # coarser than rounding
-    return variable.take(beside(order[places], points))
+    share = min(MOST_SAMPLES / variable.n, MOST_STRATA / len(np.unique(strata)))
+    places = Blocks.of(variable.n, round(share * variable.n), strata[order]).members(0)
+    chosen = order[places]
+    return variable.take(beside(chosen, points)), renumbered(strata[chosen])

@@ -124,7 +124,7 @@ def _on_diagonal(patterns: Array, inner: Array) -> Array:
     return (outer - xp.mean(outer, axis=0)) @ xp.reshape(inner, (inner.shape[0], count * count)).T
 
 
-class Side:
+class SubsampleSide:
     """One variable's part in the draws. y's matrix is `transposed`.
 
     Attributes
@@ -210,8 +210,8 @@ class SubsampleDraws:
         self.smoothing = statistic.smoothing
         self.size = size
         self.n = statistic.x.n
-        self.x = Side(statistic.x, statistic.x_sums, self.smoothing.x, size, False)
-        self.y = Side(statistic.y, statistic.y_sums, self.smoothing.y, size, True)
+        self.x = SubsampleSide(statistic.x, statistic.x_sums, self.smoothing.x, size, False)
+        self.y = SubsampleSide(statistic.y, statistic.y_sums, self.smoothing.y, size, True)
         self.shape = statistic.x.bins, statistic.y.bins
         self.observed = statistic.observed
         self.resample_seconds = 2 * STORED_SECONDS_PER_PAIR * size**2 + 2e-8 * self.n

@@ -1,15 +1,16 @@
 """The passes over all pairs behind MGC on a grid, a tile of the matrix at a time."""
 
 import math
+import operator
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain
+from typing import NamedTuple
 
 from gpudep.primitives.binned import STEP, bin_sums, pair_histograms
 from gpudep.primitives.regions import Scales
-from gpudep.runtime.arrays import Array, beside, device_of, diagonal, namespace, on_cuda
+from gpudep.runtime.arrays import Array, beside, device_of, diagonal, joined, namespace, on_cuda
 from gpudep.runtime.memory import batch_bytes
 from gpudep.runtime.progress import progress_bar
 from gpudep.runtime.threads import Item, spans, spread, workers
@@ -46,40 +47,55 @@ def _tile_side(like: Array) -> int:
     return max(min(CUDA_TILE, fitting), HOST_TILE)
 
 
-def summed(task: Callable[[Item], Array], items: Sequence[Item]) -> Array:
-    """The sum of the tasks' arrays, added in order and never all held at once."""
-    groups = spans(len(items), 16 * workers.get())
-    return sum(chain.from_iterable(spread(task, items[group]) for group in groups))
+def summed(task: Callable[[Item], list[Array]], items: Sequence[Item]) -> list[Array]:
+    """The sums of the tasks' arrays, added in order and never all held at once."""
+    totals: list[Array] = []
+    for group in spans(len(items), 16 * workers.get()):
+        for parts in spread(task, items[group]):
+            totals = list(map(operator.add, totals, parts)) if totals else parts
+    return totals
 
 
 def _over_tiles(
-    variable: Binned, visit: Callable[[slice, slice], Array], label: str | None = None
-) -> Array:
-    """The sum of `visit` over the tiles on and above the diagonal, in a fixed order."""
+    variable: Binned, visit: Callable[[slice, slice], list[Array]], label: str | None = None
+) -> list[Array]:
+    """The sums of `visit` over the tiles on and above the diagonal, in a fixed order."""
     sides = spans(variable.n, _tile_side(variable.codes))
 
-    def tile(rows: slice, columns: slice) -> Array:
+    def tile(rows: slice, columns: slice) -> list[Array]:
         sums = visit(rows, columns)
         advance(1)
         return sums
 
-    def stripe(first: int) -> Array:
+    def stripe(first: int) -> list[Array]:
         return summed(partial(tile, sides[first]), sides[first:])
 
     with progress_bar(len(sides) * (len(sides) + 1) / 2, label) as advance:
         return summed(stripe, range(len(sides)))
 
 
-def both_ways(variable: Binned, rows: slice, columns: slice) -> list[Array]:
+class BothWays(NamedTuple):
     """A packed tile centred on its rows, and the same centred on its columns."""
-    tiles = variable.tiles(rows, columns, False, True)
-    return [zero_diagonal(tile) for tile in tiles] if rows == columns else tiles
+
+    by_row: Array
+    by_column: Array
+
+    @classmethod
+    def of(cls, variable: Binned, rows: slice, columns: slice) -> "BothWays":
+        tiles = variable.tiles(rows, columns, False, True)
+        return cls(*(map(zero_diagonal, tiles) if rows == columns else tiles))
 
 
-def _products(a: list[Array], b: list[Array], shape: tuple[int, int], once: bool) -> Array:
-    """The histogram of A[i, j] B[j, i] over a tile and, unless `once`, its mirror image."""
-    sums = pair_histograms(a[0], b[1], None, shape)[0, ...]
-    return sums if once else sums + pair_histograms(a[1], b[0], None, shape)[0, ...]
+def tile_histograms(
+    a: BothWays, b: BothWays, shape: tuple[int, int], once: bool, index: Array | None = None
+) -> Array:
+    """(B, K, L) sums of A[i, j] B[j, i] over a tile and, unless `once`, its mirror image.
+
+    Each row of `index` permutes b's columns, and after them its rows. Without it, B is 1.
+    """
+    width = a.by_row.shape[1]
+    sums = pair_histograms(a.by_row, b.by_column, index, shape, width)
+    return sums if once else sums + pair_histograms(a.by_column, b.by_row, index, shape, width)
 
 
 class _Tally:
@@ -94,8 +110,8 @@ class _Tally:
         shape = variable.n, self.bins
         self.margins = [xp.zeros(shape, dtype=xp.int64, device=device) for _ in range(2)]
 
-    def add(self, tiles: list[Array], rows: slice, columns: slice) -> Array:
-        """Returns the tile's share of two flat histograms: of mirrored products, and of squares."""
+    def add(self, tiles: BothWays, rows: slice, columns: slice) -> Array:
+        """Returns (2, bins, bins) the tile's histograms of mirrored products and of squares."""
         shape = self.bins, self.bins
         counted = tiles[:1] if rows == columns else tiles
         for way, tile in enumerate(counted):
@@ -103,9 +119,9 @@ class _Tally:
             with self.lock:
                 self.margins[way][rows, :] += by_row
                 self.margins[1 - way][columns, :] += by_column
-        mirrored = len(counted) * pair_histograms(tiles[0], tiles[1], None, shape)
+        mirrored = len(counted) * pair_histograms(tiles.by_row, tiles.by_column, None, shape)
         squares = sum(pair_histograms(tile, tile, None, shape) for tile in counted)
-        return namespace(mirrored).concat([mirrored, squares], axis=None)
+        return namespace(mirrored).concat([mirrored, squares])
 
     def finish(self, histograms: Array) -> OwnSums:
         """From the sum of what `add` returned."""
@@ -113,7 +129,6 @@ class _Tally:
         for way in range(2):  # one at a time, which saves a copy
             self.margins[way] = xp.astype(self.margins[way], xp.float64)
             self.margins[way] *= STEP * 2**self.dropped_bits
-        histograms = xp.reshape(histograms, (2, self.bins, self.bins))
         mirrored = histograms[0, ...]
         by_larger_bin = xp.sum(xp.tril(mirrored) + xp.tril(mirrored.T, k=-1), axis=1)
         totals = xp.sum(self.margins[0], axis=0)
@@ -123,42 +138,37 @@ class _Tally:
 def own_sums(variable: Binned) -> OwnSums:
     tally = _Tally(variable)
 
-    def visit(rows: slice, columns: slice) -> Array:
-        return tally.add(both_ways(variable, rows, columns), rows, columns)
+    def visit(rows: slice, columns: slice) -> list[Array]:
+        return [tally.add(BothWays.of(variable, rows, columns), rows, columns)]
 
-    return tally.finish(_over_tiles(variable, visit))
+    return tally.finish(*_over_tiles(variable, visit))
 
 
 def cross_sums(x: Binned, ys: list[Binned]) -> Array:
     """(len(ys), K, L) the histogram of x with each y."""
 
-    def visit(rows: slice, columns: slice) -> Array:
-        a = both_ways(x, rows, columns)
+    def visit(rows: slice, columns: slice) -> list[Array]:
+        a = BothWays.of(x, rows, columns)
 
         def with_one(y: Binned) -> Array:
-            return _products(a, both_ways(y, rows, columns), (x.bins, y.bins), rows == columns)
+            b = BothWays.of(y, rows, columns)
+            return tile_histograms(a, b, (x.bins, y.bins), rows == columns)
 
-        return namespace(x.codes).stack(spread(with_one, ys))
+        return [joined(spread(with_one, ys))]
 
-    return _over_tiles(x, visit)
+    return _over_tiles(x, visit)[0]
 
 
 def all_sums(x: Binned, y: Binned, label: str | None = None) -> tuple[Array, OwnSums, OwnSums]:
     """The (K, L) histogram and each variable's `OwnSums`, in one pass."""
-    xp = namespace(x.codes)
-    shape = x.bins, y.bins
     x_tally = _Tally(x)
     y_tally = _Tally(y)
 
-    def visit(rows: slice, columns: slice) -> Array:
-        a = both_ways(x, rows, columns)
-        b = both_ways(y, rows, columns)
-        histogram = _products(a, b, shape, rows == columns)
-        own = x_tally.add(a, rows, columns), y_tally.add(b, rows, columns)
-        return xp.concat([histogram, *own], axis=None)
+    def visit(rows: slice, columns: slice) -> list[Array]:
+        a = BothWays.of(x, rows, columns)
+        b = BothWays.of(y, rows, columns)
+        histogram = tile_histograms(a, b, (x.bins, y.bins), rows == columns)[0, ...]
+        return [histogram, x_tally.add(a, rows, columns), y_tally.add(b, rows, columns)]
 
-    flat = _over_tiles(x, visit, label)
-    x_start = x.bins * y.bins
-    y_start = x_start + 2 * x.bins**2
-    histogram = xp.reshape(flat[:x_start], shape)
-    return histogram, x_tally.finish(flat[x_start:y_start]), y_tally.finish(flat[y_start:])
+    histogram, x_own, y_own = _over_tiles(x, visit, label)
+    return histogram, x_tally.finish(x_own), y_tally.finish(y_own)

@@ -1,136 +1,139 @@
-"""A variable as its distinct points, and step 1's centring within strata.
+"""All that MGC needs of one variable alone, which is step 1 and the local variances."""
 
-With strata the matrix is centred block by block, as `geometry.strata.centre_by_blocks` defines it:
-
-    A[i, j] = d[i, j] - effect[i, stratum of j] - effect[j, stratum of i]
-
-For another stratum t, effect[i, t] is i's mean distance to t, less half the mean distance between
-the two strata. For i's own it is the effect of U-centring. Ranks still come from d.
-"""
-
-from dataclasses import dataclass
+import math
 
 import numpy as np
 
 from gpudep.geometry.dissimilarity import Dissimilarity, Distinct
+from gpudep.geometry.ranks import neighbours
 from gpudep.inputs.conversion import distinct_rows
-from gpudep.runtime.arrays import (
-    Array,
-    beside,
-    device_of,
-    joined,
-    namespace,
-    submatrix,
-    sum_by_bin,
-    to_numpy,
-)
+from gpudep.primitives.neighbours import Neighbours, Packed, reverse_neighbours
+from gpudep.primitives.regions import Scales, Smoothing
+from gpudep.runtime.arrays import Array, beside, device_of, lookup, namespace, to_numpy
 from gpudep.runtime.blocks import blocks
 from gpudep.runtime.caching import cached_property
-from gpudep.runtime.groups import Codes, renumbered
+from gpudep.runtime.groups import Codes
 from gpudep.runtime.threads import spread
-
-# The table of effects has a column per stratum. Beyond this many cells, like strata are pooled.
-MOST_EFFECTS = 1 << 25
-FEWEST_POOLS = 64
-ROUNDING = 1e-12  # of the largest effect. Centring can leave nothing else, and that would correlate
-
-
-@dataclass(frozen=True)
-class StratumEffects:
-    """What centring by blocks takes from the distances between m points."""
-
-    strata: Array  # (m,) int64
-    table: Array  # (m, strata)
-    rounding: float
-
-    @classmethod
-    def of(cls, distinct: Distinct, strata: Array) -> "StratumEffects":
-        xp = namespace(strata)
-        device = device_of(strata)
-        points = distinct.values
-        count = int(xp.max(strata)) + 1
-        sizes = sum_by_bin(strata, distinct.counts, count)
-
-        def stratum_sums(values: Array) -> Array:
-            """(rows, m) to (rows, strata)."""
-            rows = xp.arange(values.shape[0], dtype=xp.int64, device=device)
-            cells = rows[:, None] * count + strata
-            sums = sum_by_bin(cells, values * distinct.counts, values.shape[0] * count)
-            return xp.reshape(sums, (-1, count))
-
-        stripes = blocks(points.n, strata, item_bytes=32 * points.n)
-        sums = joined(spread(lambda rows: stratum_sums(points.block(rows)), stripes))  # (m, strata)
-        totals = xp.take(stratum_sums(sums.T), strata, axis=0)  # between a point's stratum and each
-        own_size = xp.take(sizes, strata)[:, None]
-        double_centring = (sums - totals / (2 * own_size)) / sizes
-        # Székely and Rizzo (2014). The limits make a block of one or two samples vanish too.
-        less_total = sums - totals / (2 * xp.maximum(own_size - 1, 2.0))
-        u_centring = less_total / xp.maximum(own_size - 2, 1.0)
-        is_own = strata[:, None] == xp.arange(count, dtype=xp.int64, device=device)
-        table = xp.where(is_own, u_centring, double_centring)
-        return cls(strata, table, ROUNDING * float(xp.max(xp.abs(table))))
-
-    def between(self, rows: Array, columns: Array) -> Array:
-        """(rows, columns) what is taken from the distances between two vectors of points."""
-        xp = namespace(self.strata)
-        of_rows = submatrix(self.table, rows, xp.take(self.strata, columns))
-        by_stratum = xp.take(self.table, columns, axis=0).T  # (strata, columns)
-        return of_rows + xp.take(by_stratum, xp.take(self.strata, rows), axis=0)
-
-    def centred(self, distances: Array, taken: Array) -> Array:
-        xp = namespace(distances)
-        left = distances - taken
-        return xp.where(xp.abs(left) > self.rounding, left, 0.0)
+from gpudep.statistics.mgc.block_centring import BlockCentring, pooled_strata
+from gpudep.statistics.mgc.definition import least_area, null_threshold
+from gpudep.statistics.mgc.local_map import scales_from
+from gpudep.statistics.mgc.strata_threshold import StratumSums, typical_samples
 
 
-@dataclass(frozen=True)
-class Variable:
-    """n samples and their m distinct points. With strata, a point is a value in a stratum."""
+class MgcVariable:
+    """n samples and their m distinct *points*. With strata, a point is a value in a stratum.
 
-    samples: Dissimilarity
-    distinct: Distinct
-    strata: Array | None = None  # (m,) int64, counted from 0
+    Each part is worked out once, and only if it is used. A screen keeps y's for all its features.
+    """
 
-    @classmethod
-    def of(cls, samples: Dissimilarity, strata: Codes | None = None) -> "Variable":
-        if strata is None or np.ptp(strata) == 0:
-            return cls(samples, samples.distinct)
-        strata = _pooled(samples, renumbered(strata))
-        values = to_numpy(samples.distinct.codes)
-        first, codes = distinct_rows(np.column_stack([values, strata]))
-        like = samples.points
-        points = samples if len(first) == samples.n else samples.take(beside(first, like))
+    def __init__(self, samples: Dissimilarity, strata: Codes | None = None) -> None:
+        self.samples = samples
+        self.n = samples.n
+        self.strata = None if strata is None or np.ptp(strata) == 0 else strata
+
+    @cached_property
+    def pools(self) -> Codes | None:
+        """(n,) the strata as they are centred."""
+        return None if self.strata is None else pooled_strata(self.samples, self.strata)
+
+    @cached_property
+    def distinct(self) -> Distinct:
+        if self.pools is None:
+            return self.samples.distinct
+        values = to_numpy(self.samples.distinct.codes)
+        first, codes = distinct_rows(np.column_stack([values, self.pools]))
+        like = self.samples.points
+        points = self.samples if len(first) == self.n else self.samples.take(beside(first, like))
         counts = np.bincount(codes).astype(np.float64)
-        distinct = Distinct(points, beside(codes.astype(np.int32), like), beside(counts, like))
-        return cls(samples, distinct, beside(strata[first].astype(np.int64), like))
-
-    @property
-    def n(self) -> int:
-        return self.samples.n
+        return Distinct(points, beside(codes.astype(np.int32), like), beside(counts, like))
 
     @property
     def m(self) -> int:
         return self.distinct.values.n
 
     @cached_property
-    def effects(self) -> StratumEffects | None:
+    def centring(self) -> BlockCentring | None:
         """It costs a pass over the pairs of points."""
-        return None if self.strata is None else StratumEffects.of(self.distinct, self.strata)
+        return None if self.pools is None else BlockCentring.of(self.distinct, self.pools)
+
+    @cached_property
+    def stratum_sums(self) -> StratumSums | None:
+        if self.strata is None:
+            return None
+        samples, strata = typical_samples(self.samples, self.strata)
+        typical = MgcVariable(samples, strata)
+        return StratumSums.of(*typical.packed, to_numpy(typical.distinct.codes), strata)
+
+    def nearest_first(self) -> tuple[Scales, Neighbours]:
+        """x's matrix A: each sample's centred distances to all samples, in the order of rank."""
+        xp = namespace(self.distinct.codes)
+        around = self._neighbours(self.samples, self.distinct.codes)
+        means = self._means(around.distance)
+        sums, _ = reverse_neighbours(around, means, xp.ones_like(means), around.ranks, 0.0, 0)
+        sample = xp.arange(self.n, dtype=xp.uint16, device=device_of(means))[:, None]
+
+        def centre(rows: slice) -> None:
+            block = around.distance[rows, :]
+            block -= means[rows, None]
+            block[around.order[rows, :] == sample[rows, :]] = 0  # the diagonal
+
+        spread(centre, blocks(self.n, means, item_seconds=self.n * 1e-9))
+        return scales_from(sums[0, :], sums[1, :], self.n), around
+
+    @cached_property
+    def packed(self) -> tuple[Scales, Packed]:
+        """y's matrix B between the points, transposed: [c, i] is c as a neighbour of i."""
+        counts = self.distinct.counts
+        xp = namespace(counts)
+        each_point = xp.arange(self.m, dtype=xp.int32, device=device_of(counts))
+        around = self._neighbours(self.distinct.values, each_point)
+        to_samples = around.distance
+        if self.m < self.n:
+            to_samples = to_samples * lookup(counts, xp.astype(around.order, xp.int32))
+        means = self._means(to_samples)
+        ranks = around.ranks
+        bits = (ranks - 1).bit_length()
+        # No centred distance is over three times the largest distance.
+        extent = 3 * max(float(xp.max(around.distance)), -float(xp.min(around.distance)))
+        step = math.ldexp(1.0, math.frexp(extent)[1] + bits - 63)  # the finest that fits int64
+        sums, entries = reverse_neighbours(around, means, counts, ranks, step, bits)
+        return scales_from(sums[0, :], sums[1, :], self.n), Packed(entries, step, bits)
+
+    def _neighbours(self, members: Dissimilarity, points: Array) -> Neighbours:
+        """Ranked by distance, and then centred within strata. Member c is at `points[c]`."""
+        xp = namespace(points)
+        around = neighbours(members)
+        centring = self.centring
+        if centring is None:
+            return around
+
+        def centre(rows: slice) -> None:
+            order = xp.astype(around.order[rows, :], xp.int64)
+            taken = xp.take_along_axis(centring.between(points[rows], points), order, axis=1)
+            around.distance[rows, :] = centring.centred(around.distance[rows, :], taken)
+
+        spread(centre, blocks(members.n, points, item_bytes=48 * members.n))
+        return around
+
+    def _means(self, distances: Array) -> Array:
+        """Each row's sum over n - 1. Centring within strata leaves none to take off."""
+        xp = namespace(distances)
+        if self.strata is not None:
+            return xp.zeros_like(distances[:, 0])
+        return xp.sum(distances, axis=1) / (self.n - 1)
 
 
-def _pooled(samples: Dissimilarity, strata: Codes) -> Codes:
-    """The strata or, if they are too many, pools of those that lie equally far from the centre.
+def strata_alone(x: MgcVariable, y: MgcVariable) -> float:
+    """The largest local correlation that permutations within strata give on average, or 0."""
+    if x.stratum_sums is None or y.stratum_sums is None:
+        return 0.0
+    return x.stratum_sums.peak_with(y.stratum_sums)
 
-    Permutations still keep to the strata, so the test stays exact.
-    """
-    most = max(MOST_EFFECTS // samples.n, FEWEST_POOLS)
-    if strata.max() < most or samples.metric == "precomputed":
-        return strata
-    points = to_numpy(samples.points)
-    outlying = np.abs(points - np.median(points, axis=0)).sum(axis=1)
-    means = np.bincount(strata, outlying) / np.bincount(strata)
-    # Rounded, so that the order in which a stratum's samples are added cannot matter.
-    places = np.unique(means.astype(np.float32), return_inverse=True)[1]
-    count = places.max() + 1
-    pools: Codes = places * min(most, count) // count
-    return pools[strata]
+
+def smoothing_of(
+    x: MgcVariable, y: MgcVariable, x_scales: Scales, y_scales: Scales, n: int | None = None
+) -> Smoothing:
+    """All that turns a histogram into MGC. The threshold is for `n` samples, or else for all."""
+    threshold = null_threshold(n or x.n) + strata_alone(x, y)
+    area = least_area(int(x_scales.edges[-1]), int(y_scales.edges[-1]))
+    return Smoothing(x_scales, y_scales, threshold, area)

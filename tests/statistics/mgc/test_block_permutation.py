@@ -7,17 +7,19 @@ from gpudep.geometry.measure import Measure
 from gpudep.inputs.conversion import as_sample
 from gpudep.nulls import block_permutation as nulls
 from gpudep.nulls.resampling import Shuffles
+from gpudep.planning import mgc as rules
 from gpudep.runtime.arrays import to_numpy
 from gpudep.statistics.blocks import Blocks
 from gpudep.statistics.mgc import block_permutation
 from gpudep.statistics.mgc.binning import Grid
 from gpudep.statistics.mgc.grid import GridCorrelation
+from gpudep.statistics.mgc.variable import MgcVariable
 
 
 def on_a_grid(x, y, scales, strata, put=np.asarray):
     samples = [as_sample(values, "x") for values in (x, y)]
     placed = [Measure().of(replace(sample, values=put(sample.values))) for sample in samples]
-    return GridCorrelation(*placed, Grid(scales), strata)
+    return GridCorrelation(*(MgcVariable(d, strata) for d in placed), Grid(scales))
 
 
 @pytest.mark.parametrize("labels", [False, True])
@@ -44,9 +46,9 @@ def test_a_resample_is_the_statistic_of_the_permutation_that_it_picks(labels, ba
 
 @pytest.mark.parametrize("size", [2, 30])
 def test_the_null_holds_its_level_when_strata_confound(size, monkeypatch):
-    monkeypatch.setattr(nulls, "FIRST_COPIES", 2)
-    monkeypatch.setattr(nulls, "ALL_COPIES", 8)
-    monkeypatch.setattr(nulls, "CHOICES_PER_RESAMPLE", 2)
+    monkeypatch.setattr(rules, "FIRST_COPIES", 2)
+    monkeypatch.setattr(rules, "ALL_COPIES", 8)
+    monkeypatch.setattr(rules, "CHOICES_PER_RESAMPLE", 2)
     g, strata, pvalues = np.random.default_rng(size), np.arange(90) // size, []
     for seed in range(150):
         x, y = strata * size / 30 + g.lognormal(size=(2, 90))

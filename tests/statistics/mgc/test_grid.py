@@ -4,7 +4,7 @@ from scipy.spatial.distance import cdist
 from scipy.stats import rankdata
 
 import gpudep
-from gpudep.nulls.block_permutation import copies_of_disjoint_blocks
+from gpudep.planning.mgc import copies_of_disjoint_blocks
 from gpudep.runtime.arrays import to_numpy
 from gpudep.statistics.blocks import Blocks
 from gpudep.statistics.mgc import tile_sums

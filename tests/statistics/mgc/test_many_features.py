@@ -6,9 +6,8 @@ import pytest
 import gpudep
 from gpudep.runtime.arrays import to_numpy
 from gpudep.statistics.mgc import many_features
-from gpudep.statistics.mgc.exact import Prepared
 from gpudep.statistics.mgc.many_features import AgainstY, Feature
-from tests.inference.test_mgc import dissimilarities
+from tests.inference.test_mgc import dissimilarities, variables
 
 G = np.random.default_rng(0)
 Y = G.normal(size=300)
@@ -26,9 +25,8 @@ def test_the_samples_off_the_baseline_give_the_whole_map(
     name, decimals, strata, backend, monkeypatch
 ):
     x, y = FEATURES[name], Y.round(decimals)
-    expected = many_features.of_prepared(*(Prepared(d, strata) for d in dissimilarities(x, y)))
-    expected = expected.local_map
-    monkeypatch.delattr(many_features, "of_prepared")
+    expected = many_features.exact_mgc(*variables(x, y, strata=strata)).local_map
+    monkeypatch.delattr(many_features, "exact_mgc")
     monkeypatch.setattr(many_features, "table_pairs", lambda *_: np.inf)
     x, y = (replace(d, points=backend(d.points)) for d in dissimilarities(x, y))
     found = Feature(x, AgainstY(y, strata)).local_map()

@@ -10,9 +10,10 @@ import gpudep
 from gpudep.nulls.resampling import Shuffles
 from gpudep.planning import mgc as mgc_rules
 from gpudep.runtime.arrays import to_numpy
-from gpudep.statistics.mgc import definition, strata_threshold, variable
-from gpudep.statistics.mgc.exact import FromTable, graph_correlation
-from tests.inference.test_mgc import KINDS, assert_agrees, dissimilarities, relationship, scipy_mgc
+from gpudep.statistics.mgc import definition, strata_threshold
+from gpudep.statistics.mgc.exact import FromTable, exact_mgc
+from gpudep.statistics.mgc.variable import strata_alone
+from tests.inference.test_mgc import KINDS, assert_agrees, relationship, scipy_mgc, variables
 
 STRATA = np.random.default_rng(0).permutation(np.repeat(np.arange(6), [1, 2, 3, 4, 20, 30]))
 
@@ -24,7 +25,7 @@ def batched(kind):
 
 
 def defined(dx, dy, strata, order=slice(None)):
-    raised = strata_threshold.strata_alone(*dissimilarities(dx, dy, metric="precomputed"), strata)
+    raised = strata_alone(*variables(dx, dy, strata=strata, metric="precomputed"))
     return definition.mgc(dx, dy[order][:, order], strata, raised)
 
 
@@ -65,7 +66,7 @@ def test_each_resample_is_the_definition_on_the_permuted_data(table):
     strata = np.arange(160) % 2 if table else np.arange(160) // 2
     x, y = (g.poisson(1 + strata % 2, (2, 160)) if table else g.normal(size=(2, 160)))[..., None]
     x, y = x.round(1) * 10, np.minimum(y, 2).round(1) * 10
-    statistic = graph_correlation(*dissimilarities(x, y), strata)
+    statistic = exact_mgc(*variables(x, y, strata=strata))
     assert isinstance(statistic, FromTable) == table
     index = Shuffles.of(160, (1, 2), x, strata).batch(slice(0, 40))  # enough to sample rows
     dx, dy = cdist(x, x).round(), cdist(y, y).round()
@@ -76,7 +77,7 @@ def test_each_resample_is_the_definition_on_the_permuted_data(table):
 def test_sampled_rows_keep_to_the_whole_map():
     strata = np.arange(200) % 4
     x, y = np.random.default_rng(0).normal(size=(2, 200, 2)) + strata[:, None]
-    statistic = graph_correlation(*dissimilarities(x, y), strata)
+    statistic = exact_mgc(*variables(x, y, strata=strata))
     index = Shuffles.of(200, (1, 2), x, strata).batch(slice(0, 60))
     whole = statistic.maxima(statistic.y_codes[index], False).statistic
     np.testing.assert_allclose(statistic.permuted(index), whole, atol=1e-12)
@@ -96,7 +97,7 @@ def test_the_threshold_rises_by_the_peak_of_the_mean_map(monkeypatch):
     mean = np.mean([b[:, [*u, *v]][:, :, [*u, *v]] for u, v in orders], axis=0)
     deviations = np.outer(definition.local_deviations(a), definition.local_deviations(b))
     expected = (definition.local_covariances(a, mean) / deviations).max()
-    found = strata_threshold.strata_alone(*dissimilarities(x, y), strata)
+    found = strata_alone(*variables(x, y, strata=strata))
     assert 0 < expected < 1 and found == pytest.approx(expected, abs=1e-10)
 
 
@@ -105,7 +106,7 @@ def test_the_threshold_does_not_depend_on_the_pairing(monkeypatch):
     strata = np.arange(500) % 3
     x, y = np.random.default_rng(0).normal(size=(2, 500, 2)) + strata[:, None]
     found = [
-        strata_threshold.strata_alone(*dissimilarities(x, y[order]), strata)
+        strata_alone(*variables(x, y[order], strata=strata))
         for order in Shuffles.of(500, (1, 2), x, strata).batch(slice(0, 2))
     ]
     assert found[0] > 0 and found[0] == pytest.approx(found[1], abs=1e-12)
@@ -133,7 +134,7 @@ def test_an_effect_against_the_trend_between_strata_is_found(route, monkeypatch,
 
 
 def test_pooled_strata_still_find_an_effect_within_pairs(monkeypatch):
-    monkeypatch.setattr(variable, "MOST_EFFECTS", 0)
+    monkeypatch.setattr(mgc_rules, "MOST_EFFECTS", 0)
     g = np.random.default_rng(0)
     pairs, y = np.arange(300) // 2, np.arange(300) % 2 == 0
     x = 5 * g.normal(size=150)[pairs] + g.normal(y)
