@@ -22,9 +22,9 @@ from gpudep.screening.design.cautions import cautions
 from gpudep.screening.design.parts import Part, parts_of
 from gpudep.screening.design.request import Request, study_of
 from gpudep.screening.design.study import Study
-from gpudep.screening.engine.records import Status, new_records
+from gpudep.screening.engine.records import Status
 from gpudep.screening.kinship.keyword import identity, kinship_of, with_kinship
-from gpudep.screening.rounds import State, conduct
+from gpudep.screening.rounds import conduct
 from gpudep.screening.shards import step_runner
 from gpudep.screening.table import table_of
 
@@ -134,11 +134,10 @@ def screen(
     request = Request(test, metric, covariates, strata, units, groups, filters, layer, use_raw)
     rate = fdr if null else None
     settings: dict[str, Any] = {"test": test, "fdr or null": rate, "shuffle_y": bool(shuffle_y)}
-    file = checkpoint if isinstance(checkpoint, Checkpoint | None) else Checkpoint(checkpoint)
-    if file is not None and file.from_format_1 and (strata is not None or units is not None):
+    file = checkpoint if isinstance(checkpoint, Checkpoint) else Checkpoint(checkpoint)
+    if file.from_format_1 and (strata is not None or units is not None):
         file.start_again(study_of(features, y, replace(request, standardise=False)), settings)
-    from_format_1 = file is not None and file.from_format_1
-    if from_format_1:  # the screen goes on as it was begun
+    if file.from_format_1:  # the screen goes on as it was begun
         request = replace(request, standardise=False)
         null = null and "permutation"
         kinship = None if isinstance(kinship, str) else kinship
@@ -150,14 +149,12 @@ def screen(
         size = study.features.bytes_per_feature * study.features.n_features
         execution = execution.settled((features, y), size * SECONDS_PER_BYTE)
     related = kinship_of(kinship, study)
-    state = State(new_records(len(study.names)))
-    if file is not None:
-        settings |= {"null": chosen, "kinship": identity(related)}
-        state, seed = file.resume(study, settings, any_seed=rng is None)
-        study = replace(study, seed=seed)
+    settings |= {"null": chosen, "kinship": identity(related)}
+    state, seed = file.resume(study, settings, any_seed=rng is None)
+    study = replace(study, seed=seed)
     if shuffle_y:
         study = _shuffled(study)
-    parts = parts_of(study, by_sex=not from_format_1)
+    parts = parts_of(study, by_sex=not file.from_format_1)
     with replace(execution, progress=False).on_host():
         parts, of_kinship = with_kinship(parts, related)
     warned = cautions(parts[0], len(study.names), rate)
@@ -167,8 +164,7 @@ def screen(
     conduct(state, chosen, fdr, step_runner(parts, state, execution, client, file))
     in_no_part = state.records["status"] == Status.UNSEEN
     state.records["status"][in_no_part] = Status.UNTESTABLE_WITHIN_SEX
-    if file is not None:
-        file.save(state, now=True)
+    file.save(state, now=True)
 
     table = table_of(study, state.records, rate)
     table.attrs["notes"] = [*_design_notes(study, parts), *of_kinship, *warned]

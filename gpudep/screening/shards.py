@@ -48,7 +48,7 @@ def run_block(engines: list[Engine], item: tuple[int, Block]) -> Records:
 
 
 def step_runner(
-    parts: list[Part], state: State, execution: Execution, client: Any, file: Checkpoint | None
+    parts: list[Part], state: State, execution: Execution, client: Any, file: Checkpoint
 ) -> RunStep:
     def engines(place: Place) -> list[Engine]:
         return [Engine(part, place) for part in parts]
@@ -58,8 +58,7 @@ def step_runner(
     def keep(item: tuple[int, Block], updated: Records) -> None:
         _, block = item
         state.records[block.tests] = updated
-        if file is not None:
-            file.save(state)
+        file.save(state)
 
     def run(step: Step, chosen: NDArray[np.bool_]) -> None:
         items = [
@@ -67,6 +66,6 @@ def step_runner(
             for number, part in enumerate(parts)
             for tests in blocks_of_tests(part, part.tests[chosen[part.tests]], step, execution)
         ]
-        scheduler.run(run_block, items, keep, step.label(np.count_nonzero(chosen)))
+        scheduler.run(run_block, items, keep, step.label(int(chosen.sum())))
 
     return run

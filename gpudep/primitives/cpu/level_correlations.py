@@ -30,8 +30,11 @@ SUM = 1
 
 
 @inline
-def _edges(x: Compared, feature: int) -> Array:
-    return x.levels.row_starts[x.levels.starts[feature] : x.levels.starts[feature + 1] + 1]
+def _own(x: Compared, feature: int) -> tuple[Array, Array]:
+    """A feature's values and edges."""
+    first = x.levels.starts[feature]
+    last = x.levels.starts[feature + 1]
+    return x.values[first:last], x.levels.row_starts[first : last + 1]
 
 
 @inline
@@ -80,10 +83,10 @@ def _distance_sweep(x: Array, edges: Array, taken: Array, y: Array, labels: bool
 def _factor_sweep(x: LevelKernel, edges: Array, taken: Array, y: LevelKernel) -> float:
     """Σ K_ij L_ij for x's Gaussian kernel, as the squared product of its factor with y's."""
     rank = y.factor.shape[1]  # 0 for labels, whose factor is their indicators
-    product = np.zeros((rank or len(y.values), x.factor.shape[1]))
+    product = np.zeros((rank or len(y.diagonal), x.factor.shape[1]))
     level_sum = np.zeros(rank)
     total = 0.0
-    for level in range(len(x.values)):
+    for level in range(len(x.diagonal)):
         for y_level in taken[edges[level] - edges[0] : edges[level + 1] - edges[0]]:
             total -= x.diagonal[level] * y.diagonal[y_level]
             for d in range(rank):
@@ -118,7 +121,8 @@ def _correlations(
         own_y = min(feature, len(y_levels) - 1)
         y_level_of = y_levels[own_y]
         if own_y == feature:
-            y_table = level_table(y, feature, strata, sizes)
+            y_values, _ = _own(y, feature)
+            y_table = level_table(y.levels, feature, strata, sizes)
         starts = x.levels.missing_starts
         missing = x.levels.missing[starts[feature] : starts[feature + 1]]
         for row in missing:
@@ -126,15 +130,16 @@ def _correlations(
             sizes[strata[row]] -= 1
             y_table[y_level_of[row], strata[row]] -= 1
         if own_y == feature or len(missing) or not was_complete:  # or else y is as it was
-            y_kernel = kernel_of(y, own_y, y_table, sizes, gaussian)
+            y_kernel = kernel_of(y_values, y.bandwidths[own_y], y_table, sizes, gaussian)
         was_complete = len(missing) == 0
 
-        x_kernel = kernel_of(x, feature, level_table(x, feature, strata, sizes), sizes, gaussian)
-        edges = _edges(x, feature)
+        values, edges = _own(x, feature)
+        x_table = level_table(x.levels, feature, strata, sizes)
+        x_kernel = kernel_of(values, x.bandwidths[feature], x_table, sizes, gaussian)
         blocks = block_term(x_kernel, y_kernel)
         for b in range(len(index) if x_kernel.norm != 0 and y_kernel.norm != 0 else 0):
             rows = 0.0
-            for level in range(len(x_kernel.values)):
+            for level in range(len(values)):
                 for place in range(edges[level], edges[level + 1]):
                     row = x.levels.rows[place]
                     partner = index[b, row]
@@ -144,7 +149,7 @@ def _correlations(
                     rows += row_term(x_kernel, level, y_kernel, y_level_of[partner], strata[row])
             if gaussian is None:
                 labels = y.bandwidths[own_y] == LABELS
-                pairs = _distance_sweep(x_kernel.values, edges, taken, y_kernel.values, labels)
+                pairs = _distance_sweep(values, edges, taken, y_values, labels)
             else:
                 pairs = _factor_sweep(x_kernel, edges, taken, y_kernel)
             out[feature, b] = (pairs - 2 * rows + blocks) / (x_kernel.norm * y_kernel.norm)
@@ -204,14 +209,15 @@ def _with_matrix(
     level_at = np.zeros(len(y), dtype=np.int64)  # 1 + the level that takes each y
     distances = gaussian is None
     for feature in range(len(out)):
-        kernel = kernel_of(x, feature, level_table(x, feature, strata, sizes), sizes, gaussian)
+        values, edges = _own(x, feature)
+        table = level_table(x.levels, feature, strata, sizes)
+        kernel = kernel_of(values, x.bandwidths[feature], table, sizes, gaussian)
         if kernel.norm == 0:
             continue
-        edges = _edges(x, feature)
         rows = np.zeros(edges[-1] - edges[0], dtype=np.uint32)
         points = np.zeros((max(kernel.factor.shape[1], 1), len(rows)))
         for b in range(len(index)):
-            for level in range(len(kernel.values)):
+            for level in range(len(values)):
                 for place in range(edges[level], edges[level + 1]):
                     level_at[index[b, x.levels.rows[place]]] = 1 + level
             i = 0
@@ -219,9 +225,7 @@ def _with_matrix(
                 level = level_at[row] - 1
                 if level >= 0:
                     for c in range(len(points)):
-                        points[c, i] = (
-                            kernel.values[level] if distances else kernel.factor[level, c]
-                        )
+                        points[c, i] = values[level] if distances else kernel.factor[level, c]
                     rows[i] = row
                     level_at[row] = 0
                     i += 1
@@ -237,7 +241,9 @@ def matrix_correlations(x: Compared, y: Array, strata: Array, n_strata: int, ind
 @loop
 def _fill_unit_sums(x: Compared, units: Array, sizes: Array, out: Array, gaussian: Flag) -> None:
     for feature in range(len(out)):
-        kernel = kernel_of(x, feature, level_table(x, feature, units, sizes), sizes, gaussian)
+        values, _ = _own(x, feature)
+        table = level_table(x.levels, feature, units, sizes)
+        kernel = kernel_of(values, x.bandwidths[feature], table, sizes, gaussian)
         for u in range(len(sizes)):
             for v in range(len(sizes)):
                 out[feature, u, v] = kernel.blocks[u, v]

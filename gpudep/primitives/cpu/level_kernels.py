@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gpudep.primitives.cpu.compiler import inline, loop, summing_loop
-from gpudep.primitives.level_correlations import CANCELLED, DISTANCE, LABELS, UNEXPLAINED, Compared
+from gpudep.primitives.level_correlations import CANCELLED, DISTANCE, LABELS, UNEXPLAINED
+from gpudep.primitives.levels import Levels
 from gpudep.runtime.arrays import Array
 
 # True, or None for false: numba then compiles none of the code that the flag guards.
@@ -24,7 +25,6 @@ OWN_BLOCK = 2  # 1 / e within a stratum
 class LevelKernel(NamedTuple):
     """On k levels and S strata."""
 
-    values: Array  # (k,)
     diagonal: Array  # (k,)
     factor: Array  # (k, rank): a Gaussian kernel is factor @ factor.T. Others have rank 0
     rows: Array  # (k, S): sums over each stratum, which still include the diagonal
@@ -42,9 +42,8 @@ def _baseline(values: Array) -> int:
 
 
 @loop
-def level_table(x: Compared, feature: int, strata: Array, sizes: Array) -> Array:
+def level_table(levels: Levels, feature: int, strata: Array, sizes: Array) -> Array:
     """(k, S): the samples at each level in each stratum, of which there are `sizes` in all."""
-    levels = x.levels
     first = levels.starts[feature]
     table = np.zeros((levels.starts[feature + 1] - first, len(sizes)))
     for level in range(len(table)):
@@ -176,7 +175,8 @@ def block_term(x: LevelKernel, y: LevelKernel) -> float:
 @inline
 def _weights(sizes: Array) -> Array:
     weights = np.zeros((3, len(sizes)))
-    for s, size in enumerate(sizes):
+    for s in range(len(sizes)):
+        size = sizes[s]
         weights[OTHER_ROW, s] = 1 / max(size, 1)
         weights[OWN_ROW, s] = 1 / (size - 2) if size > 2 else 0.5
         weights[OWN_BLOCK, s] = 1 / ((size - 1) * (size - 2)) if size > 2 else 0.0
@@ -184,19 +184,20 @@ def _weights(sizes: Array) -> Array:
 
 
 @loop
-def kernel_of(x: Compared, feature: int, table: Array, sizes: Array, gaussian: Flag) -> LevelKernel:
+def kernel_of(
+    values: Array, bandwidth: float, table: Array, sizes: Array, gaussian: Flag
+) -> LevelKernel:
     """On the samples in the `level_table`."""
-    values = x.values[x.levels.starts[feature] : x.levels.starts[feature + 1]]
     k, n_strata = table.shape
     diagonal = np.zeros(k)
     rows = np.zeros((k, n_strata))
     factor = np.zeros((k, 0))
     squares = 0.0
-    if x.bandwidths[feature] == DISTANCE:
+    if bandwidth == DISTANCE:
         squares = _distance_sums(values, table, rows)
         for level in range(k):
             diagonal[level] = abs(values[level])
-    elif x.bandwidths[feature] == LABELS:
+    elif bandwidth == LABELS:
         for level in range(k):
             diagonal[level] = 1
             count = 0.0
@@ -205,12 +206,12 @@ def kernel_of(x: Compared, feature: int, table: Array, sizes: Array, gaussian: F
                 count += table[level, s]
             squares += count * count
     elif gaussian is not None:
-        factor = _gaussian_factor(values, x.bandwidths[feature])
+        factor = _gaussian_factor(values, bandwidth)
         squares = _factor_sums(factor, table, rows, diagonal)
 
     blocks = np.zeros((n_strata, n_strata))
     weights = _weights(sizes)
-    kernel = LevelKernel(values, diagonal, factor, rows, blocks, weights, 0.0)
+    kernel = LevelKernel(diagonal, factor, rows, blocks, weights, 0.0)
     centred = squares
     listed = 0.0
     for level in range(k):
@@ -227,4 +228,4 @@ def kernel_of(x: Compared, feature: int, table: Array, sizes: Array, gaussian: F
         return kernel
     centred += block_term(kernel, kernel)
     norm = math.sqrt(centred) if centred >= CANCELLED * squares else np.nan
-    return LevelKernel(values, diagonal, factor, rows, blocks, weights, norm)
+    return LevelKernel(diagonal, factor, rows, blocks, weights, norm)

@@ -190,7 +190,8 @@ class Engine:
             statistics = self._exact.statistics(x)
             if step.describe:
                 records["statistic"][rows] = statistics.observed
-            count_exceedances(records, rows, statistics, self._y.shuffles, step.stop)
+            if step.stop:
+                count_exceedances(records, rows, statistics, self._y.shuffles, step.stop)
             rows = rows[np.isnan(statistics.observed)]
         for row, single in self._singles(block, rows):
             self._use_single(block, row, single)
