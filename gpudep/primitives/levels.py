@@ -112,26 +112,21 @@ def genotype_rows(codes: Array, rows: Array, listed: Array) -> Array:
 
 
 @primitive
-def median_distances(
-    values: Array, starts: Array, left: Array, right: Array, selves: Array
+def distances_of_rank(
+    values: Array, starts: Array, left: Array, right: Array, ranks: Array
 ) -> Array:
-    """(F,): the median distance between two samples or, if that is 0, of those that are not.
+    """(F, 2): each feature's distance of a rank from 0, and that of the next rank.
 
-    One sample comes from a set with `left` (L,) samples at each level, and the other from a set
-    with `right`. `selves` (F,) of the pairs are of a sample with itself, and do not count. The
-    result is 0 if all distances are.
+    A pair has one sample from a set with `left` (L,) samples at each level, and the other from a
+    set with `right`. A rank beyond all pairs has the feature's range.
     """
     xp = namespace(values)
-    medians = xp.zeros(starts.shape[0] - 1, dtype=xp.float64)
-    for feature in range(medians.shape[0]):
+    found = []
+    for feature, rank in enumerate(xp.unstack(ranks)):
         own = slice(int(starts[feature]), int(starts[feature + 1]))
         distances = xp.reshape(xp.abs(values[own, None] - values[own]), (-1,))
         order = xp.argsort(distances)
-        pairs = xp.cumulative_sum(xp.take(xp.reshape(left[own, None] * right[own], (-1,)), order))
-        tied = xp.sum(left[own] * right[own])
-        for skipped in (selves[feature], tied):
-            if pairs[-1] > tied and medians[feature] == 0:
-                middle = skipped + (pairs[-1] - skipped - xp.arange(2)) // 2
-                places = xp.take(order, xp.searchsorted(pairs, middle, side="right"))
-                medians[feature] = xp.mean(xp.take(distances, places))
-    return medians
+        pairs = xp.take(xp.reshape(left[own, None] * right[own], (-1,)), order)
+        places = xp.searchsorted(xp.cumulative_sum(pairs)[:-1], rank + xp.arange(2), side="right")
+        found.append(xp.take(distances, xp.take(order, places)))
+    return xp.stack(found)

@@ -238,11 +238,12 @@ def _compared(values, kernel):
     return compared(levels_of(values, n), n, kernel=kernel, labels=False)
 
 
-def median_distances(g):
+def distances_of_rank(g):
     for n in (6, 41):
         x = _compared(_features(g, n, 0), False).levels
-        yield x.values, x.starts, x.counts, x.counts, np.full(6, n)
-        yield x.values, x.starts, *g.integers(3, size=(2, len(x.values))), np.zeros(6, np.int64)
+        for counts in ((x.counts, x.counts), g.integers(3, size=(2, len(x.values)))):
+            yield x.values, x.starts, *counts, g.integers(n * n // 4, size=6)
+            yield x.values, x.starts, *counts, np.full(6, n * n - 1)
 
 
 def _hats(g):

@@ -1,4 +1,4 @@
-"""Genotypes are read 32 at a time, and a median distance is found by bisection."""
+"""Genotypes are read 32 at a time, and a distance of some rank is found by bisection."""
 
 from typing import Any
 
@@ -8,6 +8,7 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from gpudep.primitives.cpu.compiler import inline, loop
 from gpudep.primitives.levels import GENOTYPE_CODES
 from gpudep.runtime.arrays import Array
+from gpudep.runtime.runs import run_starts
 
 LOW_BITS = np.uint64(0x5555555555555555)  # of each pair
 
@@ -62,68 +63,62 @@ def genotype_rows(codes: Array, rows: Array, listed: Array) -> Array:
     return found
 
 
+@inline
+def _within(values: Array, left: Array, below: Array, reach: float) -> tuple[int, float, float]:
+    """The pairs no further apart than `reach`, their largest distance, and the next distance.
+
+    `below` is the running sum of `right`.
+    """
+    pairs = 0
+    inner = 0.0
+    outer = values[-1] - values[0]
+    start = stop = 0  # the levels within reach of level i
+    for i in range(len(values)):
+        while stop < len(values) and values[stop] - values[i] <= reach:
+            stop += 1
+        while values[i] - values[start] > reach:
+            start += 1
+        pairs += left[i] * (below[stop] - below[start])
+        inner = max(inner, values[stop - 1] - values[i])
+        if stop < len(values):
+            outer = min(outer, values[stop] - values[i])
+    return pairs, inner, outer
+
+
 @loop
-def _distance_of_rank(values: Array, left: Array, below: Array, rank: int) -> tuple[float, float]:
-    """The distances of this rank and the next, from 0. `below` is the running sum of `right`."""
-    low = 0.0
+def _bisect(values: Array, left: Array, below: Array, rank: int, low: float) -> float:
+    """The distance of a rank, which is at least `low`. Each step ends on a distance that occurs."""
     high = values[-1] - values[0]
-    following = high
+    reach = low
+    steps = 0
     while low < high:
-        reach = (low + high) / 2
-        if reach == high:
-            reach = low
-        within = 0  # pairs no further apart than `reach`
-        inner = 0.0  # the largest distance among them
-        outer = values[-1] - values[0]  # the smallest among the others
-        start = stop = 0
-        for i in range(len(values)):
-            while stop < len(values) and values[stop] - values[i] <= reach:
-                stop += 1
-            while values[i] - values[start] > reach:
-                start += 1
-            within += left[i] * (below[stop] - below[start])
-            inner = max(inner, values[stop - 1] - values[i])
-            if stop < len(values):
-                outer = min(outer, values[stop] - values[i])
-        if within > rank:
+        pairs, inner, outer = _within(values, left, below, reach)
+        if pairs > rank:
             high = inner
-            following = inner if within > rank + 1 else np.nan
         else:
             low = outer
-    return high, following
+        steps += 1
+        reach = (low + high) / 2
+        if reach == high or steps == 1:  # the next rank is mostly at `low` or just above it
+            reach = low
+    return float(high)
 
 
 @loop
-def _medians(
-    values: Array, starts: Array, left: Array, right: Array, selves: Array, out: Array
+def _fill_distances(
+    values: Array, starts: Array, left: Array, below: Array, ranks: Array, out: Array
 ) -> None:
-    below = np.zeros(len(values) + 1, dtype=np.int64)
     for feature in range(len(out)):
         first = starts[feature]
         last = starts[feature + 1]
-        tied = pairs = 0
-        for i in range(first, last):
-            below[i + 1] = below[i] + right[i]
-            tied += left[i] * right[i]
-            pairs += left[i]
-        pairs *= below[last] - below[first]
-        if pairs == tied:
-            continue
-        skipped = selves[feature]
-        if tied - skipped > (pairs - skipped) // 2:
-            skipped = tied
         own = values[first:last], left[first:last], below[first : last + 1]
-        lower, upper = _distance_of_rank(*own, skipped + (pairs - skipped - 1) // 2)
-        if (pairs - skipped) % 2:
-            upper = lower
-        elif np.isnan(upper):
-            upper = _distance_of_rank(*own, skipped + (pairs - skipped) // 2)[0]
-        out[feature] = (lower + upper) / 2
+        out[feature, 0] = _bisect(*own, ranks[feature], 0.0)
+        out[feature, 1] = _bisect(*own, ranks[feature] + 1, out[feature, 0])
 
 
-def median_distances(
-    values: Array, starts: Array, left: Array, right: Array, selves: Array
+def distances_of_rank(
+    values: Array, starts: Array, left: Array, right: Array, ranks: Array
 ) -> Array:
-    medians = np.zeros(len(selves))
-    _medians(values, starts, left, right, selves, medians)
-    return medians
+    out = np.zeros((len(ranks), 2))
+    _fill_distances(values, starts, left, run_starts(right), ranks, out)
+    return out

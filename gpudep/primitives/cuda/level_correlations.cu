@@ -3,7 +3,7 @@
 // A block takes one feature under one permutation at a time. level_correlations.py has the notation.
 #define EACH(i, first, last) for (int i = (first) + threadIdx.x; i < (last); i += blockDim.x)
 
-// One variable's `Kernel.records`. Each level has its value, diagonal, row sums and then factor.
+// One variable's `Kernels.records`. Each level has its value, diagonal, row sums and then factor.
 struct Side {
     const double* records;
     int levels, width;

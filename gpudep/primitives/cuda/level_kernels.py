@@ -5,6 +5,7 @@ from typing import NamedTuple
 from gpudep.primitives.knot_sums import Hats, knot_moments
 from gpudep.primitives.level_correlations import CANCELLED, DISTANCE, LABELS, UNEXPLAINED, Compared
 from gpudep.runtime.arrays import Array, contiguous, namespace
+from gpudep.runtime.runs import owners
 
 
 class Kernels(NamedTuple):
@@ -22,13 +23,11 @@ def level_table(x: Compared, strata: Array, sizes: Array) -> tuple[Array, Array]
     xp = namespace(strata)
     starts = x.levels.starts
     most = int(xp.max(xp.diff(starts)))
-    each = xp.arange(len(x.values))
-    knot = each - starts[xp.searchsorted(starts, each, side="right") - 1]
+    knot = xp.arange(len(x.values)) - starts[owners(starts)]  # every level is a knot
     hats = Hats(knot, xp.zeros(len(knot)), starts, x.levels.rows, x.levels.row_starts, most)
     table = knot_moments(hats, strata, sizes.shape[-1])[0]
     level = xp.minimum(starts[:-1, None] + xp.arange(most), starts[1:, None] - 1)
-    baseline = xp.argmax(x.levels.values[level] == 0, axis=1)
-    table[xp.arange(len(table)), baseline] = sizes - xp.sum(table, axis=1)
+    table[xp.arange(len(table)), knot[x.levels.baselines()]] = sizes - xp.sum(table, axis=1)
     return x.values[level], table
 
 
@@ -84,14 +83,14 @@ def kernels_of(values: Array, bandwidths: Array, table: Array) -> Kernels:
         rows = factor @ (factor.mT @ table)
         squares = xp.sum(xp.square(factor.mT @ (counts[:, :, None] * factor)), axis=(1, 2))
 
-    sizes = xp.sum(table, axis=1, keepdims=True)
+    sizes = xp.sum(table, axis=1, keepdims=True)  # (F, 1, S)
     other = 1 / xp.maximum(sizes, 1.0)
     own = xp.where(sizes > 2, 1 / (sizes - 2), 0.5)
     same = xp.eye(table.shape[2], dtype=xp.bool)
     block_weights = xp.where(same, xp.where(sizes > 2, own / (sizes - 1), 0.0), other.mT * other)
     diagonal = diagonal[:, :, None]
     blocks = table.mT @ rows - same * xp.sum(table * diagonal, axis=1, keepdims=True)
-    terms = rows * rows * other
+    terms = rows * rows * other  # (F, k, S): Σ_t k_it² / d_it for a sample in each cell
     terms = xp.sum(terms, axis=2, keepdims=True) - terms + xp.square(rows - diagonal) * own
     centred = squares - xp.sum(table * (diagonal * diagonal + 2 * terms), axis=(1, 2))
     centred += xp.sum(blocks * blocks * block_weights, axis=(1, 2))

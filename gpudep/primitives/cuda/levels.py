@@ -1,4 +1,4 @@
-"""Genotypes stay packed, and a median distance is found by bisection."""
+"""Genotypes stay packed, and a distance of some rank is found by bisection."""
 
 from gpudep.primitives.cuda.launcher import blocks, launch
 from gpudep.runtime.arrays import Array, contiguous, namespace
@@ -25,17 +25,12 @@ def genotype_rows(codes: Array, rows: Array, listed: Array) -> Array:
     return found
 
 
-def median_distances(
-    values: Array, starts: Array, left: Array, right: Array, selves: Array
+def distances_of_rank(
+    values: Array, starts: Array, left: Array, right: Array, ranks: Array
 ) -> Array:
     xp = namespace(values)
-    below = run_starts(right)
-    pairs = xp.diff(run_starts(left)[starts]) * xp.diff(below[starts])
-    tied = xp.diff(run_starts(left * right)[starts])
-    skipped = xp.where(tied - selves > (pairs - selves) // 2, tied, selves)
-    ranks = xp.stack([(pairs + skipped - 1) // 2, (pairs + skipped) // 2], axis=1)
-    middle = xp.empty(ranks.shape, dtype=xp.float64)
-    threads = 32 if len(values) < 256 * len(selves) else 256
-    args = (values, starts, left, below, ranks, middle)
-    launch("levels.cu:distance_of_rank", ranks.size, threads, args)
-    return xp.where(pairs > tied, xp.mean(middle, axis=1), 0.0)
+    out = xp.empty((len(ranks), 2), dtype=xp.float64)
+    threads = 32 if len(values) < 256 * len(ranks) else 256
+    args = (values, starts, left, run_starts(right), ranks[:, None] + xp.arange(2), out)
+    launch("levels.cu:distance_of_rank", out.size, threads, args)
+    return out

@@ -4,9 +4,9 @@ import numpy as np
 
 from gpudep.geometry.bandwidth import ALL_PAIRS_UP_TO, SAMPLED_POINTS, sampled_points
 from gpudep.primitives.level_correlations import DISTANCE, Compared
-from gpudep.primitives.levels import Levels, median_distances
+from gpudep.primitives.levels import Levels, distances_of_rank
 from gpudep.runtime.arrays import Array, beside, namespace, sum_by_bin, to_numpy
-from gpudep.runtime.runs import owners
+from gpudep.runtime.runs import owners, run_starts
 
 LABEL_BANDWIDTH = 0.01  # at which the Gaussian kernel of whole numbers is that of labels
 
@@ -49,22 +49,37 @@ def value_units(x: Levels, inliers: Array) -> Array:
 
 
 def _bandwidths(x: Levels, values: Array, n: int) -> Array:
-    """(F,): as `geometry.bandwidth.median_distance` gives them."""
+    """(F,): as `geometry.bandwidth.median_distance` gives them.
+
+    That is the median distance between two samples or, if that is 0, of those that are not.
+    """
     xp = namespace(values)
-    present = n - xp.diff(x.missing_starts)
-    medians = median_distances(values, x.starts, x.counts, x.counts, present)
+    # A pair has a sample from each of two sets, of which these are the (L,) counts.
+    left = right = x.counts
+    selves = present = n - xp.diff(x.missing_starts)  # (F,) pairs of a sample with itself
     if n > ALL_PAIRS_UP_TO:
-        sampled = _sampled_medians(x, values, n, present)
-        medians = xp.where(present > ALL_PAIRS_UP_TO, sampled, medians)
-    return xp.where(medians > 0, medians, 1.0)
+        left, right = _sampled_sets(x, n, present)
+        selves = xp.where(present > ALL_PAIRS_UP_TO, 0, present)
+    pairs = _totals(x, left) * _totals(x, right)
+    tied = _totals(x, left * right)
+    skipped = xp.where(tied - selves > (pairs - selves) // 2, tied, selves)
+    middle = distances_of_rank(values, x.starts, left, right, (pairs + skipped - 1) // 2)
+    medians = xp.where((pairs - skipped) % 2 == 1, middle[:, 0], xp.mean(middle, axis=1))
+    return xp.where((pairs > tied) & (medians > 0), medians, 1.0)
 
 
-def _sampled_medians(x: Levels, values: Array, n: int, present: Array) -> Array:
-    """(F,): between two sets of sampled points or, if all those are tied, from the first sample."""
-    xp = namespace(values)
+def _totals(x: Levels, counts: Array) -> Array:
+    """(F,) sums of (L,) counts."""
+    return namespace(counts).diff(run_starts(counts)[x.starts])
+
+
+def _sampled_sets(x: Levels, n: int, present: Array) -> tuple[Array, Array]:
+    """(L,) counts of the two sets. In a feature with few values, each set has them all."""
+    xp = namespace(present)
+    of_level = owners(x.starts)
     # Each listed sample's level and feature, and its place among the samples that the feature has.
     level = owners(x.row_starts)
-    feature = owners(x.starts)[level]
+    feature = of_level[level]
     missing = xp.sort(owners(x.missing_starts) * n + x.missing)
     missing_before = xp.searchsorted(missing, feature * n + x.rows) - x.missing_starts[feature]
     place = x.rows - missing_before
@@ -73,18 +88,21 @@ def _sampled_medians(x: Levels, values: Array, n: int, present: Array) -> Array:
     sets = np.zeros((len(sizes), n), dtype=np.uint8)
     for row in np.flatnonzero(sizes > ALL_PAIRS_UP_TO):
         sets[row, sampled_points(sizes[row]).reshape(2, -1)] = [[1], [2]]
-    own_set = beside(sets, values)[beside(size_of, values)[feature], place]
+    own_set = beside(sets, place)[beside(size_of, place)[feature], place]
 
     def by_level(marked: Array, total: int) -> Array:
         """(L,) counts of each feature's `total` marked samples. Those not listed are at 0."""
         weights = xp.astype(marked, xp.float64)
-        counts = sum_by_bin(level, weights, values.shape[0])
+        counts = sum_by_bin(level, weights, x.values.shape[0])
         counts[x.values == 0] = total - sum_by_bin(feature, weights, x.n_features)
         return xp.astype(counts, xp.int64)
 
     left = by_level(own_set == 1, SAMPLED_POINTS)
     right = by_level(own_set == 2, SAMPLED_POINTS)
-    sampled = median_distances(values, x.starts, left, right, xp.zeros_like(present))
+    # If all those pairs are tied, the first sample is paired with each that differs from it.
+    all_tied = (_totals(x, left * right) == SAMPLED_POINTS**2)[of_level]
     first = by_level(place == 0, 1)
-    from_first = median_distances(values, x.starts, first, x.counts, x.counts[first > 0])
-    return xp.where(sampled > 0, sampled, from_first)
+    left = xp.where(all_tied, first, left)
+    right = xp.where(all_tied, x.counts * (1 - first), right)
+    is_sampled = (present > ALL_PAIRS_UP_TO)[of_level]
+    return xp.where(is_sampled, left, x.counts), xp.where(is_sampled, right, x.counts)
