@@ -60,7 +60,7 @@ class Products:
     @cached_property
     def n(self) -> Array:
         """The items that have both values."""
-        return _sums_where_present(self.x, self.y.present)
+        return self.x.present @ self.y.present.T
 
     @cached_property
     def mean(self) -> Array:
@@ -68,8 +68,8 @@ class Products:
         mean = self.x.squares @ self.y.trend.T
         gapped = self.n < self.x.present.shape[1]
         if gapped.any():  # the items that are left out may be those where y lies far out
-            observed = _sums_where_present(self.x, self.y.squares)
-            predicted = _sums_where_present(self.x, self.y.trend)
+            observed = self.x.present @ self.y.squares.T
+            predicted = self.x.present @ self.y.trend.T
             mean *= namespace(mean).where(gapped, ratio(observed, predicted), 1.0)
         return mean * (self.n >= 4)
 
@@ -119,18 +119,10 @@ class Products:
         pairs["statistic"] = to_numpy(statistic).clip(-1, 1)
 
         # Least squares, on the items that have both values.
-        x_squares = _sums_where_present(y, x.values**2)[columns, rows]
-        y_squares = _sums_where_present(x, y.values**2)[at]
+        x_squares = (x.values**2 @ y.present.T)[at]
+        y_squares = (x.present @ (y.values**2).T)[at]
         numbers = xp.isfinite(x.length[rows] + y.length[columns])
         products = xp.where(numbers, (x.values @ y.values.T)[at], xp.nan)
         pairs["effect"] = to_numpy(ratio(products * y.length[columns], x_squares * x.length[rows]))
         pairs["correlation"] = to_numpy(ratio(products, xp.sqrt(x_squares * y_squares)))
         return pairs
-
-
-def _sums_where_present(x: Coordinates, values: Array) -> Array:
-    """(F, P) sums of (P, m) values, over the items that each of F columns has."""
-    if not x.present.all():
-        return x.present @ values.T
-    xp = namespace(values)
-    return xp.broadcast_to(xp.sum(values, axis=1), (x.present.shape[0], values.shape[0]))
