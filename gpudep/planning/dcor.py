@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from gpudep.planning.dcor_work import SHUFFLE, Shape, Work, cheapest, in_one_pass, strata_work
+from gpudep.planning.dcor_work import SHUFFLE, Shape, Work, cheapest, strata_work
 from gpudep.planning.rules import EARLY_RESOLUTION, RESOLUTION, Rule, always
 from gpudep.runtime.caching import cached_property
 from gpudep.runtime.groups import Codes
@@ -69,7 +69,9 @@ class Facts:
 
     @property
     def statistic_steps(self) -> float:
-        passes = 0.5 if in_one_pass(self._alone, self.x, self.y) else 1
+        # Streaming can centre both matrices in the pass that sums their products.
+        is_dense = not (self.x.sparse or self.y.sparse)
+        passes = 0.5 if self._alone.algorithm == "streamed" and is_dense else 1
         return passes * (self._alone.setup + self._alone.each) + self._for_strata.setup
 
     @cached_property

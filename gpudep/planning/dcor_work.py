@@ -152,11 +152,6 @@ def cheapest(
     return min(fitting, key=total)
 
 
-def in_one_pass(work: Work, x: Shape, y: Shape) -> bool:
-    """Whether one pass over the pairs centres both matrices and gives their sum of products."""
-    return work.algorithm == "streamed" and not (x.sparse or y.sparse)
-
-
 def keeps_products(sizes: Codes) -> NDArray[np.bool_]:
     """For strata of these sizes, whether each keeps the products of its rows, or else the rows."""
     fast = min(FREELY_KEPT_PRODUCTS // int(sizes.sum()), 32 * len(sizes))

@@ -11,13 +11,17 @@ from gpudep.primitives.distances import NORMS
 from gpudep.primitives.tiles import Shifted, pair_sums, stored
 from gpudep.runtime.arrays import (
     Array,
+    beside,
     diagonal,
     joined,
+    lookup,
     namespace,
     set_diagonal,
+    to_numpy,
     without_diagonal,
 )
 from gpudep.runtime.blocks import blocks
+from gpudep.runtime.groups import first_members
 from gpudep.runtime.memory import reserve
 from gpudep.runtime.threads import serial_blas
 from gpudep.statistics.dcor import closed_form
@@ -78,21 +82,8 @@ def centre(x: Variable, bias: bool, store: bool = False) -> Centred:
         return _by_matrix(x, bias)
     if x.kind != "general":
         return _by_closed_form(x, bias)
-    (centred,), _ = _by_one_pass([x], bias)
+    (centred,), _ = centre_in_one_pass([x], bias)
     return centred
-
-
-def centre_together(x: Variable, y: Variable, bias: bool) -> tuple[list[Centred], float]:
-    """Both centred matrices and their sum of products, from one pass over the pairs of samples."""
-    (x_centred, y_centred), product = _by_one_pass([x.untied(), y.untied()], bias)
-
-    def per_value(centred: Centred, variable: Variable) -> Centred:
-        if variable.kind != "general":
-            return _by_closed_form(variable, bias)
-        effects = variable.per_value(centred.effects)
-        return Centred(variable, bias, effects, variable.per_value(centred.diagonal), centred.norm)
-
-    return [per_value(x_centred, x), per_value(y_centred, y)], product
 
 
 def _effects(row_sums: Array, x: Variable, bias: bool) -> Array:
@@ -162,11 +153,13 @@ def pilot_effects(x: Variable) -> Array:
     effects = row_effects(row_sums, xp.sum(row_sums), count)  # of the pilots among themselves
     # The median ignores a pilot's distance to itself.
     medians = xp.sort(to_pilots - effects, stable=False)[:, count // 2]
-    return x.per_value(medians)
+    if x.untied:
+        return medians
+    return lookup(medians, beside(first_members(to_numpy(x.codes)), medians))
 
 
-def _by_one_pass(variables: Sequence[Variable], bias: bool) -> tuple[list[Centred], float]:
-    """Centre one variable, or two that pair value by value, without storing a matrix.
+def centre_in_one_pass(variables: Sequence[Variable], bias: bool) -> tuple[list[Centred], float]:
+    """Centre one variable, or two that are `untied`, without storing a matrix.
 
     Also returns the sum of products of the first and last centred matrices. Centring takes from a
     sum of products twice the sum of one matrix's effects times the other's row sums.

@@ -17,7 +17,7 @@ from gpudep.runtime.caching import cached_property
 from gpudep.runtime.groups import Codes
 from gpudep.runtime.threads import spread
 from gpudep.statistics.dcor import definition, matrix_sums, sorted_sums, spectrum
-from gpudep.statistics.dcor.centred import ROUNDING, Centred, centre, centre_together
+from gpudep.statistics.dcor.centred import ROUNDING, Centred, centre, centre_in_one_pass
 from gpudep.statistics.dcor.stratum_effects import StratumEffects
 from gpudep.statistics.dcor.variable import THREADED_FROM, Variable
 
@@ -135,8 +135,9 @@ def _centred_pair(
 ) -> CentredPair:
     work = _cheapest_that_fits(x, y, resamples)
     product = None
-    if dcor_work.in_one_pass(work, x.shape, y.shape):
-        (a, b), product = centre_together(x, y, bias)
+    pair_by_value = all(side.untied and side.kind == "general" for side in (x, y))
+    if work.algorithm == "streamed" and pair_by_value:
+        (a, b), product = centre_in_one_pass([x, y], bias)
     else:
         stores = [work.stores_y and work.swapped, work.stores_y and not work.swapped]
         # A pass over the pairs uses every worker by itself.

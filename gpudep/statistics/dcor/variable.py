@@ -7,9 +7,8 @@ from dataclasses import dataclass, replace
 from gpudep.geometry.dissimilarity import Dissimilarity, Distinct
 from gpudep.planning.dcor_work import Kind, Shape, distance_steps
 from gpudep.primitives.distances import NORMS
-from gpudep.runtime.arrays import Array, beside, device_of, inverse, lookup, namespace, to_numpy
+from gpudep.runtime.arrays import Array, beside, device_of, inverse, lookup, namespace
 from gpudep.runtime.caching import cached_property
-from gpudep.runtime.groups import first_members
 from gpudep.runtime.threads import spread
 
 LINE_METRICS = ("euclidean", "cityblock", "chebyshev")  # in one column they are all |u - v|
@@ -54,12 +53,13 @@ class Variable(Distinct):
         return Shape(self.kind, self.n, self.m, others, distance_steps(self.samples))
 
     @property
-    def _sample_i_has_value_i(self) -> bool:
+    def untied(self) -> bool:
+        """Whether sample i has value i."""
         return self.m == self.n and self.kind != "line"
 
     def codes_of(self, samples: Array) -> Array:
         """The value of each of `samples`."""
-        return samples if self._sample_i_has_value_i else lookup(self.codes, samples)
+        return samples if self.untied else lookup(self.codes, samples)
 
     def codes_taken(self, index: Array, samples: Array | None) -> Array:
         """(B, samples): their values, if i takes that of `index[b, i]`. None means everyone."""
@@ -74,11 +74,6 @@ class Variable(Distinct):
     def per_sample(self, per_value: Array) -> Array:
         return lookup(per_value, self.codes)
 
-    def per_value(self, per_sample: Array) -> Array:
-        if self._sample_i_has_value_i:
-            return per_sample
-        return lookup(per_sample, beside(first_members(to_numpy(self.codes)), per_sample))
-
     def other_samples(self) -> Array:
         """The samples whose value is not the commonest."""
         return namespace(self.codes).nonzero(self.codes != self.commonest)[0]
@@ -86,12 +81,6 @@ class Variable(Distinct):
     def everyone(self) -> Array:
         xp = namespace(self.counts)
         return xp.arange(self.n, dtype=xp.int32, device=device_of(self.counts))
-
-    def untied(self) -> "Variable":
-        """The same samples, each taken as a value of its own."""
-        xp = namespace(self.counts)
-        ones = xp.ones_like(self.codes, dtype=xp.float64)
-        return Variable(self.samples, self.everyone(), ones, "general", self.samples)
 
 
 def variables(x: Dissimilarity, y: Dissimilarity, bias: bool) -> list[Variable]:
