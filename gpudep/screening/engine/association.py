@@ -113,11 +113,11 @@ class Association:
         n_strata, rank, _ = y.covariances.shape
         if n_strata == 1:
             return ratio(xp.linalg.eigvalsh(y.covariances), y.weights[:, None])
-        shares = ratio(self.x.moments.traces, self._free_mean[:, None])
+        shares = ratio(self.x.moments.traces, self._free_mean[:, None])  # (F, S)
         flat = xp.reshape(y.covariances, (n_strata, -1))
         # Where it is nearly diagonal or large, its diagonal stands in, scaled to the same norm.
         diagonal = shares @ flat[:, :: rank + 1]
-        if n_strata < rank**2:
+        if n_strata < rank**2:  # the same squared norms, by the cheaper product
             squares = xp.vecdot(shares @ (flat @ flat.T), shares)
         else:
             squares = xp.sum((shares @ flat) ** 2, axis=1)

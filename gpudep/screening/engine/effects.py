@@ -24,42 +24,55 @@ class LinearFit(NamedTuple):
 
 def linear_fit(association: Association, labels: bool) -> LinearFit:
     """With two labels, the effect is the second's mean less the first's."""
-    x = association.x
-    moments = x.moments
-    y = x.y
-    xp = namespace(y.weights)
-    products = to_numpy(moments.product[:, VALUE, y.linear])  # (F, columns of y)
+    moments = association.x.moments
+    y = association.x.y
+    product = to_numpy(moments.product[:, VALUE])  # (F, K)
     inlying = to_numpy(moments.product[:, INLIER])  # for directions, which no outlier should turn
+    with_y = product[:, y.linear]
     total = to_numpy(moments.value_scatter)
-    spread = total - to_numpy(xp.sum(moments.product[:, VALUE, y.basis] ** 2, axis=1))  # residual
-    spread[spread <= COLLINEAR * total] = np.nan
-    # The share of y's sum of squares that lies on the samples that each feature has.
-    kept = xp.sum(association.variances * xp.maximum(moments.counts - 1, 0.0), axis=1)
-    kept = to_numpy(ratio(kept, xp.sum(y.weights * (y.sizes - 1), keepdims=True)))
-    kept = np.where(kept > 0, kept, np.nan)
+    x_squares = total - np.sum(product[:, y.basis] ** 2, axis=1)  # of the feature's residuals
+    x_squares[x_squares <= COLLINEAR * total] = np.nan
+    kept = _kept_share(association)
 
-    gram = y.linear_gram
-    inverse = y.linear_inverse
-    # The F test, from the share of the feature that y explains, which is R² either way round.
-    rank = round(np.sum(inverse * gram))
-    explained = np.minimum(np.sum(products @ inverse * products, axis=1) / (kept * spread), 1)
-    absent = y.strata.shape[0] - to_numpy(xp.sum(moments.counts, axis=1))
-    degrees = y.degrees - absent - rank
-    odds = explained / np.maximum(1 - explained, np.finfo(float).eps)
-    pvalue = fdtrc(rank, degrees, odds * degrees / max(rank, 1))
+    # R² is the same either way round, so it is the share of the feature that y explains.
+    r_squared = np.sum(with_y @ y.linear_inverse * with_y, axis=1) / (kept * x_squares)
+    rank = round(np.sum(y.linear_inverse * y.linear_gram))
+    absent = y.strata.shape[0] - to_numpy(namespace(y.weights).sum(moments.counts, axis=1))
+    pvalue = _f_test(np.minimum(r_squared, 1), rank, y.degrees - absent - rank)
 
-    units = to_numpy(x.value_units)
+    units = to_numpy(association.x.value_units)
     if not labels:
-        slope = products[:, 0] / spread * y.linear_unit / units
-        robust = _unless_zero(inlying[:, y.inliers, None], products[:, :1])
+        slope = with_y[:, 0] / x_squares * y.linear_unit / units
+        robust = _unless_zero(inlying[:, y.inliers, None], with_y[:, :1])
         return LinearFit(slope, np.sign(robust[:, 0]).astype(np.intp), pvalue)
-    means = _unless_zero(inlying[:, y.linear], products) @ inverse
+    highest = _highest_label(_unless_zero(inlying[:, y.linear], with_y) @ y.linear_inverse)
+    column = np.minimum(highest, len(y.linear_gram) - 1)
+    against_rest = ratio(with_y[np.arange(len(column)), column], np.diag(y.linear_gram)[column])
+    return LinearFit(against_rest * units / kept, highest, pvalue)
+
+
+def _kept_share(association: Association) -> Vector:
+    """(F,): of y's sum of squares, on the samples that each feature has. NaN if there is none."""
+    y = association.x.y
+    xp = namespace(y.weights)
+    degrees = xp.maximum(association.x.moments.counts - 1, 0.0)
+    kept = xp.sum(association.variances * degrees, axis=1)
+    share = to_numpy(ratio(kept, xp.sum(y.weights * (y.sizes - 1), keepdims=True)))
+    return np.where(share > 0, share, np.nan)
+
+
+def _f_test(r_squared: Vector, rank: int, degrees: Vector) -> Vector:
+    odds = r_squared / np.maximum(1 - r_squared, np.finfo(float).eps)
+    return np.asarray(fdtrc(rank, degrees, odds * degrees / max(rank, 1)))
+
+
+def _highest_label(means: Vector) -> Codes:
+    """From (F, labels) means or, for two labels, the (F, 1) difference of theirs."""
+    if means.shape[1] == 1:
+        return (means[:, 0] > 0).astype(np.intp)
     # Of labels that tie the first is taken, so that rounding does not choose.
     tied = means >= means.max(axis=1, keepdims=True) - TIE * np.ptp(means, axis=1, keepdims=True)
-    highest = np.argmax(tied, axis=1) if len(gram) > 1 else (means[:, 0] > 0).astype(np.intp)
-    column = np.minimum(highest, len(gram) - 1)
-    against_rest = ratio(products[np.arange(len(column)), column], np.diag(gram)[column])
-    return LinearFit(against_rest * units / kept, highest, pvalue)
+    return np.asarray(np.argmax(tied, axis=1))
 
 
 def _unless_zero(inlying: Vector, products: Vector) -> Vector:
