@@ -12,6 +12,7 @@ from gpudep.runtime.runs import runs_at
 
 BITS = 26  # rows that agree to this many are tied
 TIE = 1e-9  # so are statistics, as a share of their terms
+NO_VARIANCE = 1e-13  # as a share of the largest
 
 
 def fingerprints(points: Array) -> Array:
@@ -39,6 +40,11 @@ class TiedRows(NamedTuple):
         values = fingerprints(points)
         codes = renumbered(keys_within(strata, values / (np.abs(values).max() or 1)))
         counts = np.bincount(strata[first_members(codes)])
+        # T does not change if y is rotated, and the indicators of K labels span only K - 1 axes.
+        variances, axes = np.linalg.eigh(points.T @ points)
+        spanned = variances > NO_VARIANCE * variances[-1]
+        if not spanned.all():
+            points = points @ axes[:, spanned]
         return cls(points.astype(np.float64), diagonal.astype(np.float64), strata, codes, counts)
 
 
