@@ -4,7 +4,7 @@ import warnings
 
 import numpy as np
 
-from gpudep.geometry.covariates.conditioning import conditioned, shared_misfit
+from gpudep.geometry.covariates.conditioning import Residuals, conditioned, shared_misfit
 from gpudep.geometry.covariates.fitted_strata import fitted_strata
 from gpudep.geometry.covariates.regression import Regression, check_degrees
 from gpudep.geometry.measure import Measure
@@ -46,14 +46,7 @@ def conditional_test(
     if null.name == "chi2-matched":
         drawn = _matched(statistic)
     elif null.name == "permutation":
-        # Within each cell, x and y have about one distribution.
-        cells = fitted_strata(to_numpy(residuals.fitted), Regression.on(strata))
-        shuffles = Shuffles.of(pair.n, pair.shuffles.seed, z, cells)
-        studentised = Studentised(statistic, cells, strata)
-        with serial_blas():
-            drawn = permutation_null(
-                studentised, shuffles, options.n_resamples, stop_early=null.stops_early
-            )
+        drawn = _permuted(statistic, residuals, pair, options.n_resamples, null.stops_early)
 
     misfit = shared_misfit(residuals, z, strata)
     if misfit > MISFIT:
@@ -85,3 +78,15 @@ def _matched(statistic: AdjustedCovariance) -> Null:
     weights = statistic.weights()
     size = float(np.linalg.norm(weights))
     return matched_chi_square(statistic.excess / size, [weights / size], unit=size / statistic.norm)
+
+
+def _permuted(
+    statistic: AdjustedCovariance, residuals: Residuals, pair: Pair, count: int, stop_early: bool
+) -> Null:
+    """Within cells of the strata, in each of which x and y have about one distribution."""
+    strata = or_one_group(pair.strata, pair.n)
+    cells = fitted_strata(to_numpy(residuals.fitted), Regression.on(strata))
+    shuffles = Shuffles.of(pair.n, pair.shuffles.seed, residuals.x, cells)
+    studentised = Studentised(statistic, cells, strata)
+    with serial_blas():
+        return permutation_null(studentised, shuffles, count, stop_early=stop_early)

@@ -97,7 +97,9 @@ def _three_steps(
     (fitted,) = basis.fit([centred], _penalty(centred, columns.shape[1]))
     finer_strata = fitted_strata(fitted.T, basis.regression)
 
-    regression, _ = Regression.on(finer_strata).with_columns(basis.regression.basis)
+    # The basis leaves out a covariate that is nearly collinear, which a feature may still follow.
+    terms = np.hstack([columns, basis.regression.basis])
+    regression, _ = Regression.on(finer_strata).with_columns(terms)
     residuals = regression.column_residuals(points)
     refuse_determined(residuals, points, y.name)
     return residuals, regression

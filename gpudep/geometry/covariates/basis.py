@@ -95,7 +95,8 @@ class Basis:
         if new:
             self.chosen += new
             rows = [reduce(mul, self.candidates[term]) for term in new]
-            self.regression, _ = self.regression.with_columns(namespace(rows[0]).stack(rows).T)
+            columns = namespace(rows[0]).stack(rows).T
+            self.regression, _ = self.regression.with_columns(columns, math.sqrt(NOTHING_LEFT))
 
     def fit(
         self, variables: list[Array], penalty: float, indices: int = 1, robust: bool = False

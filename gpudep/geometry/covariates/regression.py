@@ -30,7 +30,9 @@ class Regression:
         """On the strata alone."""
         return cls(strata, np.empty((len(strata), 0)))
 
-    def with_columns(self, columns: Array) -> tuple["Regression", list[int]]:
+    def with_columns(
+        self, columns: Array, collinear: float = COLLINEAR
+    ) -> tuple["Regression", list[int]]:
         """The regression on (n, p) more columns, and those of them that add nothing."""
         xp = namespace(columns)
         lengths = xp.std(columns, axis=0) * math.sqrt(len(self.strata))
@@ -41,7 +43,7 @@ class Regression:
             for _ in range(2):  # the second pass removes the rounding of the first
                 column = column - (earlier @ column) @ earlier
             length = xp.linalg.vector_norm(column)
-            length = xp.where(length > COLLINEAR * lengths[position], length, xp.inf)
+            length = xp.where(length > collinear * lengths[position], length, xp.inf)
             added[position, :] = column / length
         kept = to_numpy(xp.vecdot(added, added)) > 0
         rows = [added[k : k + 1, :] for k in np.flatnonzero(kept).tolist()]

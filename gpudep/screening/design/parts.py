@@ -100,7 +100,8 @@ def parts_of(study: Study, *, by_sex: bool) -> list[Part]:
     if np.isin(kinds, (X, Y)).any():
         sex, of_sex = sexes(study.genome)
         notes += ["On X, the sexes are compared apart, and Y is tested in males.", *of_sex]
-    for kind, name, design, scale in ((X, "X", within_sexes, 1.0), (Y, "Y", _in_males, one_copy)):
+    designs = (X, "X", _within_sexes, 1.0), (Y, "Y", _in_males, one_copy)
+    for kind, name, design, scale in designs:
         if kind not in kinds:
             continue
         try:
@@ -113,7 +114,7 @@ def parts_of(study: Study, *, by_sex: bool) -> list[Part]:
     return [replace(whole, notes=tuple(notes)), *(part for part in parts if len(part.tests))]
 
 
-def within_sexes(study: Study, sex: Codes) -> Study:
+def _within_sexes(study: Study, sex: Codes) -> Study:
     """Sex as strata or, where a unit holds both sexes, as a covariate."""
     if study.units is None or (sex == sex[first_members(study.units)][study.units]).all():
         return with_sex_as_strata(study, sex)
