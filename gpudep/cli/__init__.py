@@ -16,7 +16,6 @@ from gpudep.cli.arguments import parse
 
 FAILED = 1
 INTERRUPTED = 128 + signal.SIGINT
-READ_FILES = ("screen", "screen-many", "markers", "distances", "test", "pairwise")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -27,7 +26,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
-            if options.command in READ_FILES:
+            if options.data or options.file:
                 import_module("gpudep.io")  # first, since it names the extra if that is missing
             import_module(f"gpudep.cli.{options.command.replace('-', '_')}").run(options)
         sys.stdout.flush()

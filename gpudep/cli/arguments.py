@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -305,41 +306,31 @@ def _running(command: argparse.ArgumentParser) -> Any:
     return group
 
 
-def _device(text: str) -> str:
-    if not DEVICE_NAME.fullmatch(text):
-        raise argparse.ArgumentTypeError(f"{text!r} is not cpu, cuda, cuda:N or auto")
-    return text
+def _checked(convert: Callable[[str], Any], allowed: Callable[[Any], Any], kind: str) -> Any:
+    """An argparse type whose complaint says what was expected."""
+
+    def parse_value(text: str) -> Any:
+        with suppress(ValueError):
+            if allowed(convert(text)):
+                return convert(text)
+        raise argparse.ArgumentTypeError(f"{text!r} is not {kind}")
+
+    return parse_value
 
 
-def _level(text: str) -> float:
-    try:
-        if 0 < float(text) < 1:
-            return float(text)
-    except ValueError:
-        pass
-    raise argparse.ArgumentTypeError(f"{text!r} is not a number between 0 and 1, such as 0.05")
+def _up_to(most: float) -> Any:
+    return _checked(float, lambda share: 0 <= share <= most, f"a number from 0 to {most}")
 
 
-def _up_to(most: float) -> Callable[[str], float]:
-    def share(text: str) -> float:
-        if not 0 <= float(text) <= most:
-            raise argparse.ArgumentTypeError(f"{text!r} is not a number from 0 to {most}")
-        return float(text)
-
-    return share
+def _at_least(least: int) -> Any:
+    return _checked(int, lambda count: count >= least, f"a whole number of {least} or more")
 
 
-def _condition(text: str) -> tuple[str, str]:
-    column, _, value = text.partition("=")
-    if not (column and value):
-        raise argparse.ArgumentTypeError(f"{text!r} is not COLUMN=VALUE, such as tissue=liver")
+def _column_and_value(text: str) -> tuple[str, str]:
+    column, value = text.split("=", 1)
     return column.strip(), value.strip()
 
 
-def _at_least(least: int) -> Callable[[str], int]:
-    def whole_number(text: str) -> int:
-        if not text.isdecimal() or int(text) < least:
-            raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of {least} or more")
-        return int(text)
-
-    return whole_number
+_condition = _checked(_column_and_value, all, "COLUMN=VALUE, such as tissue=liver")
+_device = _checked(str, DEVICE_NAME.fullmatch, "cpu, cuda, cuda:N or auto")
+_level = _checked(float, lambda level: 0 < level < 1, "a number between 0 and 1, such as 0.05")

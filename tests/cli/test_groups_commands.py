@@ -50,6 +50,16 @@ def test_distances_tests_against_a_reference(run, cells):
     np.testing.assert_allclose(pd.read_csv("d.csv")["pvalue"], expected["pvalue"], rtol=1e-6)
 
 
+def test_distances_keeps_covariates_of_one_name_from_two_files(run, cells):
+    columns = {"a": cells.obs["age"], "b": cells.obs["age"].to_numpy()[::-1] ** 2}
+    for name, values in columns.items():
+        pd.DataFrame({"id": cells.obs_names, "PC1": values}).to_csv(f"{name}.csv", index=False)
+    run("distances cells.h5ad --y guide --reference none --covariates a.csv b.csv --out d.csv")
+    design = {"reference": "none", "covariates": pd.DataFrame(columns), "rng": 0}
+    expected = gpudep.energy_distances(cells, "guide", **design)
+    np.testing.assert_allclose(pd.read_csv("d.csv")["pvalue"], expected["pvalue"], rtol=1e-6)
+
+
 @pytest.mark.parametrize("command", ["markers", "distances"])
 def test_mistakes_are_named(run, study, command):
     assert "no group '9'" in run(f"{command} {FILES} --reference 9 --out o.csv").err

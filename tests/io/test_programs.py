@@ -110,6 +110,7 @@ s3|2"""
         ("coordinate real", "2 2 2\n1 1 1e308\n2 2 0.5", [[np.nan, 0], [0, 0.5]]),
         ("coordinate integer", "2 2 2\n1 1 NA\n2 2 -2147483648", [[np.nan, 0], [0, np.nan]]),
         ("coordinate float", "2  2 1\n 1\t2  .5 \n", [[0, 0.5], [0, 0]]),
+        ("coordinate integer", "2 2 2\r1 1 4\r2 2 3", [[4, 0], [0, 3]]),
         ("coordinate pattern", "2 2 1\n2 1", [[0, 0], [1, 0]]),
         ("array real", "2 2\n1\n2\n3\n4", [[1, 3], [2, 4]]),
     ],

@@ -5,7 +5,6 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import mode
 
 import numpy as np
 
@@ -96,7 +95,8 @@ def _split_best(lines: list[str], separators: str) -> tuple[str, int, list[list[
         if separator == " " and best[0]:  # spaces occur in names, so they are the last resort
             break
         rows = [split_line(line, separator) for line in lines]
-        width = mode(map(len, reversed(rows[len(rows) // 2 :])))  # of a tie, the last row's
+        widths = [len(row) for row in reversed(rows[len(rows) // 2 :])]
+        width = max(widths, key=widths.count)  # the commonest below any titles
         count = sum(len(row) == width for row in rows)
         if width > 1 and count > best[0]:
             best = (count, separator, width, rows)

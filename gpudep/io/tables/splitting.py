@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
+from numpy.typing import NDArray
 
 from gpudep.io.tables.cells import Cells
 from gpudep.io.tables.dialect import Dialect
@@ -15,43 +16,30 @@ ROW_END = "\x1e"  # ASCII's record separator
 
 
 class Rows:
-    """Some rows of a table.
-
-    Arrow spends microseconds and kilobytes on each column, and a table may have a million. So it
-    is given one cell to a line, with `ROW_END` between the rows, and parses a single column.
-    """
+    """Some rows of a table, as one array of cells with `ROW_END` between the rows."""
 
     def __init__(self, lines: list[str], dialect: Dialect, path: Path) -> None:
-        separator = dialect.separator
-        width = len(dialect.header)
-        data = f"\n{ROW_END}\n".join(lines).replace(separator, "\n").encode() + b"\n"
-        table = pyarrow.csv.read_csv(
-            pa.py_buffer(data),
-            pyarrow.csv.ReadOptions(
-                column_names=["cell"], block_size=len(data) + 1, use_threads=False
-            ),
-            pyarrow.csv.ParseOptions(
-                delimiter=separator, newlines_in_values=True, ignore_empty_lines=False
-            ),
-            pyarrow.csv.ConvertOptions(column_types={"cell": pa.string()}, check_utf8=False),
-        )
         self._dialect = dialect
-        self._cells = table["cell"].chunk(0)
-        ends = np.append(np.flatnonzero(pc.equal(self._cells, ROW_END)), len(table))
+        self._cells = _all_cells(lines, dialect.separator)
+        ends = np.append(np.flatnonzero(pc.equal(self._cells, ROW_END)), len(self._cells))
         self._starts = np.append(0, ends[:-1] + 1)
-        sizes = ends - self._starts
+        self._refuse_misshapen(ends - self._starts, lines, path)
+
+    def _refuse_misshapen(self, sizes: NDArray[np.intp], lines: list[str], path: Path) -> None:
+        width = len(self._dialect.header)
         if (sizes != width).any():
             row = np.argmax(sizes != width)
-            above = pc.count_substring(self._cells[: self._starts[row]], ROW_END)
+            lines_above = pc.count_substring(self._cells[: self._starts[row]], ROW_END)
+            line = lines[lines_above.to_numpy().sum()]
             raise ValueError(
-                f"the row of {path} that starts {lines[np.sum(above.to_numpy())][:40]!r} has "
+                f"the row of {path} that starts {line[:40]!r} has "
                 f"{sizes[row]:,} cells, but the others have {width:,}. The file may be cut short, "
                 "or have a stray separator, quote or remark"
             )
-        if len(ends) < len(lines):  # a stray quote makes one cell of the rows that follow it
+        if len(sizes) < len(lines):  # a stray quote makes one cell of the rows that follow it
             joined = self._cells.filter(pc.match_substring(self._cells, ROW_END + "\n"))
             for cell in self._as_written(joined).to_pylist():
-                if cell.count(separator) >= width - 1:
+                if cell.count(self._dialect.separator) >= width - 1:
                     raise ValueError(
                         f"{path} has a stray quote before {cell[:40]!r}, which joins several rows "
                         "into one. Remove it"
@@ -72,3 +60,22 @@ class Rows:
             return cells
         cells = pc.replace_substring(cells, "\n", separator)
         return pc.replace_substring(cells, separator + ROW_END + separator, "\n")
+
+
+def _all_cells(lines: list[str], separator: str) -> Cells:
+    """Arrow spends microseconds and kilobytes on each column, and a table may have a million.
+
+    So it is given one cell to a line, and parses a single column.
+    """
+    data = f"\n{ROW_END}\n".join(lines).replace(separator, "\n").encode()
+    if data.endswith(b"\n"):  # an empty last cell counts only if its line ends
+        data += b"\n"
+    table = pyarrow.csv.read_csv(
+        pa.py_buffer(data),
+        pyarrow.csv.ReadOptions(column_names=["cell"], block_size=len(data) + 1, use_threads=False),
+        pyarrow.csv.ParseOptions(
+            delimiter=separator, newlines_in_values=True, ignore_empty_lines=False
+        ),
+        pyarrow.csv.ConvertOptions(column_types={"cell": pa.string()}, check_utf8=False),
+    )
+    return table["cell"].chunk(0)
