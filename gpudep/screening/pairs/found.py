@@ -43,8 +43,8 @@ class Found:
         """All pairs that were kept, strongest first. `feature` and `phenotype` are positions."""
         import pandas as pd
 
-        order = np.lexsort([self.pairs[key] for key in ("phenotype", "feature", "log_p")])
-        pairs = self.pairs[order]
+        position = self.pairs["feature"] * len(self.tests) + self.pairs["phenotype"]  # breaks ties
+        pairs = np.take(self.pairs, np.lexsort((position, self.pairs["log_p"])))
         qvalues = np.exp(log_qvalues(pairs["log_p"], self.n_tests))
         best = np.zeros(len(pairs), dtype=bool)
         best[first_members(pairs["phenotype"])] = True

@@ -93,8 +93,9 @@ def pairwise(
     windows = every_pair(tables)
     keep_all = windows.n_pairs <= MOST_LISTED
     found = search(tables, windows, fdr, draw_seed(rng), execution, client, keep_all=keep_all)
-    table = found.table(tables, fdr).drop(columns="best")
-    table = table[table["significant"] | keep_all].iloc[:top_k].reset_index(drop=True)
+    table = found.table(tables, fdr)
+    listed = len(table) if keep_all else table["significant"].sum()  # the hits come first
+    table = table.iloc[:listed].iloc[:top_k].drop(columns="best")
     first = table.pop("feature").to_numpy()
     second = table.pop("phenotype").to_numpy()
     if others is None:  # labels were taken after numbers, and have no effect that a swap changes

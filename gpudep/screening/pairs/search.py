@@ -183,7 +183,7 @@ def _pass(job: _Job, scheduler: Scheduler[_Job], limit: float) -> Found:
 
     def small_or_best(pairs: Pairs) -> Pairs:
         largest = np.maximum(best_log_p[pairs["phenotype"]], math.log(limit))
-        return np.asarray(pairs[pairs["log_p"] <= largest])
+        return np.compress(pairs["log_p"] <= largest, pairs)  # a mask is slow on records
 
     def keep(_: Codes, tiles: list[_Tile]) -> None:
         for tile in tiles:
