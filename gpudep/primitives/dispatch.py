@@ -63,7 +63,9 @@ def primitive(definition: Callable[Arguments, Outcome]) -> Callable[Arguments, O
 
     @wraps(definition)
     def dispatch(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Outcome:
-        first = args[0][0] if isinstance(args[0], tuple) else args[0]
+        first = args[0]
+        if isinstance(first, tuple):
+            first = first[0]
         outcome: Outcome = find_body(definition, body_for(first))(*args, **kwargs)
         return outcome
 

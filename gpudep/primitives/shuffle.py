@@ -18,8 +18,8 @@ Seed = tuple[int, int]  # two 32-bit integers
 
 SMALL_GROUP = 32
 ROUND_PAIRS = 6
-WORD = 0xFFFFFFFF
-GOLDEN = 0x9E3779B9
+WORD = 0xFFFFFFFF  # the low 32 bits
+GOLDEN = 0x9E3779B9  # 2³² over the golden ratio, whose multiples spread evenly
 
 
 def fixed_order(n: int, stream: int = 0) -> Codes:
@@ -27,12 +27,12 @@ def fixed_order(n: int, stream: int = 0) -> Codes:
     return np.random.RandomState(stream).permutation(n)
 
 
-def mix(word: Array) -> Array:
+def mix(value: Array) -> Array:
     """A 32-bit hash. The multipliers are below 2³¹, so int64 arithmetic never overflows."""
-    word = word & WORD
-    word = ((word ^ (word >> 16)) * 0x21F0AAAD) & WORD
-    word = ((word ^ (word >> 15)) * 0x735A2D97) & WORD
-    return word ^ (word >> 15)
+    value = value & WORD
+    value = ((value ^ (value >> 16)) * 0x21F0AAAD) & WORD
+    value = ((value ^ (value >> 15)) * 0x735A2D97) & WORD
+    return value ^ (value >> 15)
 
 
 @primitive
@@ -67,7 +67,8 @@ def shuffled_positions(bounds: Array, n: int, seed: Seed, first: int, count: int
     width = (size + height - 1) // height
     walking = xp.broadcast_to(~small, (count, n))
     while bool(xp.any(walking)):
-        row, column = item // width, item % width
+        row = item // width
+        column = item % width
         for pair in range(ROUND_PAIRS):
             row = (row + draw(2 * pair, column, height)) % height
             column = (column + draw(2 * pair + 1, row, width)) % width

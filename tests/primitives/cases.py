@@ -163,12 +163,18 @@ def pair_histograms(g):
     for n, m, shape in ((37, 9, (64, 64)), (21, 30, (200, 41))):
         index = g.integers(m, size=(3, n), dtype=np.int32)
         yield _packed(g, (n, n), shape[0]), _packed(g, (m, m), shape[1]), index, shape
-    for n in (5, 16, 83):  # permutations, which a body may invert
+    for n in (5, 16, 83):
         orders = np.argsort(g.random((3, n))).astype(np.int32)
         yield _packed(g, (n - 2, n), 7), _packed(g, (n, n), 64), orders, (7, 64), 1
     n = index.shape[1]
     yield _packed(g, (4, n), 3), _packed(g, (m, m), 2), index, (3, 2), 17
     yield _packed(g, (8, 13), 3), _packed(g, (m + 5, m), 2), index, (3, 2), 13
+
+
+def contingency_tables(g):
+    index = np.argsort(g.random((3, 77))).astype(np.int32)
+    x, y = (g.integers(size, size=77, dtype=np.int32) for size in (5, 3))
+    yield index, np.flatnonzero(x), x, y, (5, 3)
 
 
 def table_histograms(g):

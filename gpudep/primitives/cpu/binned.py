@@ -1,11 +1,18 @@
 """Bins by counting the limits below, and sums into tables that stay in the first-level cache."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from gpudep.primitives.binned import BITS, STEP, Centres
-from gpudep.primitives.cpu.compiler import loop
-from gpudep.primitives.cpu.products import MASK, Queue, add_aligned, add_permuted
+from gpudep.primitives.binned import BITS, MOST_BINS, STEP, Centres
+from gpudep.primitives.cpu import simd, simd_integers
+from gpudep.primitives.cpu.compiler import inline, loop, tight_loop
+from gpudep.primitives.cpu.simd import LANES
 from gpudep.runtime.arrays import Array
+
+MASK = MOST_BINS - 1
+LAG = 8 * LANES  # products by which the histogram's update runs behind
+CACHED_ENTRIES = 1 << 15  # of a, which meet every permutation before the next ones do
 
 
 @loop
@@ -57,16 +64,83 @@ def bin_sums(packed: Array, bins: int, dropped: int) -> tuple[Array, Array]:
     return by_row, by_column
 
 
+class _Queue(NamedTuple):
+    """Products are worked out a vector at a time, and wait in this ring to be added one by one.
+
+    Adding them at once would make each update wait for its product.
+    """
+
+    products: Array  # (2 LAG,)
+    cells: Array  # (2 LAG,) where they go
+    y_bins: int
+
+
+@inline
+def _add_earlier(queued: int, queue: _Queue, histogram: Array) -> None:
+    at = (queued - LAG) & (2 * LAG - 1)
+    for lane in range(LANES):
+        place = np.uint64(at + lane)
+        histogram[np.uint64(queue.cells[place])] += queue.products[place]
+
+
+@tight_loop
+def _add_rows(
+    a: Array, b: Array, rows: Array, columns: Array, queue: _Queue, histogram: Array
+) -> None:
+    """`a[i, j]` meets `b[rows[i], columns[j]]` or, if there are no `columns`, `b[rows[i], j]`."""
+    height, n = a.shape
+    m = b.shape[1]
+    whole = n & -LANES
+    b_floats = b.view(np.float64)  # the same bits, as `gather` takes them
+    queued = 0
+    for i in range(height):
+        row = rows[i] * m
+        next_row = rows[min(i + 1, height - 1)] * m
+        for j in range(0, whole, LANES):
+            left = simd_integers.load(a, i * n + j)
+            if len(columns):
+                simd.prefetch(b, next_row + min(j, m))
+                right = simd_integers.bits_of(simd.gather(b_floats, row, columns, j))
+            else:
+                right = simd_integers.load(b, row + j)
+            at = queued & (2 * LAG - 1)
+            products = simd_integers.to_floats(left >> BITS) * simd_integers.to_floats(
+                right >> BITS
+            )
+            simd.store(queue.products, at, products)
+            simd_integers.store(queue.cells, at, (left & MASK) * queue.y_bins + (right & MASK))
+            _add_earlier(queued, queue, histogram)
+            queued += LANES
+        for j in range(whole, n):
+            entry = b[rows[i], columns[j] if len(columns) else j]
+            cell = (a[i, j] & MASK) * queue.y_bins + (entry & MASK)
+            histogram[cell] += float(a[i, j] >> BITS) * float(entry >> BITS)
+    for later in range(queued, queued + LAG, LANES):
+        _add_earlier(later, queue, histogram)
+    for place in range(2 * LAG):
+        queue.products[place] = 0
+
+
+@tight_loop
+def _add_all(a: Array, b: Array, rows: Array, columns: Array, queue: _Queue, out: Array) -> None:
+    height = max(CACHED_ENTRIES // a.shape[1], LANES)
+    for top in range(0, len(a), height):
+        for t in range(len(out)):
+            _add_rows(a[top : top + height], b, rows[t][top:], columns[t], queue, out[t])
+
+
 def pair_histograms(
     a: Array, b: Array, index: Array | None, shape: tuple[int, int], top: int = 0
 ) -> Array:
-    a = np.ascontiguousarray(a)
-    b = np.ascontiguousarray(b)
-    queue = Queue.empty(shape[1])
-    out = np.zeros((1 if index is None else len(index), shape[0] * shape[1]))
     if index is None:
-        add_aligned(a.ravel(), b.ravel(), queue, out[0])
+        rows = np.arange(len(a), dtype=np.int32)[None, :]
+        index = np.empty((1, 0), dtype=np.int32)
     else:
-        add_permuted(a, b, np.ascontiguousarray(index), top, queue, out)
+        rows = index[:, top : top + len(a)]
+    out = np.zeros((len(index), shape[0] * shape[1]))
+    queue = _Queue(
+        simd.aligned_zeros(2 * LAG), simd.aligned_zeros(2 * LAG).view(np.int64), shape[1]
+    )
+    _add_all(*map(np.ascontiguousarray, (a, b, rows, index)), queue, out)
     out *= STEP * STEP
     return out.reshape(-1, *shape)

@@ -36,7 +36,7 @@ class Scan(NamedTuple):
     def of(cls, smoothing: Smoothing, unit: float = 1.0) -> "Scan":
         rows, columns = smoothing.shape
         stride = stride_of(smoothing)
-        total, weight, sums = simd.aligned_zeros(3, stride)
+        total, weight, sums, local = simd.aligned_zeros(4, stride + LANES)
         total[:columns] = smoothing.y.total
         weight[:columns] = smoothing.y.weight
         return cls(
@@ -45,8 +45,8 @@ class Scan(NamedTuple):
             float(smoothing.floor),
             int(smoothing.least_area),
             unit,
-            sums,
-            local=simd.aligned_zeros(stride + LANES),
+            sums[:stride],
+            local,
             runs=np.empty(rows * (columns + 1) // 2, dtype=RUN),
         )
 

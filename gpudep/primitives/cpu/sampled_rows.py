@@ -4,7 +4,8 @@ Moving cache lines is what a pass costs, so the entries are int32. Each product 
 than rounding can take from it, so a row that stays under the threshold here does in float64 too.
 The global correlation needs no ranks, and comes exactly from half of the pairs.
 
-As in `products`, y is permuted in panels, and the histogram is updated a tile behind the products.
+A *panel* is eight rows of y, transposed, so that permuting the columns costs one load for eight
+pairs. Only the histogram's update goes pair by pair, a tile behind the products.
 """
 
 from collections.abc import Callable

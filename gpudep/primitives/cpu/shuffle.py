@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpudep.primitives import shuffle
-from gpudep.primitives.cpu.compiler import inline, loop
+from gpudep.primitives.cpu.compiler import inline, tight_loop
 from gpudep.primitives.shuffle import GOLDEN, ROUND_PAIRS, SMALL_GROUP, Seed
 from gpudep.runtime.arrays import Array
 
@@ -40,45 +40,58 @@ def _turn(keys: Seed, step: int, moved: Any, fixed: Any, side: int) -> Any:
 @inline
 def _swap(keys: Seed, step: int, item: Any) -> Any:
     other = draw(keys, step, 0, step + 1)
-    return step if item == other else other if item == step else item
+    swapped = other if item == step else item
+    return step if item == other else swapped
 
 
-@loop
-def _fill(bounds: Array, seed: Seed, first: int, out: Array, rows: Array, columns: Array) -> None:
+@inline
+def _shuffle_small(keys: Seed, size: int, items: Array) -> None:
+    """Fisher-Yates, followed by every item at once. Those beyond `size` fill the vectors."""
+    for i in range(SMALL_GROUP):
+        items[i] = i
+    for step in range(1, size):
+        for i in range(SMALL_GROUP):
+            items[i] = _swap(keys, step, items[i])
+
+
+@inline
+def _shuffle_rectangle(keys: Seed, size: int, rows: Array, columns: Array) -> None:
+    """The Feistel network, which leaves in `rows` the cell that each cell goes to."""
+    height, width = rectangle(size)
+    for row in range(height):
+        for column in range(width):
+            cell = np.uint64(row * width + column)
+            rows[cell] = row
+            columns[cell] = column
+    cells = (height * width + 63) // 64 * 64  # whole vectors; the excess is ignored
+    for pair in range(ROUND_PAIRS):
+        for i in range(cells):
+            rows[i] = _turn(keys, 2 * pair, rows[i], columns[i], height)
+            columns[i] = _turn(keys, 2 * pair + 1, columns[i], rows[i], width)
+    for i in range(cells):
+        rows[i] = rows[i] * width + columns[i]
+
+
+@tight_loop
+def _fill(bounds: Array, seed: Seed, first: int, out: Array, moves: Array, spare: Array) -> None:
     for b in range(out.shape[0]):
         for group in range(len(bounds) - 1):
-            start, size = bounds[group], bounds[group + 1] - bounds[group]
+            start = bounds[group]
+            size = bounds[group + 1] - start
             keys = group_keys(seed, first + b, group)
             if size <= SMALL_GROUP:
-                for i in range(SMALL_GROUP):
-                    rows[i] = i
-                for step in range(1, size):
-                    for i in range(SMALL_GROUP):
-                        rows[i] = _swap(keys, step, rows[i])
-                for i in range(size):
-                    out[b, start + i] = start + rows[i]
-                continue
-            height, width = rectangle(size)
-            for row in range(height):
-                for column in range(width):
-                    cell = np.uint64(row * width + column)
-                    rows[cell], columns[cell] = row, column
-            cells = (height * width + 63) // 64 * 64  # whole vectors; the excess is ignored
-            for pair in range(ROUND_PAIRS):
-                for i in range(cells):
-                    rows[i] = _turn(keys, 2 * pair, rows[i], columns[i], height)
-                    columns[i] = _turn(keys, 2 * pair + 1, columns[i], rows[i], width)
-            for i in range(cells):
-                rows[i] = rows[i] * width + columns[i]
+                _shuffle_small(keys, size, moves)
+            else:
+                _shuffle_rectangle(keys, size, moves, spare)
             for i in range(size):
-                item = rows[i]
-                while item >= size:
-                    item = rows[item]
+                item = moves[i]
+                while item >= size:  # outside the group, so it moves again
+                    item = moves[item]
                 out[b, np.uint64(start + i)] = start + item
 
 
 def shuffled_positions(bounds: Array, n: int, seed: Seed, first: int, count: int) -> Array:
     out = np.empty((count, n), dtype=np.int32)
-    rows, columns = np.zeros((2, n + math.isqrt(n) + 128), dtype=np.uint32)
-    _fill(bounds, seed, first, out, rows, columns)
+    moves, spare = np.zeros((2, n + math.isqrt(n) + 128), dtype=np.uint32)
+    _fill(bounds, seed, first, out, moves, spare)
     return out

@@ -115,8 +115,8 @@ def _gather(context: Any, array: Any, offset: Any, index: Any, order: Any, posit
 
 
 def _transpose(context: Any, array: Any, column: Any, starts: Any, out: Any, offset: Any) -> Any:
-    """`out[offset + 8 c + r] = array[starts[r] + column + c]`, for 8 rows one vector long."""
-    stored = _Integers(array.dtype.bitwidth).stored
+    """`out[offset + 8 c + r] = array[starts[r] + column + c]`, for 8 rows of sixteen int32."""
+    stored = _short.stored
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> None:
         values, firsts, target = (_data(context, builder, signature, args, k) for k in (0, 2, 3))
@@ -186,9 +186,10 @@ bits_of = _conversion(vector, _long, lambda _, builder, a: builder.bitcast(a, _l
 def _define(operation: Any, emit: Callable[[Any, Any, Any], Any]) -> None:
     class Template(AbstractTemplate):  # type: ignore[misc]
         def generic(self, args: Any, keywords: Any) -> Any:
-            if len(args) == 2 and isinstance(kind := args[0], _Integers):
-                return kind(kind, kind if args[1] == kind else types.int64)
-            return None
+            if len(args) != 2 or not isinstance(args[0], _Integers):
+                return None
+            kind, other = args
+            return kind(kind, kind if other == kind else types.int64)
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         left, right = args
@@ -211,5 +212,4 @@ _define(operator.add, ir.IRBuilder.add)
 _define(operator.sub, ir.IRBuilder.sub)
 _define(operator.mul, _small_product)
 _define(operator.and_, ir.IRBuilder.and_)
-_define(operator.lshift, ir.IRBuilder.shl)
 _define(operator.rshift, ir.IRBuilder.ashr)

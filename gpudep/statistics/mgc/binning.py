@@ -11,8 +11,7 @@ from gpudep.geometry.dissimilarity import ALL, Dissimilarity
 from gpudep.geometry.wide import stored_if_wide
 from gpudep.primitives.binned import MOST_BINS, Centres, binned_tile
 from gpudep.primitives.rank_limits import rank_limits
-from gpudep.runtime.arrays import Array, beside, device_of, joined, namespace, on_cuda, submatrix
-from gpudep.runtime.caching import cached_property
+from gpudep.runtime.arrays import Array, beside, device_of, joined, namespace, on_cuda
 from gpudep.runtime.memory import batch_bytes
 from gpudep.runtime.threads import serial_blas, spans, spread
 from gpudep.statistics.mgc.block_centring import BlockCentring
@@ -91,7 +90,6 @@ class Binned:
     centres: Centres  # each point's mean distance, and the distances at which its bins end
     edges: Ranks  # (bins + 1,) as in `Scales`
     centring: BlockCentring | None
-    given: Dissimilarity | None = None  # the samples, if they are at hand
 
     @classmethod
     def of(cls, variable: MgcVariable, ranks: Ranks, label: str | None = None) -> "Binned":
@@ -122,7 +120,7 @@ class Binned:
         size = math.ldexp(1.0, max(math.frexp(bound)[1], -900))
         edges = edges_up_to(ranks, int(xp.max(joined(largest_ranks))))
         centres = Centres(limits, means, size)
-        return cls(points, distinct.codes, centres, edges, variable.centring, variable.samples)
+        return cls(points, distinct.codes, centres, edges, variable.centring)
 
     @property
     def n(self) -> int:
@@ -132,30 +130,19 @@ class Binned:
     def bins(self) -> int:
         return len(self.edges) - 1
 
-    @cached_property
-    def samples(self) -> Dissimilarity:
-        return self.points.take(self.codes) if self.given is None else self.given
-
     def take(self, index: Array) -> "Binned":
         """Some samples, with the centring and the ranks that they have among all."""
-        return replace(self, codes=namespace(index).take(self.codes, index), given=None)
+        return replace(self, codes=namespace(index).take(self.codes, index))
 
     def each_point(self) -> "Binned":
         """One sample of each distinct point."""
         xp = namespace(self.codes)
         codes = xp.arange(self.points.n, dtype=xp.int32, device=device_of(self.codes))
-        return replace(self, codes=codes, given=self.points)
-
-    def _distances(self, rows: slice, columns: slice) -> Array:
-        if self.points.metric != "precomputed":
-            return self.samples.distances(rows, columns)
-        if self.given is not None and self.points.n == self.n:
-            return self.points.distances(rows, columns)
-        return submatrix(self.points.points, self.codes[rows], self.codes[columns])
+        return replace(self, codes=codes)
 
     def tiles(self, rows: slice, columns: slice, *by_column: bool) -> list[Array]:
         """A packed tile centred on its rows (False) or its columns (True), with its diagonal."""
-        distance = self._distances(rows, columns)
+        distance = replace(self.points, kernel=None).between(self.codes[rows], self.codes[columns])
         values = self.points.through_kernel(distance)
         if self.centring is not None:
             taken = self.centring.between(self.codes[rows], self.codes[columns])

@@ -4,18 +4,17 @@ Ranks, centring and local variances are worked out once. A permutation then need
 which comes from all pairs of samples, or from a contingency table where values are few.
 """
 
-import math
 from collections.abc import Callable
 
 from gpudep.geometry.dissimilarity import Dissimilarity
 from gpudep.planning.mgc import table_pairs
-from gpudep.primitives.contingency import table_histograms
+from gpudep.primitives.contingency import contingency_tables, table_histograms
 from gpudep.primitives.dispatch import body_for
 from gpudep.primitives.neighbours import MOST_POINTS
 from gpudep.primitives.permuted_regions import SECONDS_PER_PAIR, Crossings, permuted_maxima
 from gpudep.primitives.regions import Maxima, smoothed_maxima
 from gpudep.primitives.sampled_rows import first_pass
-from gpudep.runtime.arrays import Array, device_of, lookup, namespace, sum_by_bin
+from gpudep.runtime.arrays import Array, device_of, lookup, namespace
 from gpudep.runtime.caching import cached_property
 from gpudep.runtime.memory import can_spare, reserve
 from gpudep.statistics.mgc.local_map import LocalMap
@@ -114,6 +113,7 @@ class FromTable:
         y_scales, self.y = y.packed
         self.smoothing = smoothing_of(x, y, x_scales, y_scales)
         self.shape = x.m, y.m
+        self.x_codes = x.distinct.codes
         self.y_codes = y.distinct.codes
         self.y_counts = y.distinct.counts
 
@@ -123,7 +123,6 @@ class FromTable:
         counted = x.distinct.codes != self.commonest
         counted[0] = True  # it changes nothing, and leaves a constant with a sample to count
         self.counted = xp.nonzero(counted)[0]
-        self.row_starts = xp.take(x.distinct.codes, self.counted) * y.m
 
         few, many = sorted(self.shape)
         cells = 2 * few + 8 if body_for(self.y_codes) == "cpu" else many * few
@@ -134,21 +133,10 @@ class FromTable:
         self.local_map = LocalMap.of(self._maxima(as_given[None, :], True), self.smoothing)
         self.observed = self.local_map.statistic
 
-    def _tables(self, index: Array) -> Array:
-        """(B, x's points, y's points) counts."""
-        xp = namespace(index)
-        count = index.shape[0]
-        size = math.prod(self.shape)
-        starts = size * xp.arange(count, dtype=xp.int64, device=device_of(index))[:, None]
-        columns = lookup(self.y_codes, xp.take(index, self.counted, axis=1))
-        cells = starts + (self.row_starts + columns)
-        counts = sum_by_bin(cells, xp.ones_like(cells, dtype=xp.float64), count * size)
-        tables = xp.reshape(counts, (count, *self.shape))
-        tables[:, self.commonest, :] += self.y_counts - xp.sum(tables, axis=1)
-        return tables
-
     def _maxima(self, index: Array, keep_maps: bool) -> Maxima:
-        tables = self._tables(index)
+        # (B, x's points, y's points)
+        tables = contingency_tables(index, self.counted, self.x_codes, self.y_codes, self.shape)
+        tables[:, self.commonest, :] += self.y_counts - namespace(index).sum(tables, axis=1)
         rows, columns = self.smoothing.shape
         if self.shape[0] < self.shape[1]:  # cheaper with the shorter side second
             histograms = table_histograms(tables.mT, self.y, self.x, (columns, rows)).mT

@@ -8,7 +8,7 @@ numbers for each sample and scale.
 from gpudep.geometry.dissimilarity import ALL
 from gpudep.primitives.binned import pair_histograms
 from gpudep.primitives.regions import smoothed_maxima
-from gpudep.runtime.arrays import Array, lookup, on_cuda
+from gpudep.runtime.arrays import Array, lookup
 from gpudep.runtime.caching import cached_property
 from gpudep.runtime.memory import batch_bytes, free_bytes, reserve
 from gpudep.runtime.threads import spans
@@ -25,7 +25,7 @@ STREAMED_SECONDS_PER_PAIR = 2.2e-9
 CACHE_BYTES = 288 << 20
 SPARE_BYTES = 3 << 29
 BYTES_PER_SAMPLE_AND_SCALE = 56
-STRIPE_ROWS = 128  # enough to repay reading a batch of permutations for each stripe
+STRIPE_ROWS = 128  # enough to repay a batch's histograms, which each stripe makes anew
 
 
 class GridCorrelation:
@@ -80,8 +80,6 @@ class PermutedHistograms:
         self.y_matrix = y.each_point().matrix(True, diagonal=True) if stored else None
         self.seconds = x.n**2 * (STORED_SECONDS_PER_PAIR if stored else STREAMED_SECONDS_PER_PAIR)
         self.bytes = 8 * (128 * x.bins * y.bins + x.n)  # many tiles' histograms are held at once
-        if not stored and y.points.metric != "precomputed":
-            self.bytes += 8 * y.n * int(y.points.points.shape[1])  # a permuted copy of y
 
     def __call__(self, index: Array) -> Array:
         """(B, K, L), where sample i takes the y of sample `index[b, i]`."""
@@ -94,7 +92,5 @@ class PermutedHistograms:
             a = zero_diagonal(self.x.tiles(rows, ALL, False)[0], rows.start)
             return [pair_histograms(a, self.y_matrix, codes, shape, rows.start)]
 
-        height = self.x.stripe_height
-        if not on_cuda(index):
-            height = max(height // 8 * 8, STRIPE_ROWS)  # the loops take eight rows at a time
+        height = max(self.x.stripe_height, STRIPE_ROWS)
         return summed(stripe, spans(self.x.n, height))[0]
