@@ -1,1 +1,4 @@
-"""The hot loops: an array-API definition each, with bodies in `cpu` and `cuda`."""
+"""The hot loops. Start with any module here, whose array-API code defines what a loop computes.
+
+A function of the same name in `cpu` or `cuda` is a faster body, and `dispatch` picks one.
+"""

@@ -134,13 +134,13 @@ def pair_histograms(
 ) -> Array:
     if index is None:
         rows = np.arange(len(a), dtype=np.int32)[None, :]
-        index = np.empty((1, 0), dtype=np.int32)
+        columns = np.empty((1, 0), dtype=np.int32)
     else:
-        rows = index[:, top : top + len(a)]
-    out = np.zeros((len(index), shape[0] * shape[1]))
-    queue = _Queue(
-        simd.aligned_zeros(2 * LAG), simd.aligned_zeros(2 * LAG).view(np.int64), shape[1]
-    )
-    _add_all(*map(np.ascontiguousarray, (a, b, rows, index)), queue, out)
+        rows = np.ascontiguousarray(index[:, top : top + len(a)])
+        columns = np.ascontiguousarray(index)
+    out = np.zeros((len(rows), shape[0] * shape[1]))
+    products, cells = simd.aligned_zeros(2, 2 * LAG)
+    queue = _Queue(products, cells.view(np.int64), shape[1])
+    _add_all(np.ascontiguousarray(a), np.ascontiguousarray(b), rows, columns, queue, out)
     out *= STEP * STEP
     return out.reshape(-1, *shape)

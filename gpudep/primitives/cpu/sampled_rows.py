@@ -154,8 +154,10 @@ class _UpperBounds:
         m = len(y.entries)
         self.spacing, self.sampled = sampled_rows(smoothing)
         x_bits = (self.sampled.shape[0] - 1).bit_length()
-        x_step = max(x.distance.max(), -x.distance.min()) / LARGEST
-        y_step = max(y.entries.max() >> y.bits, -(y.entries.min() >> y.bits)) * y.step / LARGEST
+        # Centring within strata can leave nothing but zeros, for which any step will do.
+        x_step = (max(x.distance.max(), -x.distance.min()) or 1) / LARGEST
+        y_steps = max(y.entries.max() >> y.bits, -(y.entries.min() >> y.bits)) or 1
+        y_step = y_steps * y.step / LARGEST
         self.unit = float(x_step * y_step / PRODUCT_SCALE)
         # An entry is off by half its rank's range, and float32 by 2⁻²² of the largest product.
         error = 2.0**30 * (2**x_bits + 2**y.bits + 8) + 2.0**41

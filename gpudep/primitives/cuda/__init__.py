@@ -1,1 +1,1 @@
-"""CUDA bodies of the primitives."""
+"""CUDA bodies of the primitives. Start with `launcher`, which runs the .cu files."""

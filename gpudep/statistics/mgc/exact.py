@@ -53,7 +53,7 @@ class FromPairs:
     """A permutation visits every pair of samples."""
 
     resample_bytes = 0
-    shares_work = True  # x is laid out once for a batch
+    shares_work = True  # what a body derives from x serves a whole batch
 
     def __init__(self, x: MgcVariable, y: MgcVariable) -> None:
         y_scales, self.y = y.packed
@@ -99,9 +99,8 @@ class FromPairs:
         (unsettled,) = xp.nonzero(crossed)
         if unsettled.shape[0]:
             known = Crossings(xp.take(overall, unsettled), xp.take(reach, unsettled))
-            overall[crossed] = self.maxima(
-                xp.take(codes, unsettled, axis=0), False, known
-            ).statistic
+            whole = self.maxima(xp.take(codes, unsettled, axis=0), False, known)
+            overall[crossed] = whole.statistic
         return overall
 
 

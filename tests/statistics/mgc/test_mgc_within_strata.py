@@ -161,6 +161,13 @@ def test_a_variable_that_only_names_the_stratum_gives_zero():
     assert tuple(gpudep.mgc(STRATA % 2, y, strata=STRATA, n_resamples=19)) == (0, 1)
 
 
+def test_distances_between_whole_strata_give_zero_where_rows_are_sampled():
+    pairs = np.arange(320) // 2
+    x, y = np.random.default_rng(0).normal(size=(2, 320, 2))
+    options = {"metric": "precomputed", "strata": pairs, "n_resamples": 40}
+    assert tuple(gpudep.mgc(cdist(x[pairs], x[pairs]), cdist(y, y), **options)) == (0, 1)
+
+
 def test_the_raised_threshold_hides_the_region_that_strata_alone_make():
     strata = np.arange(60) % 2
     x, y = np.random.default_rng(1).normal(size=(2, 60, 2)) + 6 * strata[:, None]
