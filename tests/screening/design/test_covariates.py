@@ -228,6 +228,15 @@ def test_the_plain_array_code_gives_the_same_table(confounded):
         pd.testing.assert_frame_equal(gpudep.screen(x, signal, covariates=z, rng=0), expected)
 
 
+def test_float32_changes_no_count_of_permutations(monkeypatch):
+    g = np.random.default_rng(0)
+    x, z = g.poisson(0.1, (90, 40)), g.integers(2, size=90)  # many permutations tie
+    options = {"covariates": z + g.integers(2, size=90), "null": "permutation", "rng": 0}
+    table = gpudep.screen(x, z + x[:, 0] > 0, **options)
+    monkeypatch.setattr("gpudep.screening.engine.regressed.FLOAT32_ERROR", np.inf)
+    assert table.equals(gpudep.screen(x, z + x[:, 0] > 0, **options))
+
+
 def test_with_gaps_two_labels_get_the_t_test_of_the_complete_pairs():
     y = np.arange(30) % 3 == 0
     x = np.random.default_rng(0).normal(y)

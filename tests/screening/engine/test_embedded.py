@@ -45,7 +45,8 @@ def test_sums_over_knots_are_those_over_the_samples(kernel, gaps):
         np.testing.assert_allclose(getattr(found, name), getattr(expected, name), atol=1e-9)
 
 
-def test_a_permuted_y_is_regressed_again():
+def test_a_permuted_y_is_regressed_again(monkeypatch):
+    monkeypatch.setattr("gpudep.screening.engine.regressed.FLOAT32_ERROR", np.inf)  # all in float64
     _, x = embedded(False, 0)
     y, entries = x.y, x.entries(np.array([1]))
     design = np.c_[np.eye(len(y.sizes))[y.strata], y.regression.basis]
