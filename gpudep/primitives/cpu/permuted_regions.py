@@ -18,22 +18,17 @@ FEW_ROWS = 64  # so few rows are faster in one pass even from the last-level cac
 
 
 @inline
-def _add_products(x: Neighbours, y: Packed, points: Array, stride: int, histogram: Array) -> float:
-    """In units of y's step. Returns the sum of all products."""
-    total = 0.0
+def _add_products(x: Neighbours, y: Packed, points: Array, stride: int, histogram: Array) -> None:
+    """In units of y's step."""
     for i in range(len(points)):
         y_row = y.entries[points[i]]
         distance = x.distance[i]
         order = x.order[i]
         rank = x.rank[i]
-        row_total = 0.0
         for s in range(len(points)):
             entry = y_row[np.uint32(points[order[s]])]
             product = distance[s] * (entry >> y.bits)
             histogram[np.uint64(rank[s] * stride + (entry & ((1 << y.bits) - 1)))] += product
-            row_total += product
-        total += row_total
-    return total
 
 
 @tight_loop
@@ -41,8 +36,11 @@ def _add_and_scan(
     x: Neighbours, y: Packed, index: Array, histogram: Array, scan: Scan, out: Maxima
 ) -> None:
     for b in range(len(index)):
-        total = _add_products(x, y, index[b], len(scan.sums), histogram)
-        scan_map(histogram, global_correlation(total * y.step, scan), scan, b, out)
+        _add_products(x, y, index[b], len(scan.sums), histogram)
+        totals = simd.splat(0.0)
+        for at in range(0, len(histogram), simd.LANES):
+            totals = totals + simd.load(histogram, at)
+        scan_map(histogram, global_correlation(simd.lane_sum(totals) * y.step, scan), scan, b, out)
 
 
 def permuted_maxima(

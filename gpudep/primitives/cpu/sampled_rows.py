@@ -9,6 +9,7 @@ pairs. Only the histogram's update goes pair by pair, a tile behind the products
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -49,7 +50,6 @@ class _Work(NamedTuple):
     """One thread's memory."""
 
     histogram: Array  # int64
-    bounds: Array  # the same in float64
     panel: Array  # (8 m,) of y
     row_starts: Array  # (16,) of this panel's rows in y, and of the next one's
     places: Array  # (n,) of each sample's point in the panel
@@ -90,6 +90,20 @@ def _symmetrise(values: Array) -> None:
             for i in range(top, min(top + COLUMNS, j)):
                 values[i, j] = (values[i, j] + values[j, i]) / 2
                 values[j, i] = values[i, j]
+
+
+class _Split(NamedTuple):
+    """A matrix that was centred one way, as `symmetric[i, j] + effects[i] - effects[j]`."""
+
+    symmetric: Array
+    effects: Array
+
+    @classmethod
+    def of(cls, values: Array) -> "_Split":
+        """It overwrites the values."""
+        effects = (values[:, 0] - values[0]) / 2
+        _symmetrise(values)
+        return cls(values, effects)
 
 
 @inline
@@ -137,14 +151,14 @@ def _add_products(short: _Short, points: Array, stride: int, work: _Work) -> Non
 def _find_crossings(short: _Short, index: Array, work: _Work, scan: Scan, out: Crossings) -> None:
     """Set each reach to the number of sampled rows up to the last that may cross."""
     stride = len(scan.sums)
+    bounds = work.histogram.view(np.float64)  # converted in place, and left at 0 by the scan
     for b in range(len(index)):
         _add_products(short, index[b], stride, work)
-        for cell in range(len(work.bounds)):
-            work.bounds[cell] = work.histogram[cell]
-            work.histogram[cell] = 0
+        for cell in range(len(bounds)):
+            bounds[cell] = work.histogram[cell]
         threshold = threshold_of(out.overall[b], scan)
         for k in range(len(scan.x.total)):
-            if correlate_row(work.bounds, k * stride, k, threshold, scan):
+            if correlate_row(bounds, k * stride, k, threshold, scan):
                 out.reach[b] = k + 1
 
 
@@ -168,22 +182,21 @@ class _UpperBounds:
             y_mask=(1 << y.bits) - 1,
             raised_by=np.float32(error * PRODUCT_SCALE + 1.001),  # 1 for the cut to an integer
         )
-        self.x_values = np.empty((n, n))
-        self.y_values = np.empty((m, m))
+        x_values = np.empty((n, n))
+        y_values = np.empty((m, m))
         coarse = x._replace(rank=x.rank // self.spacing)
-        _lay_out_x(coarse, 1 / x_step, x_bits, self.x_values, self.short.x)
-        _lay_out_y(y, 1 / y_step, self.y_values, self.short.y)
-        # Each matrix is a symmetric one plus effect[i] - effect[j], since it is centred one way.
-        self.x_effects = (self.x_values[:, 0] - self.x_values[0]) / 2
-        self.x_effects -= self.x_effects.mean()
-        self.y_effects = (self.y_values[:, 0] - self.y_values[0]) / 2
-        _symmetrise(self.x_values)
-        _symmetrise(self.y_values)
+        jobs = (
+            partial(_lay_out_x, coarse, 1 / x_step, x_bits, x_values, self.short.x),
+            partial(_lay_out_y, y, 1 / y_step, y_values, self.short.y),
+        )
+        spread(lambda job: job(), jobs)
+        self.x, self.y = spread(_Split.of, (x_values, y_values))
 
     def _global_correlations(self, index: Array) -> Array:
         """The two parts of the matrices are orthogonal, and their products add up."""
-        totals = permuted_inner(self.x_values, self.y_values, index)
-        totals += 2 * index.shape[1] * np.vecdot(self.y_effects[index], self.x_effects)
+        totals = permuted_inner(self.x.symmetric, self.y.symmetric, index)
+        x_effects = self.x.effects - self.x.effects.mean()
+        totals += 2 * index.shape[1] * np.vecdot(self.y.effects[index], x_effects)
         x, y = (Scales(*(part[-1:] for part in side)) for side in (self.sampled.x, self.sampled.y))
         return local_correlations(totals[:, None, None], x, y)[:, 0, 0]
 
@@ -198,7 +211,6 @@ class _UpperBounds:
             cells = self.sampled.shape[0] * len(scan.sums)
             work = _Work(
                 histogram=np.zeros(cells, dtype=np.int64),
-                bounds=np.empty(cells),
                 panel=_int32_zeros(ROWS * self.short.y.shape[1]),
                 row_starts=np.empty(2 * ROWS, dtype=np.int64),
                 places=np.zeros(self.short.x.shape[1], dtype=np.uint32),

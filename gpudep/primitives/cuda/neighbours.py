@@ -8,7 +8,7 @@ from gpudep.primitives.cuda.launcher import blocks, launch
 from gpudep.primitives.neighbours import Neighbours
 from gpudep.runtime.arrays import Array, beside, contiguous, namespace, to_numpy
 
-COPIES = 32
+COPIES = 32  # of the sums, so that tied ranks do not queue for one address
 
 
 def reverse_neighbours(
@@ -21,6 +21,7 @@ def reverse_neighbours(
     grid = blocks(m * m, 256)
     launch("neighbours.cu:mirror_ranks", grid, 256, (order, rank, m, mirrored))
 
+    # The fixed-point units that keep each of the two sums below 2⁶².
     ends = to_numpy(xp.stack([distance.min(axis=1), distance.max(axis=1), means, counts]))
     extent = 2 * float(np.abs(ends[:3]).max())
     pairs = float(ends[3].sum()) ** 2

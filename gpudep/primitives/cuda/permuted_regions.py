@@ -59,13 +59,14 @@ def permuted_maxima(
     scale = _fixed_point_scale(_norm(x.distance), y, n)
 
     room = card.shared_bytes - STATIC_SHARED_BYTES
-    window = min(columns, room // 8)
-    staged = n if 8 * window + 2 * n <= room else 0
+    window = min(columns, room // 8)  # of the histogram's columns at a time
+    staged = n if 8 * window + 2 * n <= room else 0  # entries of the permutation that fit too
     threads = min(MOST_THREADS, 32 * blocks(n * n // rows, 32 * PAIRS_PER_THREAD))
     together = min(MOST_CELLS, batch_bytes(index) // BYTES_PER_CELL) // (rows * max(columns, 32))
 
     def maxima(batch: slice) -> Maxima:
         size = batch.stop - batch.start
+        # The rows of one block: more where each has few pairs, if the card still stays busy.
         band = max(1, min(8 * rows // n, size * rows // (16 * card.multiprocessors)))
         sums = xp.empty((size, rows, columns), dtype=xp.float64)
         data = (*by_rank, y.entries, y.entries.shape[0], y.bits, contiguous(index[batch]))

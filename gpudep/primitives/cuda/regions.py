@@ -1,7 +1,7 @@
 """The map scanned a column per thread, and its regions found by union-find over runs."""
 
 from gpudep.primitives.cuda.launcher import blocks, launch, limits
-from gpudep.primitives.regions import MARGIN, Maxima, Smoothing
+from gpudep.primitives.regions import MARGIN, Maxima, Scales, Smoothing
 from gpudep.runtime.arrays import Array, contiguous, namespace
 
 # The columns of `found`, as in regions.cu.
@@ -17,23 +17,23 @@ def maxima_of_rows(sums: Array, smoothing: Smoothing, keep_maps: bool) -> Maxima
     xp = namespace(sums)
     count, rows, columns = sums.shape
     x, y, floor, least_area = smoothing
-    x_scales = [contiguous(part) for part in x]
-    y_scales = [contiguous(part) for part in y]
-    words = rows * blocks(columns, 32)
+    x = Scales(*map(contiguous, x))
+    y = Scales(*map(contiguous, y))
+    words = rows * blocks(columns, 32)  # of 32 bits, one for each cell above the threshold
     above = xp.empty((count, words), dtype=xp.uint32)
     overall = xp.empty(count, dtype=xp.float64)
     found = xp.zeros((count, FIELDS), dtype=xp.uint64)
     threads = 32 if columns <= 32 else 64
     totals = sums[:, :, -1].sum(axis=1)
     rule = (float(floor), MARGIN, int(keep_maps), totals)
-    args = (sums, rows, columns, *x_scales, *y_scales, *rule, above, found, overall)
+    args = (sums, rows, columns, *x, *y, *rule, above, found, overall)
     launch("regions.cu:scan_columns", count * blocks(columns, threads), threads, args)
 
     nodes = [xp.empty((count, words, 16), dtype=kind) for kind in (xp.uint32, xp.uint64)]
     grid = (count, min(blocks(words, 512), 4 * limits().multiprocessors))
     for step in range(6):
-        args = (step, sums, rows, columns, x_scales[2], y_scales[2], least_area, above)
-        launch("regions.cu:label_runs", grid, 128, (*args, *nodes, found))
+        marked = (sums, rows, columns, x.edges, y.edges, least_area, above)
+        launch("regions.cu:label_runs", grid, 128, (step, *marked, *nodes, found))
     large = found[:, LARGEST] >= least_area
     return Maxima(
         xp.where(large, found.view(xp.float64)[:, PEAK], overall),

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -81,6 +81,13 @@ def _stripe_height(measure: Dissimilarity, n: int, host_pairs: int) -> int:
     return max(host_pairs // n, min(int(points.shape[1]), 64), 8)
 
 
+class BothWays(NamedTuple):
+    """A packed tile centred on its rows, and the same centred on its columns."""
+
+    by_row: Array
+    by_column: Array
+
+
 @dataclass(frozen=True)
 class Binned:
     """A variable whose centred distances and their bins can be worked out for any tile."""
@@ -117,7 +124,7 @@ class Binned:
         extent = float(xp.max(points.through_kernel(joined(extents))))
         # A centred distance is a distance less one mean, or with strata less two effects.
         bound = (2.5 if variable.strata is None else 4.5) * extent
-        size = math.ldexp(1.0, max(math.frexp(bound)[1], -900))
+        size = math.ldexp(1.0, max(math.frexp(bound)[1], -900))  # whose steps do not underflow
         edges = edges_up_to(ranks, int(xp.max(joined(largest_ranks))))
         centres = Centres(limits, means, size)
         return cls(points, distinct.codes, centres, edges, variable.centring)
@@ -140,17 +147,29 @@ class Binned:
         codes = xp.arange(self.points.n, dtype=xp.int32, device=device_of(self.codes))
         return replace(self, codes=codes)
 
-    def tiles(self, rows: slice, columns: slice, *by_column: bool) -> list[Array]:
-        """A packed tile centred on its rows (False) or its columns (True), with its diagonal."""
-        distance = replace(self.points, kernel=None).between(self.codes[rows], self.codes[columns])
+    def _pairs(self, rows: slice, columns: slice) -> tuple[Array, Array]:
+        """A tile's distances, which decide the bins, and its values, centred within any strata."""
+        down = self.codes[rows]
+        across = self.codes[columns]
+        distance = replace(self.points, kernel=None).between(down, across)
         values = self.points.through_kernel(distance)
-        if self.centring is not None:
-            taken = self.centring.between(self.codes[rows], self.codes[columns])
-            values = self.centring.centred(values, taken)
-        return [
-            binned_tile(distance, values, self.centres, self.codes[columns if way else rows], way)
-            for way in by_column
-        ]
+        if self.centring is None:
+            return distance, values
+        return distance, self.centring.centred(values, self.centring.between(down, across))
+
+    def stripe(self, rows: slice, by_column: bool) -> Array:
+        """Some whole rows, packed and centred on the rows or the columns, with their diagonal."""
+        centres = self.codes if by_column else self.codes[rows]
+        return binned_tile(*self._pairs(rows, ALL), self.centres, centres, by_column)
+
+    def both_ways(self, rows: slice, columns: slice) -> BothWays:
+        """A tile, in which no sample is its own neighbour."""
+        distance, values = self._pairs(rows, columns)
+        by_row = binned_tile(distance, values, self.centres, self.codes[rows], False)
+        by_column = binned_tile(distance, values, self.centres, self.codes[columns], True)
+        if rows == columns:
+            return BothWays(zero_diagonal(by_row), zero_diagonal(by_column))
+        return BothWays(by_row, by_column)
 
     @property
     def stripe_height(self) -> int:
@@ -162,7 +181,7 @@ class Binned:
         whole = xp.empty((self.n, self.n), dtype=xp.int64, device=device_of(self.codes))
 
         def fill(rows: slice) -> None:
-            whole[rows, :] = self.tiles(rows, ALL, by_column)[0]
+            whole[rows, :] = self.stripe(rows, by_column)
 
         spread(fill, spans(self.n, self.stripe_height))
         return whole if diagonal else zero_diagonal(whole)

@@ -20,7 +20,7 @@ from gpudep.runtime.progress import progress_bar
 from gpudep.runtime.threads import spread, workers
 from gpudep.statistics.blocks import Blocks
 from gpudep.statistics.mgc.grid import GridCorrelation
-from gpudep.statistics.mgc.tile_sums import TILE_BYTES_PER_PAIR, BothWays, tile_histograms
+from gpudep.statistics.mgc.tile_sums import TILE_BYTES_PER_PAIR, tile_histograms
 
 TILE_SIDE = 1024  # samples that are permuted among themselves, so that a tile holds all it needs
 
@@ -122,6 +122,6 @@ class _PermutedTiles:
         across = xp.take(self.places[:, columns], choice % copies, axis=0)
         down = xp.take(self.places[:, rows], choice // copies, axis=0)
         index = xp.concat([across, down], axis=1)
-        a = BothWays.of(self.x, rows, columns)
-        b = BothWays.of(self.y, rows, columns)
+        a = self.x.both_ways(rows, columns)
+        b = self.y.both_ways(rows, columns)
         return tile_histograms(a, b, (self.x.bins, self.y.bins), p == q, index)

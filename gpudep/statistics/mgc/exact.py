@@ -89,7 +89,8 @@ class FromPairs:
 
     def permuted(self, index: Array) -> Array:
         xp = namespace(index)
-        codes = lookup(self.y_codes, index)
+        untied = self.y.entries.shape[0] == index.shape[1]  # each sample is then its own point
+        codes = xp.astype(index, xp.int32, copy=False) if untied else lookup(self.y_codes, index)
         if self._may_sample and codes.shape[0] >= FEWEST_PERMUTATIONS:
             self._try_sampling(codes)
         if self._first_pass is None:

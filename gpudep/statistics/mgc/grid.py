@@ -5,7 +5,6 @@ One pass over a variable's pairs finds the distance at which each scale ends aro
 numbers for each sample and scale.
 """
 
-from gpudep.geometry.dissimilarity import ALL
 from gpudep.primitives.binned import pair_histograms
 from gpudep.primitives.regions import smoothed_maxima
 from gpudep.runtime.arrays import Array, lookup
@@ -77,7 +76,7 @@ class PermutedHistograms:
         self.x = x
         self.y = y
         stored = 8 * y.points.n**2 <= max(CACHE_BYTES, batch_bytes(x.codes), spare)
-        self.y_matrix = y.each_point().matrix(True, diagonal=True) if stored else None
+        self.y_matrix = y.each_point().matrix(by_column=True, diagonal=True) if stored else None
         self.seconds = x.n**2 * (STORED_SECONDS_PER_PAIR if stored else STREAMED_SECONDS_PER_PAIR)
         self.bytes = 8 * (128 * x.bins * y.bins + x.n)  # many tiles' histograms are held at once
 
@@ -89,7 +88,7 @@ class PermutedHistograms:
         shape = self.x.bins, self.y.bins
 
         def stripe(rows: slice) -> list[Array]:
-            a = zero_diagonal(self.x.tiles(rows, ALL, False)[0], rows.start)
+            a = zero_diagonal(self.x.stripe(rows, by_column=False), rows.start)
             return [pair_histograms(a, self.y_matrix, codes, shape, rows.start)]
 
         height = max(self.x.stripe_height, STRIPE_ROWS)

@@ -26,8 +26,8 @@ from gpudep.runtime.arrays import (
     sum_by_bin,
     to_numpy,
 )
+from gpudep.runtime.blocks import blocks
 from gpudep.runtime.memory import reserve
-from gpudep.runtime.threads import spans
 from gpudep.statistics.mgc.binning import Binned
 from gpudep.statistics.mgc.grid import STORED_SECONDS_PER_PAIR, GridCorrelation
 from gpudep.statistics.mgc.tile_sums import OwnSums, own_sums
@@ -42,12 +42,15 @@ def spread_subsample(key: Array, size: int) -> Array:
     values = to_numpy(key)
     n = key.shape[0]
     fixed = np.random.RandomState(0)
-    scattered = fixed.permutation(n)
+    scattered = fixed.permutation(n)  # which orders the ties
+    # Keys within about a millionth count as tied, so that rounding cannot change their order.
     coarse = np.floor(values[scattered] * (1e6 * math.pi / (np.abs(values).max() or 1)))
     order = scattered[np.argsort(coarse, kind="stable")]
     # Even steps alone would never pick two near neighbours. The jitter fades toward the outliers.
-    order = order[np.argsort(np.arange(n, 0, -1) * -fixed.uniform(1, 1.2, n), kind="stable")]
-    return beside(order[(2 * np.arange(size) + 1) * n // (2 * size)].astype(np.int32), key)
+    from_the_top = np.arange(n, 0, -1) * fixed.uniform(1, 1.2, n)
+    order = order[np.argsort(-from_the_top, kind="stable")]
+    middles = (2 * np.arange(size) + 1) * n // (2 * size)
+    return beside(order[middles].astype(np.int32), key)
 
 
 @dataclass(frozen=True)
@@ -55,26 +58,28 @@ class Decomposition:
     """A centred matrix at each scale, split into three orthogonal parts."""
 
     mean: Array  # (K,) times the root of the number of pairs
-    effects: Array  # (n, 3, K): the sums and the differences of row and column effects, and room
+    effects: Array  # (n, 3, K): row plus column effects, row less column, and room for a diagonal
     remainder: Array  # (K,) the sum of its squares
 
     @classmethod
     def of(cls, sums: OwnSums, n: int, transposed: bool) -> "Decomposition":
         xp = namespace(sums.squares)
         bins = sums.squares.shape[0]
+        sign = -1 if transposed else 1
         total = xp.cumulative_sum(sums.totals)
         effects = xp.zeros((n, 3, bins), dtype=xp.float64, device=device_of(total))
         squares = xp.cumulative_sum(sums.squares) - total**2 / (n * (n - 1))
-        for rows in spans(n, 1 << 14):
+        for rows in blocks(n, total, item_bytes=64 * bins):
             centre = xp.cumulative_sum(sums.as_centre[rows, :], axis=1) - total / n
             neighbour = xp.cumulative_sum(sums.as_neighbour[rows, :], axis=1) - total / n
             effects[rows, 0, :] = (centre + neighbour) / math.sqrt(2 * (n - 2))
-            effects[rows, 1, :] = (centre - neighbour) / math.sqrt(2 * n) * (1 - 2 * transposed)
+            effects[rows, 1, :] = sign * (centre - neighbour) / math.sqrt(2 * n)
             squares -= xp.sum(effects[rows, ...] ** 2, axis=(0, 1))
         return cls(total / math.sqrt(n * (n - 1)), effects, squares)
 
 
 def _flat(effects: Array) -> Array:
+    """(n, 3, K) effects as (n, 3 K) *features*, whose principal components are the *patterns*."""
     return namespace(effects).reshape(effects, (effects.shape[0], -1))
 
 
@@ -106,7 +111,7 @@ def _sandwiched(packed: Array, patterns: Array, bins: int) -> Array:
     xp = namespace(packed)
     m, count = patterns.shape
     out = xp.zeros((count, bins, count), dtype=xp.float64, device=device_of(packed))
-    for rows in spans(m, (1 << 18) // m):
+    for rows in blocks(m, packed, item_bytes=128 * m):
         values, cells = unpacked(packed[rows, :])
         height = values.shape[0]
         cells += bins * xp.arange(height, dtype=xp.int64, device=device_of(packed))[:, None]
@@ -150,7 +155,7 @@ class SubsampleSide:
         self.matrix = subsample.matrix(transposed)
         whole = Decomposition.of(sums, n, transposed)
         part = Decomposition.of(own_sums(subsample), m, transposed)
-        growth = math.sqrt(n * (n - 3) / (m * (m - 3)))
+        growth = math.sqrt(n * (n - 3) / (m * (m - 3)))  # from the remainders' dimensions
         ratio = _root_ratio(whole.remainder, part.remainder * growth**2, scales.weight)
         self.gain = ratio * math.sqrt(growth)
         self.variance_ratio = float(ratio[-1]) ** 2
@@ -169,9 +174,9 @@ class SubsampleSide:
         own = part.effects * self.gain
         own[:, 2, :] = _on_diagonal(self.near, sign * math.sqrt(m / n) * self.inner)
         standing_in = self._extend(_flat(whole.effects), weight, chosen)
-        self.linear = xp.concat(
-            [standing_in * ((m - 1) / (n - 1)) ** 0.25, sign * _flat(own)], axis=1
-        )
+        # A linear part's variance falls with n - 1, and x and y each make up for half of that.
+        standing_in *= ((m - 1) / (n - 1)) ** 0.25
+        self.linear = xp.concat([standing_in, sign * _flat(own)], axis=1)
 
     def _remainder(self, part: Decomposition) -> Array:
         """The subsample's, in its patterns. Mean and effects reach those only by their diagonal."""
@@ -188,7 +193,7 @@ class SubsampleSide:
         first = self.patterns
         near = self.near
         gram = features.T @ features
-        known = first.T @ features
+        known = first.T @ features  # (q, 3 K) what the first patterns hold of them
         count = first.shape[1]
         more = _leading(gram - known.T @ known, weight, PATTERNS - count)
         self.patterns = xp.concat([first, features @ more - first @ (known @ more)], axis=1)
@@ -196,6 +201,7 @@ class SubsampleSide:
         rows = xp.take(self.patterns, chosen, axis=0)
         others = rows[:, count:] - near @ (near.T @ rows[:, count:])
         self.near = xp.concat([near, _orthonormal(others)], axis=1)
+        # What no pattern holds stays with the subsample, at the size it has in the whole sample.
         rest = xp.take(features, chosen, axis=0) - rows @ self.loadings
         rest = rest - xp.mean(rest, axis=0) - self.near @ (self.near.T @ rest)
         left = diagonal(gram) - xp.sum(self.loadings**2, axis=0)
@@ -240,12 +246,14 @@ class SubsampleDraws:
         whole = index[:, self.size :] - self.size  # (B, n)
 
         def moved(values: Array, index: Array, width: int) -> Array:
+            """(B, rest, width) the rows of `values` in each order."""
             taken = xp.take(values, xp.reshape(index, (-1,)), axis=0)
             return xp.reshape(taken, (count, values.shape[0] * values.shape[1] // width, width))
 
         sums = pair_histograms(x.matrix, y.matrix, part, self.shape)
         sums = xp.cumulative_sum(xp.cumulative_sum(sums, axis=2), axis=1)
         sums *= x.gain[:, None] * y.gain
+        # The whole sample's constant and linear parts take the place of the subsample's.
         sums += x.mean[:, None] * y.mean - x.part_mean[:, None] * y.part_mean
         sums += xp.reshape(x.linear, (-1, rows)).T @ moved(y.linear, part, columns)
         patterns = y.patterns.shape[1]

@@ -6,7 +6,6 @@ import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
 
 from gpudep.primitives.binned import STEP, bin_sums, pair_histograms
 from gpudep.primitives.regions import Scales
@@ -14,7 +13,7 @@ from gpudep.runtime.arrays import Array, beside, device_of, diagonal, joined, na
 from gpudep.runtime.memory import batch_bytes
 from gpudep.runtime.progress import progress_bar
 from gpudep.runtime.threads import Item, spans, spread, workers
-from gpudep.statistics.mgc.binning import Binned, zero_diagonal
+from gpudep.statistics.mgc.binning import Binned, BothWays
 from gpudep.statistics.mgc.local_map import scales_from
 
 HOST_TILE = 456  # a side whose tiles stay in cache
@@ -74,18 +73,6 @@ def _over_tiles(
         return summed(stripe, range(len(sides)))
 
 
-class BothWays(NamedTuple):
-    """A packed tile centred on its rows, and the same centred on its columns."""
-
-    by_row: Array
-    by_column: Array
-
-    @classmethod
-    def of(cls, variable: Binned, rows: slice, columns: slice) -> "BothWays":
-        tiles = variable.tiles(rows, columns, False, True)
-        return cls(*(map(zero_diagonal, tiles) if rows == columns else tiles))
-
-
 def tile_histograms(
     a: BothWays, b: BothWays, shape: tuple[int, int], once: bool, index: Array | None = None
 ) -> Array:
@@ -107,39 +94,47 @@ class _Tally:
         self.bins = variable.bins
         self.dropped_bits = max(variable.n.bit_length() - 8, 0)  # so that n terms fit int64
         self.lock = threading.Lock()
-        shape = variable.n, self.bins
-        self.margins = [xp.zeros(shape, dtype=xp.int64, device=device) for _ in range(2)]
+        self.as_centre = xp.zeros((variable.n, self.bins), dtype=xp.int64, device=device)
+        self.as_neighbour = xp.zeros_like(self.as_centre)
 
-    def add(self, tiles: BothWays, rows: slice, columns: slice) -> Array:
+    def _add_one_way(self, tile: Array, down: Array, across: Array) -> Array:
+        """Add to the margins of a tile's rows and columns, and return the histogram of squares."""
+        by_row, by_column = bin_sums(tile, self.bins, self.dropped_bits)
+        with self.lock:
+            down += by_row
+            across += by_column
+        return pair_histograms(tile, tile, None, (self.bins, self.bins))
+
+    def add(self, tile: BothWays, rows: slice, columns: slice) -> Array:
         """Returns (2, bins, bins) the tile's histograms of mirrored products and of squares."""
-        shape = self.bins, self.bins
-        counted = tiles[:1] if rows == columns else tiles
-        for way, tile in enumerate(counted):
-            by_row, by_column = bin_sums(tile, self.bins, self.dropped_bits)
-            with self.lock:
-                self.margins[way][rows, :] += by_row
-                self.margins[1 - way][columns, :] += by_column
-        mirrored = len(counted) * pair_histograms(tiles.by_row, tiles.by_column, None, shape)
-        squares = sum(pair_histograms(tile, tile, None, shape) for tile in counted)
-        return namespace(mirrored).concat([mirrored, squares])
+        centre = self.as_centre
+        neighbour = self.as_neighbour
+        mirrored = pair_histograms(tile.by_row, tile.by_column, None, (self.bins, self.bins))
+        squares = self._add_one_way(tile.by_row, centre[rows, :], neighbour[columns, :])
+        if rows != columns:  # the tile stands for its mirror image too
+            mirrored *= 2
+            squares += self._add_one_way(tile.by_column, neighbour[rows, :], centre[columns, :])
+        return joined([mirrored, squares])
 
     def finish(self, histograms: Array) -> OwnSums:
         """From the sum of what `add` returned."""
         xp = namespace(histograms)
-        for way in range(2):  # one at a time, which saves a copy
-            self.margins[way] = xp.astype(self.margins[way], xp.float64)
-            self.margins[way] *= STEP * 2**self.dropped_bits
+        unit = STEP * 2**self.dropped_bits
+        # Replacing one at a time saves a copy.
+        self.as_centre = xp.astype(self.as_centre, xp.float64) * unit
+        self.as_neighbour = xp.astype(self.as_neighbour, xp.float64) * unit
         mirrored = histograms[0, ...]
         by_larger_bin = xp.sum(xp.tril(mirrored) + xp.tril(mirrored.T, k=-1), axis=1)
-        totals = xp.sum(self.margins[0], axis=0)
-        return OwnSums(totals, by_larger_bin, diagonal(histograms[1, ...]), *self.margins)
+        totals = xp.sum(self.as_centre, axis=0)
+        squares = diagonal(histograms[1, ...])
+        return OwnSums(totals, by_larger_bin, squares, self.as_centre, self.as_neighbour)
 
 
 def own_sums(variable: Binned) -> OwnSums:
     tally = _Tally(variable)
 
     def visit(rows: slice, columns: slice) -> list[Array]:
-        return [tally.add(BothWays.of(variable, rows, columns), rows, columns)]
+        return [tally.add(variable.both_ways(rows, columns), rows, columns)]
 
     return tally.finish(*_over_tiles(variable, visit))
 
@@ -148,10 +143,10 @@ def cross_sums(x: Binned, ys: list[Binned]) -> Array:
     """(len(ys), K, L) the histogram of x with each y."""
 
     def visit(rows: slice, columns: slice) -> list[Array]:
-        a = BothWays.of(x, rows, columns)
+        a = x.both_ways(rows, columns)
 
         def with_one(y: Binned) -> Array:
-            b = BothWays.of(y, rows, columns)
+            b = y.both_ways(rows, columns)
             return tile_histograms(a, b, (x.bins, y.bins), rows == columns)
 
         return [joined(spread(with_one, ys))]
@@ -165,8 +160,8 @@ def all_sums(x: Binned, y: Binned, label: str | None = None) -> tuple[Array, Own
     y_tally = _Tally(y)
 
     def visit(rows: slice, columns: slice) -> list[Array]:
-        a = BothWays.of(x, rows, columns)
-        b = BothWays.of(y, rows, columns)
+        a = x.both_ways(rows, columns)
+        b = y.both_ways(rows, columns)
         histogram = tile_histograms(a, b, (x.bins, y.bins), rows == columns)[0, ...]
         return [histogram, x_tally.add(a, rows, columns), y_tally.add(b, rows, columns)]
 
