@@ -29,7 +29,7 @@ from gpudep.statistics.dcor.variable import Variable
 
 ALWAYS_STORED = 256  # distinct values, up to which no loop need be compiled to centre them
 PILOTS = 9  # enough that a median over them ignores a few outliers
-ROUNDING = 32 * sys.float_info.epsilon  # of a centred entry, as a share of its two effects
+MARGIN = 32  # a centred entry or norm counts as 0 up to this many times its rounding
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,7 @@ class Centred:
     norm: float  # over all pairs of samples; 0 if it is no more than rounding
     matrix: Array | None = None  # (m, m) if stored, with 0 in diagonal entries that never count
     row_sums: Array | None = None  # (m,) of the simpler matrix, if there is a `closed_form`
+    rounding: float = 0.0  # about the norm of the entries' errors. Closed forms do not cancel
 
     @property
     def shifted(self) -> Shifted:
@@ -96,10 +97,15 @@ def _repeats(x: Variable, bias: bool) -> Array:
     return x.counts if bias else x.counts - 1
 
 
-def _norm(squares: float, x: Variable, effects: Array) -> float:
-    """The root of a centred sum of squares, or 0 if rounding alone explains it."""
+def _rounding(x: Variable, effects: Array) -> float:
+    """An entry is off by the last digit of its two effects, however little is left of it."""
     effect_squares = x.n * float(namespace(effects).sum(x.counts * effects * effects))
-    noise = 2 * ROUNDING * math.sqrt(effect_squares)
+    return 2 * sys.float_info.epsilon * math.sqrt(effect_squares)
+
+
+def _norm(squares: float, x: Variable, rounding: float) -> float:
+    """The root of a centred sum of squares, or 0 if rounding alone explains it."""
+    noise = MARGIN * rounding
     if x.samples.kernel is None:
         noise = max(noise, x.samples.tolerance)
     norm = math.sqrt(max(squares, 0.0))
@@ -125,7 +131,8 @@ def _by_matrix(x: Variable, bias: bool) -> Centred:
     row_squares = joined([xp.sum(matrix[band, :] ** 2 * x.counts, axis=1) for band in bands])
     squares = float(xp.sum(x.counts * (row_squares + repeats * own * own)))
     set_diagonal(matrix, own * xp.astype(repeats > 0, xp.float64))
-    return Centred(x, bias, effects, own, _norm(squares, x, effects), matrix)
+    rounding = _rounding(x, effects)
+    return Centred(x, bias, effects, own, _norm(squares, x, rounding), matrix, rounding=rounding)
 
 
 def _by_closed_form(x: Variable, bias: bool) -> Centred:
@@ -184,6 +191,8 @@ def centre_in_one_pass(variables: Sequence[Variable], bias: bool) -> tuple[list[
     centred = []
     for k, variable in enumerate(variables):
         effects = matrices[k].effects + rest[k]
-        norm = _norm(centred_product(k, k), variable, effects)
-        centred.append(Centred(variable, bias, effects, own[k] - 2 * rest[k], norm))
+        own_entries = own[k] - 2 * rest[k]
+        rounding = _rounding(variable, effects)
+        norm = _norm(centred_product(k, k), variable, rounding)
+        centred.append(Centred(variable, bias, effects, own_entries, norm, rounding=rounding))
     return centred, centred_product(0, len(variables) - 1)

@@ -1,6 +1,7 @@
 """The statistic of `definition`, by the cheapest algorithm that the data allow."""
 
 import math
+import sys
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -17,7 +18,7 @@ from gpudep.runtime.caching import cached_property
 from gpudep.runtime.groups import Codes
 from gpudep.runtime.threads import spread
 from gpudep.statistics.dcor import definition, matrix_sums, sorted_sums, spectrum
-from gpudep.statistics.dcor.centred import ROUNDING, Centred, centre, centre_in_one_pass
+from gpudep.statistics.dcor.centred import MARGIN, Centred, centre, centre_in_one_pass
 from gpudep.statistics.dcor.stratum_effects import StratumEffects
 from gpudep.statistics.dcor.variable import THREADED_FROM, Variable
 
@@ -59,6 +60,8 @@ class DistanceCovariance:
     ) -> None:
         x, y = (v if isinstance(v, Variable) else Variable.of(v, bias) for v in (x, y))
         pair = _centred_pair(x, y, bias, strata, resamples)
+        x_rounding = pair.x.rounding  # of the dissimilarities, so centring afresh keeps it
+        y_rounding = pair.y.rounding
         if strata is not None:
             precise_x = _kept_precise(pair.x, pair.x_norm, strata)
             precise_y = _kept_precise(pair.y, pair.y_norm, strata)
@@ -77,6 +80,10 @@ class DistanceCovariance:
         if self.constant:
             return
 
+        # Correlations this close are tied. With a narrow kernel, whose entries are nearly equal,
+        # that can be most of the null, which rounding would otherwise put in order.
+        self._rounding = POOLED_ROUNDING * pair.x.norm * pair.y.norm / self.norm
+        self._rounding += x_rounding / pair.x_norm + y_rounding / pair.y_norm
         self._swapped = pair.work.swapped
         algorithm = ALGORITHMS[pair.work.algorithm]
         self._sums = algorithm(self.y, self.x) if self._swapped else algorithm(self.x, self.y)
@@ -103,16 +110,14 @@ class DistanceCovariance:
         if self.constant:
             return xp.zeros(index.shape[0], dtype=xp.float64, device=device_of(index))
         sums = self._sums.of(inverse(index) if self._swapped else index)
-        if self.effects is None:
-            return sums / self.norm
-        values = (sums - xp.sum(self.effects.terms(index), axis=1)) / self.norm
-        return self.observed + self.without_rounding(values - self.observed)
+        if self.effects is not None:
+            sums = sums - xp.sum(self.effects.terms(index), axis=1)
+        return self.observed + self.without_rounding(sums / self.norm - self.observed)
 
     def without_rounding(self, changes: Array) -> Array:
-        """Changes of the correlation, with 0 for those within the rounding of the pooled sums."""
+        """Changes of the correlation, with 0 for those that rounding could explain."""
         xp = namespace(changes)
-        rounding = POOLED_ROUNDING * self.x.norm * self.y.norm / self.norm
-        return xp.where(xp.abs(changes) > rounding, changes, xp.zeros_like(changes))
+        return xp.where(xp.abs(changes) > self._rounding, changes, xp.zeros_like(changes))
 
     @cached_property
     def limit_law(self) -> spectrum.LimitLaw | None:
@@ -180,5 +185,6 @@ def _kept_precise(x: Centred, norm_left: float, strata: Codes) -> Variable:
     matrix = to_numpy(d.block())
     centred = definition.centred(matrix, strata, x.bias)
     centred = (centred + centred.T) / 2
-    centred[np.abs(centred) <= ROUNDING * np.abs(matrix).max()] = 0.0
+    rounding = sys.float_info.epsilon * np.abs(matrix).max()
+    centred[np.abs(centred) <= MARGIN * rounding] = 0.0
     return Variable.of(Dissimilarity(beside(centred, d.points), "precomputed", d.unit), x.bias)

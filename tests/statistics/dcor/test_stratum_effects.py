@@ -5,9 +5,10 @@ import itertools
 import numpy as np
 import pytest
 from scipy import stats
-from scipy.spatial.distance import cdist
+from scipy.spatial.distance import cdist, pdist
 
 from gpudep.geometry.measure import Measure
+from gpudep.nulls.permutation import permutation_null
 from gpudep.nulls.resampling import Shuffles
 from gpudep.planning import dcor_work
 from gpudep.runtime.arrays import to_numpy
@@ -122,3 +123,28 @@ def test_the_covariance_is_unbiased_when_the_strata_are_alike():
         chance = np.prod(stats.binom.pmf(heads, (2, 3, 4), 0.5))
         total += chance * DistanceCovariance(x, x, strata=strata).covariance
     assert total == pytest.approx(1 / 4)
+
+
+def narrow(g, n, largest):
+    """A cloud whose closest two samples have a Gaussian kernel of `largest`."""
+    points = g.normal(size=(n, 3))
+    bandwidth = pdist(points).min() / np.sqrt(-2 * np.log(largest))
+    return measured(points, Measure(kernel="gaussian", bandwidth=bandwidth))
+
+
+@pytest.mark.parametrize("algorithm", ["stored", "streamed"])
+@pytest.mark.parametrize("strata", [None, np.arange(300) % 3, np.arange(300) // 2])
+def test_rounding_does_not_order_the_null_of_a_narrow_kernel(algorithm, strata, monkeypatch):
+    """The closest pairs of x and y never meet, so most correlations differ by rounding alone."""
+    force(monkeypatch, algorithm)
+    g = np.random.default_rng(7)
+    shuffles = Shuffles.of(300, (1, 2), np.empty(0), strata)
+    for _ in range(4):
+        dcov = DistanceCovariance(narrow(g, 300, 1e-10), narrow(g, 300, 1e-10), strata=strata)
+        assert permutation_null(dcov, shuffles, 19).pvalue > 0.8
+
+
+def test_a_narrow_kernel_still_finds_a_pair_that_x_and_y_share():
+    x = narrow(np.random.default_rng(8), 300, 1e-10)
+    shuffles = Shuffles.of(300, (1, 2), np.empty(0))
+    assert permutation_null(DistanceCovariance(x, x), shuffles, 99).pvalue == 0.01
