@@ -1,9 +1,9 @@
 """Neighbour ranks, with the dissimilarities laid out in their order."""
 
-from gpudep.geometry.dissimilarity import Dissimilarity
+from gpudep.geometry.dissimilarity import ALL, Dissimilarity
 from gpudep.geometry.wide import stored_if_wide
 from gpudep.primitives.neighbours import Neighbours, sorted_neighbours
-from gpudep.runtime.arrays import Array, device_of, namespace
+from gpudep.runtime.arrays import device_of, namespace
 from gpudep.runtime.blocks import blocks
 from gpudep.runtime.threads import spans, spread
 
@@ -17,30 +17,24 @@ def neighbours(d: Dissimilarity) -> Neighbours:
     Ranks come from the distances beneath a kernel, whose own values saturate and invent ties.
     """
 
-    def sort(distance: Array) -> Neighbours:
-        block = sorted_neighbours(distance, d.tolerance)
-        return block._replace(distance=d.through_kernel(block.distance))
+    def sort(rows: slice) -> Neighbours:
+        band = sorted_neighbours(d.distances(rows), d.tolerance)
+        return band._replace(distance=d.through_kernel(band.distance))
 
-    def sorts(rows: int) -> list[slice]:
-        return blocks(rows, d.points, item_bytes=SORT_BYTES_PER_PAIR * d.n, in_cache=True)
-
-    rows_per_sort = sorts(d.n)[0].stop
-    if rows_per_sort == d.n:
-        return sort(d.distances())
+    cached = blocks(d.n, d.points, item_bytes=SORT_BYTES_PER_PAIR * d.n, in_cache=True)
+    if len(cached) == 1:
+        return sort(ALL)
     d = stored_if_wide(d)
     xp = namespace(d.points)
     device = device_of(d.points)
     kinds = (xp.float64, xp.uint16, xp.uint16)
     whole = Neighbours(*(xp.empty((d.n, d.n), dtype=kind, device=device) for kind in kinds))
 
-    def fill(band: slice) -> None:
-        distance = d.distances(band)
-        for part in sorts(distance.shape[0]):
-            rows = slice(band.start + part.start, band.start + part.stop)
-            for target, block in zip(whole, sort(distance[part, :]), strict=True):
-                target[rows, :] = block
+    def fill(rows: slice) -> None:
+        for matrix, band in zip(whole, sort(rows), strict=True):
+            matrix[rows, :] = band
 
-    # Distances come in taller bands than sorts do, since each band reads every coordinate.
-    height = max(rows_per_sort, min(8 * d.points.shape[1], TALLEST_BAND))
+    # Wide points take taller bands than the cache holds, since each band reads every coordinate.
+    height = max(cached[0].stop, min(d.points.shape[1], TALLEST_BAND))
     spread(fill, spans(d.n, height), "ranking neighbours")
     return whole

@@ -22,6 +22,7 @@ Ranks = NDArray[np.int64]
 DEFAULT_SCALES = 64  # a histogram of 64 x 64 fits a core's first cache, or a GPU's shared memory
 PROBED_SAMPLES = 8
 # Pairs in a stripe of rows on the host: within the second cache, or worth a call to the sort.
+# They are fixed, so that sums over stripes round alike for any number of workers.
 CACHED_PAIRS = 1 << 17
 SORTED_PAIRS = 1 << 21
 STRIPE_BYTES_PER_PAIR = 48

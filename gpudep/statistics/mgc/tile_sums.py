@@ -16,7 +16,7 @@ from gpudep.runtime.threads import Item, spans, spread, workers
 from gpudep.statistics.mgc.binning import Binned, BothWays
 from gpudep.statistics.mgc.local_map import scales_from
 
-HOST_TILE = 456  # a side whose tiles stay in cache
+HOST_TILE = 456  # a side whose tiles stay in cache. It is fixed, since it orders the sums
 CUDA_TILE = 8192
 TILE_BYTES_PER_PAIR = 96
 
