@@ -170,3 +170,10 @@ def test_resamples_are_centred_with_many_coordinates():
         x, y, covariates=g.normal(size=400), n_resamples=99, rng=0
     ).null_distribution
     assert abs(drawn.mean()) < 0.4 * drawn.std()
+
+
+def test_the_small_difference_between_two_covariates_is_allowed_for():
+    start, duration, *noise = np.random.default_rng(0).normal(size=(4, 300))
+    x, y = duration + noise
+    times = np.c_[start, start + 3e-6 * duration]
+    assert gpudep.dcor(x, y, covariates=times, rng=0, n_resamples=199).pvalue > 0.1

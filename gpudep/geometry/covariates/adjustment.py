@@ -60,11 +60,11 @@ def without_extremes(values: Matrix) -> Matrix:
 
 def embedded(y: Sample, measure: Measure) -> Matrix:
     """(n, q) coordinates on the host, not yet centred."""
-    variable = measure.of(y)
-    # Only now is it known whether the metric comes down to distances on a line.
-    if variable.points.shape[1] == 1 and variable.metric == "cityblock" and not variable.kernel:
-        variable = measure.of(replace(y, values=without_extremes(y.values)))
-    return np.asarray(embed(variable))
+    one_number = y.values.shape[1] == 1 and not y.labels
+    by_gaps = measure.metric in METRICS_OF_DIFFERENCES and measure.metric != "sqeuclidean"
+    if one_number and by_gaps and measure.kernel is None:
+        y = replace(y, values=without_extremes(y.values))
+    return np.asarray(embed(measure.of(y)))
 
 
 def adjusted(y: Sample, measure: Measure, strata: Codes | None, z: Covariates | None) -> Adjusted:
@@ -97,9 +97,7 @@ def _three_steps(
     (fitted,) = basis.fit([centred], _penalty(centred, columns.shape[1]))
     finer_strata = fitted_strata(fitted.T, basis.regression)
 
-    # The basis leaves out a covariate that is nearly collinear, which a feature may still follow.
-    terms = np.hstack([columns, basis.regression.basis])
-    regression, _ = Regression.on(finer_strata).with_columns(terms)
+    regression, _ = Regression.on(finer_strata).with_columns(basis.regression.basis)
     residuals = regression.column_residuals(points)
     refuse_determined(residuals, points, y.name)
     return residuals, regression

@@ -96,7 +96,7 @@ class Basis:
             self.chosen += new
             rows = [reduce(mul, self.candidates[term]) for term in new]
             columns = namespace(rows[0]).stack(rows).T
-            self.regression, _ = self.regression.with_columns(columns, math.sqrt(NOTHING_LEFT))
+            self.regression, _ = self.regression.with_columns(columns)
 
     def fit(
         self, variables: list[Array], penalty: float, indices: int = 1, robust: bool = False

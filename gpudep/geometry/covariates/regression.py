@@ -30,9 +30,7 @@ class Regression:
         """On the strata alone."""
         return cls(strata, np.empty((len(strata), 0)))
 
-    def with_columns(
-        self, columns: Array, collinear: float = COLLINEAR
-    ) -> tuple["Regression", list[int]]:
+    def with_columns(self, columns: Array) -> tuple["Regression", list[int]]:
         """The regression on (n, p) more columns, and those of them that add nothing."""
         xp = namespace(columns)
         lengths = xp.std(columns, axis=0) * math.sqrt(len(self.strata))
@@ -43,9 +41,10 @@ class Regression:
             for _ in range(2):  # the second pass removes the rounding of the first
                 column = column - (earlier @ column) @ earlier
             length = xp.linalg.vector_norm(column)
-            length = xp.where(length > collinear * lengths[position], length, xp.inf)
+            length = xp.where(length > COLLINEAR * lengths[position], length, xp.inf)
             added[position, :] = column / length
         kept = to_numpy(xp.vecdot(added, added)) > 0
+        added -= self.fitted(added)  # scaling up a short residual scaled up its rounding too
         rows = [added[k : k + 1, :] for k in np.flatnonzero(kept).tolist()]
         basis = xp.concat([self.basis.T, *rows]).T
         return replace(self, basis=basis), np.flatnonzero(~kept).tolist()

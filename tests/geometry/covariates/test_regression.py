@@ -46,3 +46,11 @@ def test_fitted_strata_follow_steps_in_the_fit_within_the_given_strata():
     steps = np.digitize(np.arange(N), [100, 160])
     strata = fitted_strata(steps[:, None] ** 2.0, Regression.on(given))
     assert len(set(strata)) == len(set(zip(strata, given, steps, strict=True))) == 6
+
+
+def test_a_basis_stays_orthonormal_as_nearly_collinear_columns_join_it():
+    regression = Regression.on(np.zeros(N, dtype=int))
+    values = np.random.default_rng(3).uniform(1, 1.5, N)
+    for powers in np.arange(1, 7).reshape(-1, 2):
+        regression, _ = regression.with_columns(values[:, None] ** powers)
+    np.testing.assert_allclose(regression.basis.T @ regression.basis, np.eye(6), atol=1e-12)
