@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpudep.features.matrix import dense
-from gpudep.geometry.dissimilarity import Dissimilarity
+from gpudep.geometry.dissimilarity import ALL, Dissimilarity
 from gpudep.inference.registry import named_test
 from gpudep.inputs.conversion import as_sample
 from gpudep.planning.pairs import as_one_product
@@ -99,11 +99,8 @@ def _each_tile(
     ):
         for rows, columns in tiles:
             x = _Edge.of(tables.x, rows, tables.study, place)
-            y = (
-                x
-                if within and rows == columns
-                else _Edge.of(tables.y, columns, tables.study, place)
-            )
+            on_diagonal = within and rows == columns
+            y = x if on_diagonal else _Edge.of(tables.y, columns, tables.study, place)
             keep(rows, columns, _tile(x, y))
             advance(1)
 
@@ -123,12 +120,9 @@ class _Edge:
         values = np.ascontiguousarray(dense(table.features.block(span.start, span.stop)).T)
         return cls(values, np.isfinite(values), table.labels[span], study, place)
 
-    def dissimilarity(self, column: int, samples: NDArray[np.bool_], place: Place) -> Dissimilarity:
+    def dissimilarity(self, column: int, samples: Any, place: Place) -> Dissimilarity:
         sample = as_sample(self.values[column, samples], "features", discrete=self.labels[column])
         return self.study.measures[0].of(replace(sample, values=place.put(sample.values)))
-
-    def on_host(self, columns: Codes) -> list[Dissimilarity]:
-        return [self.dissimilarity(column, self.present[column], Place()) for column in columns]
 
 
 def _tile(x: _Edge, y: _Edge) -> Matrix:
@@ -167,8 +161,8 @@ def _fill_complete(tile: Matrix, x: _Edge, y: _Edge) -> None:
     kernel = x.study.measures[0].kernel is not None
     cheaper = as_one_product(n, len(rows), len(columns), kernel=kernel, on_gpu=x.place.is_cuda)
     if len(rows) and len(columns) and cheaper:
-        first = x.on_host(rows)
-        second = first if x is y else y.on_host(columns)
+        first = [x.dissimilarity(row, ALL, Place()) for row in rows]
+        second = first if x is y else [y.dissimilarity(column, ALL, Place()) for column in columns]
         tile[np.ix_(rows, columns)] = many_pairs.correlations(first, second, x.place)
 
 

@@ -62,8 +62,8 @@ def search(
         reserve(size, np.empty(0), f"{len(tables.y):,} phenotypes", "Take them in batches.")
     job = _Job(tables.x, tables.y, embedder, windows, seed, execution.names_a_gpu)
     scheduler = Scheduler(lambda place: replace(job, place=place), execution, client)
-    if client is None:  # or else every thread would embed the phenotypes for itself
-        scheduler.run(lambda job, _: job.phenotypes, [None], lambda *_: None)
+    if client is None:  # or else every thread would embed these for itself
+        scheduler.run(lambda job, _: (job.phenotypes, job.null_phenotypes), [None], lambda *_: None)
 
     limit = 1.0 if keep_all else min(fdr, KEPT_NULL_PAIRS / max(windows.n_pairs, 1))
     found = _pass(job, scheduler, limit)
@@ -106,9 +106,8 @@ class _Job:
     place: Place = field(default_factory=Place)
 
     def _embedded(self, table: Columns, positions: Codes) -> _Block:
-        return _Block(
-            positions, self.embedder.coordinates(table, positions, self.place).in_float32()
-        )
+        coordinates = self.embedder.coordinates(table, positions, self.place)
+        return _Block(positions, coordinates.in_float32())
 
     def _all_embedded(self, table: Columns) -> list[_Block]:
         return threads.spread(partial(self._embedded, table), table.blocks(on_gpu=self.on_gpu))
@@ -118,8 +117,10 @@ class _Job:
         return self._all_embedded(self.y)
 
     @cached_property
-    def _null_phenotypes(self) -> list[_Block]:
+    def null_phenotypes(self) -> list[_Block]:
         draws = self.windows.draws
+        if not draws:
+            return []
         values = np.random.default_rng(self.seed).normal(size=(self.y.features.n_samples, draws))
         return self._all_embedded(Columns(InMemory(values), np.zeros(draws, dtype=bool)))
 
@@ -133,8 +134,8 @@ class _Job:
         else:
             x = self._embedded(self.x, features)
         null_scores = None
-        if self.windows.draws:
-            scores = [Products(x.coordinates, y.coordinates).score for y in self._null_phenotypes]
+        if self.null_phenotypes:
+            scores = [Products(x.coordinates, y.coordinates).score for y in self.null_phenotypes]
             null_scores = self.place.xp.concat(scores, axis=1)  # (F, draws)
         return [self._tile(x, y, limit, null_scores) for y in near]
 

@@ -66,3 +66,14 @@ def test_one_product_and_a_row_at_a_time_agree(x, test, monkeypatch):
 def test_a_matrix_that_cannot_fit_is_refused():
     with pytest.raises(MemoryError, match="top_k"):
         gpudep.pairwise(sparse.csc_array((5, 2_000_000)))
+
+
+@pytest.mark.parametrize("test", ["dcor", "hsic"])
+def test_the_product_is_blind_to_an_outlier_and_to_rounding(test, monkeypatch):
+    monkeypatch.setattr(tiles, "as_one_product", lambda *_, **__: True)
+    monkeypatch.setattr(tiles, "_screened", None)
+    v = np.random.default_rng(0).normal(size=1500)
+    lone = np.arange(1500) == 2
+    x = np.c_[v, np.where(lone, 1e200, v), lone, np.where(v > 0, 0.3, 0.1 + 0.2)]
+    expected = [getattr(gpudep, test)(v, column, null=None).statistic for column in x.T]
+    np.testing.assert_allclose(gpudep.pairwise(x, test=test).iloc[0], expected, atol=1e-12)
