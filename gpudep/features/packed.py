@@ -49,6 +49,13 @@ def as_packed(block: NDArray[Any]) -> Packed | None:
             return None
         one_to_a_byte = np.zeros((len(values), 4 * codes.shape[1]), dtype=np.uint8)
         one_to_a_byte[:, :n] = np.uint8(2) * (none | one) + (none | missing)
-        # The product gathers the low two bits of each of four bytes in the top one.
-        codes[span] = one_to_a_byte.view("<u4") * np.uint32(0x01041040) >> 24
+        codes[span] = four_to_a_byte(one_to_a_byte)
     return Packed(codes)
+
+
+def four_to_a_byte(codes: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """From (variants, 4 k) codes below 4 to (variants, k) bytes, the first code lowest."""
+    # The product gathers the low two bits of each of four bytes in the top one.
+    gathered = codes.view("<u4") * np.uint32(0x01041040)
+    gathered >>= 24
+    return gathered.astype(np.uint8)

@@ -9,7 +9,6 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from gpudep.features.packed import as_packed
 from gpudep.io import read_features, read_study
 
 bed_reader = pytest.importorskip("bed_reader")
@@ -119,8 +118,9 @@ def test_what_plink2_writes_holds_the_same_calls(plink2, cohort, tmp_path, optio
         status = study.column(study.tables[0].names[-1]).tolist()
         assert status == ["control", "case", "control", "case", "control"]
     if not exported:
-        expected = read_features(cohort).packed([2, 0]).codes
-        assert_array_equal(as_packed(features.take([2, 0])).codes, expected)
+        assert_array_equal(
+            features.packed([2, 0]).codes, read_features(cohort).packed([2, 0]).codes
+        )
 
 
 @pytest.mark.parametrize(
@@ -139,7 +139,7 @@ def test_a_vcfs_error_gives_the_command_that_converts_it(
     plink2(str(caught.value).split("plink2 ")[1].replace(".vcf", f".vcf {dosage}"))
     features = read_features("a.pgen")
     assert_allclose(features.block(0, 2).T, [[expected, 1, NAN], [1, 2, 0]], atol=1e-4)
-    assert (as_packed(features.take([0])) is None) == bool(dosage)
+    assert (features.packed([0]) is None) == bool(dosage)
 
 
 def test_a_pgen_that_is_cut_short_is_named(plink2, tmp_path):
