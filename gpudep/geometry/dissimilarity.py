@@ -1,5 +1,6 @@
 """One variable's pairwise dissimilarities, computed a block at a time."""
 
+import zlib
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,6 +13,8 @@ from gpudep.runtime.arrays import Array, beside, joined, namespace, submatrix, t
 from gpudep.runtime.caching import cached_property
 
 ALL = slice(None)
+PROBES = 16  # values whose nearest neighbours tell two variables apart,
+PROBED = 4096  # among this many others
 
 
 @dataclass(frozen=True)
@@ -88,6 +91,21 @@ class Distinct:
     values: Dissimilarity
     codes: Array  # (n,) int32: which value each sample has
     counts: Array  # (m,) float64
+
+    def checksum(self) -> int:
+        """A seed for choosing some of the values, such as landmarks, without `rng`.
+
+        If x and y chose the same positions, what is special about the chosen samples would pass
+        for dependence. The checksum is of the ties and of a few nearest neighbours, so two
+        variables seldom share it, and neither units nor a device's rounding change it.
+        """
+        checksum = zlib.crc32(to_numpy(self.codes).astype("<i4").tobytes())
+        if self.values.n <= PROBES:
+            return checksum
+        others = slice(PROBES, min(PROBES + PROBED, self.values.n))
+        distances = to_numpy(self.values.distances(slice(PROBES), others))
+        nearest = distances.astype(np.float32).argmin(axis=1)  # coarser than rounding
+        return zlib.crc32(nearest.astype("<i4").tobytes(), checksum)
 
 
 def _distinct_rows(points: Any) -> tuple[Any, Any]:

@@ -28,15 +28,16 @@ def embed(
     most: int = MOST_COORDINATES,
     kept_share: float = KEPT_SHARE,
     count: int = LANDMARKS,
+    seed: int = 0,
 ) -> Array:
     """(n, rank): at most `most` coordinates, as in `principal_axes`. Labels are not truncated.
 
-    `count` is the number of landmarks.
+    `count` is the number of landmarks, and `seed` chooses them.
     """
     xp = namespace(variable.points)
     if variable.metric == "discrete":
         return one_hot(xp.astype(variable.points[:, 0], xp.int64))
-    stand_ins, landmarks = _without_far_samples(variable, _landmarks(variable, count))
+    stand_ins, landmarks = _without_far_samples(variable, _landmarks(variable, count, seed))
     among = variable.between(landmarks, landmarks)
     means = xp.mean(among, axis=0)
     double_centred = means[:, None] + means - xp.mean(means) - among
@@ -50,7 +51,7 @@ def embed(
         return (means - variable.between(chosen, landmarks)) @ onto
 
     # The landmarks' principal axes are not the sample's, so the projection is turned onto those.
-    some = stand_ins[beside(fixed_order(variable.n)[:SAMPLED_ROWS], stand_ins)]
+    some = stand_ins[beside(fixed_order(variable.n, seed)[:SAMPLED_ROWS], stand_ins)]
     sampled = coordinates(some, projection)
     projection = projection @ principal_axes(sampled - xp.mean(sampled, axis=0), most, kept_share)
     bands = blocks(variable.n, stand_ins, item_bytes=32 * count)
@@ -82,11 +83,11 @@ def principal_axes(centred: Array, most: int, kept_share: float) -> Array:
     return xp.flip(axes, axis=1)[:, :rank]
 
 
-def _landmarks(variable: Dissimilarity, count: int) -> Array:
+def _landmarks(variable: Dissimilarity, count: int, seed: int) -> Array:
     """One sample of each distinct value if they are few, or else scattered and outlying ones."""
     xp = namespace(variable.points)
     first = first_members(to_numpy(variable.distinct.codes))
-    candidates = beside(first[fixed_order(len(first))], variable.points)
+    candidates = beside(first[fixed_order(len(first), seed)], variable.points)
     if len(first) <= count:
         return candidates
     outlying = count * OUTLYING // LANDMARKS

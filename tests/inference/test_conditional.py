@@ -177,3 +177,10 @@ def test_the_small_difference_between_two_covariates_is_allowed_for():
     x, y = duration + noise
     times = np.c_[start, start + 3e-6 * duration]
     assert gpudep.dcor(x, y, covariates=times, rng=0, n_resamples=199).pvalue > 0.1
+
+
+@pytest.mark.parametrize("labels", [3000, 10**9])
+def test_the_order_in_which_rare_labels_appear_is_no_dependence(labels):
+    g = np.random.default_rng(0)
+    x, y = (pd.Categorical(g.integers(labels, size=450)) for _ in range(2))
+    assert gpudep.dcor(x, y, covariates=g.normal(size=450), n_resamples=99, rng=0).pvalue > 0.05

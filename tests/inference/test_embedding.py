@@ -174,3 +174,23 @@ def test_the_coordinates_are_not_stored(monkeypatch):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 8 * 64 * n
+
+
+@pytest.mark.parametrize(
+    "keywords",
+    [
+        {"method": "embedding", "bandwidth": 0.03, "bias": True},
+        {"covariates": normal(600), "bandwidth": 0.001},
+    ],
+)
+def test_landmarks_are_no_dependence_under_a_narrow_kernel(keywords):
+    """The coordinates are then spikes at the landmarks, which x and y must choose apart."""
+    test = partial(gpudep.hsic, n_resamples=39, rng=0, **keywords)
+    pvalues = [test(*normal(2, 600, 3, seed=seed)).pvalue for seed in range(1, 9)]
+    assert np.median(pvalues) > 0.15
+
+
+def test_the_checksum_tells_variables_apart_whatever_their_units():
+    x, y = normal(2, 100, 3)
+    first, rescaled, other = (Dissimilarity(v, "euclidean").distinct for v in (x, 3 * x + 1, y))
+    assert first.checksum() == rescaled.checksum() != other.checksum()

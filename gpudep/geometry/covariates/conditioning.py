@@ -19,7 +19,7 @@ from gpudep.geometry.covariates.candidates import legendre, quantiles
 from gpudep.geometry.covariates.fitted_strata import split_gains
 from gpudep.geometry.covariates.regression import Matrix, Regression, refuse_determined
 from gpudep.geometry.dissimilarity import Dissimilarity
-from gpudep.geometry.embedding import embed, principal_axes
+from gpudep.geometry.embedding import MOST_LABELS, embed, one_hot, principal_axes
 from gpudep.geometry.measure import Measure
 from gpudep.geometry.strata import METRICS_OF_DIFFERENCES, is_quantity
 from gpudep.primitives.distances import NORMS
@@ -58,7 +58,7 @@ def conditioned(
     basis = Basis(contiguous(z.T), strata)
     centred_z = centred_within(contiguous(z.T), strata)
     variables = _less_means(variables, measures, basis, centred_z)
-    embeddings = [_centred(coordinates(variable), strata) for variable in variables]
+    embeddings = [_centred(coordinates(d, d.distinct.checksum()), strata) for d in variables]
     _offer_jumps_and_bends(embeddings, basis, centred_z)
     fits = basis.fit(embeddings, EMBEDDING_PENALTY, indices=2)
 
@@ -80,12 +80,21 @@ def _kept_variance(regression: Regression) -> Array:
     return namespace(regression.basis).maximum(1 - regression.leverages(), 1e-6)
 
 
-def coordinates(variable: Dissimilarity) -> Array:
-    """(n, q), whose squared distances are about the dissimilarities."""
-    landmarks = LANDMARKS_PER_COLUMN * min(variable.points.shape[1], 4)
-    points = embed(variable, MOST_COORDINATES, KEPT_SHARE, landmarks)
+def coordinates(variable: Dissimilarity, seed: int = 0) -> Array:
+    """(n, q), whose squared distances are about the dissimilarities, up to row effects."""
     if variable.metric != "discrete":
-        return points
+        landmarks = LANDMARKS_PER_COLUMN * min(variable.points.shape[1], 4)
+        return embed(variable, MOST_COORDINATES, KEPT_SHARE, landmarks, seed)
+    xp = namespace(variable.points)
+    labels = variable.distinct
+    if labels.values.n <= MOST_LABELS:
+        points = one_hot(xp.astype(variable.points[:, 0], xp.int64))
+    else:
+        # Labels share coordinates. Their order of appearance, which is much the same in x and y,
+        # must not say which. A label of one sample is like no other, and needs none.
+        shuffled = beside(fixed_order(labels.values.n, seed), labels.codes)
+        recurs = xp.astype(xp.take(labels.counts, labels.codes) > 1, xp.float64)
+        points = one_hot(xp.take(shuffled, labels.codes)) * recurs[:, None]
     # Indicators are 1 apart if there is one, and 2 if there are several.
     gap = float(variable.through_kernel(np.float64(1)))
     return points * math.sqrt(gap / min(points.shape[1], 2))

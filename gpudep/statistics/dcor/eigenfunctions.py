@@ -44,10 +44,12 @@ class Eigenfunctions:
 
         # 1. Draw a weighted sample, and landmarks among it.
         remoteness = pilot_effects(x) if x.m > DRAWS else x.counts
-        drawn, weights = weighted_draw(x, remoteness, DRAWS)
+        seed = x.checksum()
+        drawn, weights = weighted_draw(x, remoteness, DRAWS, seed)
         shares = weights / xp.sum(weights)
         matrix = stored(x.values.take(drawn), weights)  # (draws, draws)
-        marks = _landmarks(to_numpy(shares), to_numpy(matrix @ shares), LANDMARKS_EACH * rank)
+        row_means = to_numpy(matrix @ shares)
+        marks = _landmarks(to_numpy(shares), row_means, LANDMARKS_EACH * rank, seed)
         marks = beside(marks, drawn)
         landmarks = xp.take(drawn, marks)
         basis, combinations = _orthonormal(xp.take(matrix, marks, axis=1), shares)
@@ -103,11 +105,11 @@ def coordinates_for(x: Variable) -> int:
     return min(max(3 * columns * (columns + 3) // 4, FEWEST_COORDINATES), MOST_COORDINATES)
 
 
-def _landmarks(shares: Array, remoteness: Array, count: int) -> Array:
+def _landmarks(shares: Array, remoteness: Array, count: int, seed: int) -> Array:
     """Among the draws: the most central, any that are common or far out, and a scatter."""
     beyond = remoteness - remoteness.min()
     masses = shares + shares * beyond / ((shares @ beyond) or 1.0)  # they sum to 2
-    order = fixed_order(len(shares))
+    order = fixed_order(len(shares), seed)
     is_light = masses[order] * count < 1
     order = order[np.argsort(is_light, kind="stable")]
     # Rounded, so that the device cannot decide a tie.

@@ -54,7 +54,9 @@ def limit_law(x: Centred, y: Centred) -> LimitLaw:
     return LimitLaw([a.matrix, b.matrix], dominance, n, a.trace * b.trace, math.sqrt(variance))
 
 
-def weighted_draw(variable: Variable, diagonal: Array, draws: int) -> tuple[Array, Array]:
+def weighted_draw(
+    variable: Variable, diagonal: Array, draws: int, seed: int = 0
+) -> tuple[Array, Array]:
     """At most `draws` of the distinct values, and how many samples each stands for.
 
     A sample's chance grows with its centred `diagonal` entry, which bounds its row. So outliers
@@ -76,7 +78,7 @@ def weighted_draw(variable: Variable, diagonal: Array, draws: int) -> tuple[Arra
         # rounding out of the order, and the legacy generator's stream is frozen.
         grades = xp.astype(xp.clip(sizes * (GRADES / mean), max=65535.0), xp.uint16)
         order = xp.argsort(grades, stable=True)
-        within = np.random.RandomState(0).rand(draws)
+        within = np.random.RandomState(seed).rand(draws)
         masses = xp.take(masses, order)
     ends = xp.cumulative_sum(masses)
     stretch = float(ends[-1]) / draws
