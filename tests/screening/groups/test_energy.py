@@ -1,3 +1,5 @@
+import math
+
 import anndata
 import numpy as np
 import pandas as pd
@@ -105,3 +107,12 @@ def test_a_warning_points_at_the_caller(sample):
         with pytest.warns(UserWarning, match="cannot be tested") as caught:
             function(x, labels, reference="control")
         assert caught[0].filename == __file__
+
+
+def test_equal_groups_can_trade_places_so_no_pvalue_is_below_two_over_the_arrangements():
+    g = np.random.default_rng(0)
+    labels = np.arange(20) < 10
+    for _ in range(5):
+        x = g.normal(size=(20, 2)) + 100 * labels[:, None]
+        table = gpudep.energy_distances(x, labels, reference=False, covariates=g.random(20), rng=0)
+        assert table["pvalue"].item() * math.comb(20, 10) > 2 - 1e-9

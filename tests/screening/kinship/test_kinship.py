@@ -6,11 +6,13 @@ import pytest
 from scipy import sparse, stats
 
 import gpudep
+from gpudep.features.matrix import InMemory
 from gpudep.geometry.covariates.regression import Regression
 from gpudep.io import read_features
 from gpudep.planning import kinship
 from gpudep.screening import checkpoint
 from gpudep.screening.kinship.mixed_model import Spectrum
+from gpudep.screening.kinship.snps import Stretches
 from tests.screening.genotypes import families, polygenic, sibling_kinship, write_bed
 
 N, SNPS, SIBLINGS = 400, 4000, 8
@@ -257,3 +259,8 @@ def test_a_checkpoint_begun_in_format_1_gets_no_kinship(related, tmp_path):
     resumed = gpudep.screen(file, y, **options)
     pd.testing.assert_frame_equal(resumed, plain)
     assert not resumed.attrs["notes"]
+
+
+def test_a_segment_of_one_chromosome_is_left_out_with_its_neighbours():
+    stretches = Stretches.of(InMemory(np.zeros((4, 120))))
+    assert stretches.near(5, np.arange(120)).tolist() == list(range(40, 70))

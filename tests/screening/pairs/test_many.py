@@ -7,7 +7,10 @@ from scipy import stats
 
 import gpudep
 from gpudep.features.matrix import InMemory
+from gpudep.geometry.covariates.regression import Regression
 from gpudep.screening.pairs import search as all_pairs
+from gpudep.screening.pairs.exact_tails import chosen_for_tails
+from gpudep.screening.pairs.products import PAIR
 
 
 def pairs_in(table, second="phenotype"):
@@ -259,3 +262,38 @@ def test_too_many_exact_tails_are_left_out_with_a_note(monkeypatch):
     monkeypatch.setattr("gpudep.planning.pairs.FEWEST_TAILS", 0)
     edges = gpudep.pairwise(x, fdr=0.05, rng=0)
     assert (edges["null"] == "chi2").all() and "too many for exact tails" in edges.attrs["notes"][0]
+
+
+def test_the_level_holds_where_the_features_lack_the_samples_in_which_y_varies_least(no_tails):
+    x, y = np.random.default_rng(10).normal(size=(2, 300, 100))
+    x[:60] = np.nan
+    y[:60] *= 0.2
+    assert 0.7 < rate(x, y) < 1.2
+
+
+def test_the_linear_pvalue_is_that_of_least_squares_with_the_strata():
+    x, y = np.random.default_rng(11).normal(size=(2, 40))
+    strata = np.arange(40) % 10
+    design = np.c_[x, np.eye(10)[strata]]
+    slopes, squares, *_ = np.linalg.lstsq(design, x + y)
+    t = slopes[0] / np.sqrt(squares[0] / 29 * np.linalg.inv(design.T @ design)[0, 0])
+    found = gpudep.screen_many(x, x + y, strata=strata, rng=0)["linear_pvalue"].item()
+    assert found == pytest.approx(2 * stats.t.sf(t, 29), rel=1e-3)
+
+
+def test_exact_tails_allow_for_what_many_covariates_take(monkeypatch):
+    monkeypatch.setattr("gpudep.planning.pairs.ERROR", 0)
+    g = np.random.default_rng(12)
+    x, y = g.binomial(1, 0.5, (2, 100, 50)).astype(float)
+    assert 0.5 < rate(x, y, covariates=g.normal(size=(100, 40))) < 1.4
+
+
+@pytest.mark.parametrize(("affordable", "expected"), [(2, [1, 2]), (1, [2]), (0, [])])
+def test_the_worst_pairs_get_the_exact_tails_that_are_affordable(affordable, expected, monkeypatch):
+    monkeypatch.setattr("gpudep.planning.pairs.TAIL_STEPS", 0)
+    monkeypatch.setattr("gpudep.planning.pairs.FEWEST_TAILS", affordable)
+    pairs = np.zeros(4, PAIR)
+    pairs["log_p"] = np.log([0.01, 0.01, 0.01, 0.5])
+    pairs["error"] = [0.1, 0.7, 2, 2]
+    chosen, _ = chosen_for_tails(pairs, 1.0, Regression.on(np.zeros(100, dtype=int)))
+    assert chosen.tolist() == expected
