@@ -54,11 +54,6 @@ class Basis:
         self.offer(candidates(z, strata))
         self._take(list(range(p)))
 
-    @property
-    def terms(self) -> Array:
-        """(B, n) orthonormal, in the order in which they were chosen."""
-        return self.regression.basis.T
-
     def sampled(self, values: Array) -> Array:
         """(..., n) values at the samples that choose the terms."""
         return namespace(values).take(values, self._choosing, axis=-1)

@@ -6,7 +6,8 @@ They are polynomials in each covariate, their products, and slopes of a batch's 
 import math
 from functools import lru_cache
 from itertools import combinations_with_replacement, islice, pairwise
-from typing import NamedTuple, TypeAlias
+from operator import itemgetter
+from typing import TypeAlias
 
 import numpy as np
 
@@ -55,11 +56,6 @@ def legendre(values: Array, degree: int) -> list[Array]:
     return polynomials[1:]
 
 
-class Degrees(NamedTuple):
-    roughness: int
-    by_covariate: dict[int, int]
-
-
 @lru_cache(maxsize=32)
 def smoothest_products(highest: tuple[int, ...]) -> list[dict[int, int]]:
     """The degree of each covariate in each product, given each one's highest degree.
@@ -67,15 +63,15 @@ def smoothest_products(highest: tuple[int, ...]) -> list[dict[int, int]]:
     A product's roughness is that of its degrees, times the number of covariates for each further
     factor. So a few covariates get fine interactions, and many get only coarse ones.
     """
-    terms = [Degrees(1, {})]
+    terms: list[tuple[int, dict[int, int]]] = [(1, {})]  # each one's roughness and degrees
     for column, limit in enumerate(highest):
         terms += [
-            Degrees(roughness * degree * len(highest), degrees | {column: degree})
+            (roughness * degree * len(highest), degrees | {column: degree})
             for roughness, degrees in terms
             for degree in range(1, limit + 1)
         ]
-        terms = sorted(terms, key=lambda term: term.roughness)[: MOST_POLYNOMIALS + 1]
-    return [term.by_covariate for term in terms[1:]]
+        terms = sorted(terms, key=itemgetter(0))[: MOST_POLYNOMIALS + 1]
+    return [degrees for _, degrees in terms[1:]]
 
 
 def candidates(z: Array, strata: Codes) -> list[Product]:

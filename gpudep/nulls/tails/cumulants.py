@@ -16,9 +16,8 @@ from gpudep.runtime.arrays import Array
 
 AXES = 3  # of each feature
 DIRECTIONS = 6  # of y, besides its leading axis
-TIED = 1e-9
-
-MOST_LIGHTER = -3  # in log p. The series diverges, so no more of it is believed
+TIED = 1e-9  # lengths and variances this close, as a share of the largest
+LOWEST_ERROR = -3  # in log p. The series diverges, so no more of it is believed
 
 
 def y_power_sums(y: Array, strata: Array) -> Array:
@@ -118,7 +117,7 @@ def checked(
     variance, skewness, kurtosis = (cumulant[leading] for cumulant in cumulants)
     check = FormulaCheck(
         log_p=log_p,
-        error=np.maximum(log_ratio(cumulants, excess), MOST_LIGHTER),
+        error=np.maximum(log_ratio(cumulants, excess), LOWEST_ERROR),
         kurtosis_error=kurtosis * (1 + excess) ** 2 / 24,
         coarseness=np.maximum(skewness**2, np.abs(kurtosis)),
         kept_variance=kept_variance,

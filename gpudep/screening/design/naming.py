@@ -68,32 +68,27 @@ def _columns_named(name: str, data: Any, features: Features, keyword: str) -> di
 def group_members(groups: Any, features: Features, kept: Filtered) -> dict[Any, Codes]:
     """Each set's positions among the `kept` ones of the features."""
     if isinstance(groups, Mapping):
-        return _members(groups, kept.features)
-    return _labelled_members(groups, features, kept.columns)
+        return _listed_members(groups, kept.features)
+    if isinstance(groups, str) or np.shape(groups) != (features.n_features,):
+        raise ValueError(
+            "groups must map each set's name to the names of its features, or hold one "
+            f"label for each of the {features.n_features:,} features"
+        )
+    pd = require("pandas", "screen")
+    labels = np.asarray(aligned(groups, "groups", pd.Index(features.names), "the features"))
+    codes, names = pd.factorize(labels)
+    codes = codes[kept.columns]
+    return {name: np.flatnonzero(codes == code) for code, name in enumerate(names)}
 
 
-def _members(groups: Any, features: Features) -> dict[Any, Codes]:
-    """Each set's positions. Names that the features lack are left out, as pathway lists need."""
+def _listed_members(groups: Any, features: Features) -> dict[Any, Codes]:
+    """Names that the features lack are left out, as pathway lists need."""
     lists = {name: [m] if isinstance(m, str) else list(m) for name, m in groups.items()}
     index = NameIndex(features, (member for members in lists.values() for member in members))
     found = {name: index.positions(members) for name, members in lists.items()}
     if not any(map(len, found.values())):
         raise ValueError(f"groups names none of the features, which are {listing(features.names)}")
     return found
-
-
-def _labelled_members(groups: Any, features: Features, kept: Codes) -> dict[Any, Codes]:
-    """The same from a label for each of `features`, as positions among the `kept` ones."""
-    pd = require("pandas", "screen")
-    if isinstance(groups, str) or np.shape(groups) != (features.n_features,):
-        raise ValueError(
-            "groups must map each set's name to the names of its features, or hold one "
-            f"label for each of the {features.n_features:,} features"
-        )
-    labels = np.asarray(aligned(groups, "groups", pd.Index(features.names), "the features"))
-    codes, names = pd.factorize(labels)
-    codes = codes[kept]
-    return {name: np.flatnonzero(codes == code) for code, name in enumerate(names)}
 
 
 def label_names(y: Any, codes: NDArray[Any], rows: Codes) -> NDArray[Any] | None:

@@ -29,8 +29,6 @@ ROUNDING = 1e-6  # of a logarithm
 
 @dataclass(frozen=True, eq=False)
 class Part:
-    """The items are what is permuted: the samples, or the units if there are any."""
-
     given: Study
     study: Study  # the same, with its units thinned
     tests: Codes  # positions in the table
@@ -40,29 +38,19 @@ class Part:
     effect_scale: float = 1.0  # for a haploid chromosome, and for what whitening takes of an effect
 
     @property
-    def kept_rows(self) -> Codes:
-        """Of `given`, after thinning."""
-        return self.study.rows_in(self.given)
-
-    @property
     def y(self) -> Sample:
         return self.study.items.y
 
     @property
-    def strata(self) -> Codes | None:
-        """As the caller gave them. The phenotype's may be finer."""
-        return self.study.items.strata
-
-    @property
     def has_two_of_more_labels(self) -> bool:
-        """As males may have."""
+        """Whether these samples have only two of y's labels, as the males may for Y."""
         names = self.study.label_names
         return names is not None and len(names) > 2 and self.y.values.max() == 1
 
     @cached_property
     def least_log_p(self) -> float:
         """One over the number of ways to arrange y that a statistic can tell apart."""
-        strata = or_one_group(self.strata, len(self.y.values))
+        strata = or_one_group(self.study.items.strata, len(self.y.values))
         _, values = distinct_rows(self.y.values)
         cells = FilledCells.of(values, strata)
         least = gammaln(cells.counts + 1).sum() - gammaln(np.bincount(strata) + 1).sum()

@@ -73,13 +73,9 @@ class Phenotype:
         return self.regression.sizes
 
     @property
-    def degrees(self) -> int:
-        return self.regression.degrees
-
-    @property
     def inflation(self) -> float:
         """What the covariances lost to the regression, as a factor."""
-        return float(1 + self.regression.basis.shape[1] / max(self.degrees, 1))
+        return float(1 + self.regression.basis.shape[1] / max(self.regression.degrees, 1))
 
     @cached_property
     def gram_norm(self) -> Array:

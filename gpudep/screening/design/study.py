@@ -22,7 +22,7 @@ class Items(NamedTuple):
     """What is permuted: the samples, or the units if there are any."""
 
     y: Sample
-    strata: Codes | None  # None if there is only one
+    strata: Codes | None  # None if there is only one. A phenotype's may be finer
     covariates: Covariates | None  # a unit has the means of its samples
 
 

@@ -92,7 +92,7 @@ class Engine:
     def sorted(self, features: Features, columns: Codes) -> Iterator[Piece]:
         """Some of the study's features, or of a block that was read from them."""
         study = self.part.study
-        strata = None if study.discrete or self.part.strata is None else study.strata
+        strata = None if study.discrete or study.items.strata is None else study.strata
         return sorted_features(features, columns, strata, self.place)
 
     def _taken_together(self, tests: Codes) -> NDArray[np.bool_]:

@@ -38,7 +38,7 @@ def linear_fit(association: Association, labels: bool) -> LinearFit:
     r_squared = np.sum(with_y @ y.linear_inverse * with_y, axis=1) / (kept * x_squares)
     rank = round(np.sum(y.linear_inverse * y.linear_gram))
     absent = y.strata.shape[0] - to_numpy(namespace(y.weights).sum(moments.counts, axis=1))
-    pvalue = _f_test(np.minimum(r_squared, 1), rank, y.degrees - absent - rank)
+    pvalue = _f_test(np.minimum(r_squared, 1), rank, y.regression.degrees - absent - rank)
 
     units = to_numpy(association.x.value_units)
     if not labels:

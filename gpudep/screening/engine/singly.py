@@ -90,7 +90,7 @@ class Single:
         items = self.rows
         units = self.part.given.units
         if units is not None:
-            y_units = np.unique(units[self.part.kept_rows])
+            y_units = np.unique(units[self.part.study.rows_in(self.part.given)])
             x_units, codes = np.unique(units[self.rows], return_inverse=True)
             _, items, shared = np.intersect1d(y_units, x_units, return_indices=True)
             points = means_by_group(points, codes)[:, put(shared)]

@@ -17,7 +17,7 @@ from gpudep.screening.kinship.snps import Floats, standardised
 
 LARGEST_SCORE = 9  # times the null's mean, so that a few true hits are not inflation
 COLLINEAR = 1e-3  # what the covariates leave of a SNP's sum of squares, in float32
-OUTLIER_PRODUCTS = 6  # Eigenvalues that stand far out need fewer than `PRODUCTS`
+OUTLIER_PRODUCTS = 6  # eigenvalues that stand far out need fewer than `PRODUCTS`
 TYPICAL_FEATURES = 256
 TYPICAL_SUMS = 4
 
@@ -54,7 +54,7 @@ class Relatives:
         if not points.any():
             return 1.0
         # These three take the study's samples to y's scaled columns, the covariates and the strata.
-        scaled = points * np.sqrt(y.degrees) / np.linalg.norm(points)
+        scaled = points * np.sqrt(y.regression.degrees) / np.linalg.norm(points)
         to_y = (self._means.T @ scaled).T.astype(np.float32)
         to_basis = (self._means.T @ y.regression.basis).T.astype(np.float32)
         strata = sparse.csr_array((y.sizes[y.strata] ** -0.5, (y.strata, np.arange(len(points)))))

@@ -68,7 +68,7 @@ def _with_rarer_terms(embedder: Embedder, y: Columns, z: Covariates) -> Embedder
     regression = embedder.regression
     m = len(regression.strata)
     basis = Basis(np.ascontiguousarray(z.columns.T), regression.strata)
-    linear = len(basis.terms)
+    linear = basis.regression.basis.shape[1]
     penalty = 1.5 * math.log(len(y) * len(basis.candidates))  # about the most by chance
     for block in y.blocks():
         embedded = embedder.coordinates(y, block, Place())
@@ -76,6 +76,6 @@ def _with_rarer_terms(embedder: Embedder, y: Columns, z: Covariates) -> Embedder
         points = embedded.points[concentration(embedded.squares) < MOST_CONCENTRATION / m]
         if len(points):
             basis.choose(points.reshape(-1, m), [points.shape[1]] * len(points), penalty)
-    added = basis.terms[linear:][: regression.degrees // SAMPLES_PER_RARER_TERM]
-    extended, _ = regression.with_columns(added.T)
+    most = regression.degrees // SAMPLES_PER_RARER_TERM
+    extended, _ = regression.with_columns(basis.regression.basis[:, linear : linear + most])
     return replace(embedder, regression=extended)

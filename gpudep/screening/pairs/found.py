@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Found:
-    """For P phenotypes."""
+    """Arrays are of P phenotypes."""
 
     pairs: Pairs  # the hits, each phenotype's best, and some others
     tests: Codes  # (P,) how many features each was tested against
@@ -36,7 +36,7 @@ class Found:
         return int(self.tests.sum())
 
     def share_below(self, pvalue: float) -> float:
-        """Of all tests."""
+        """The share of all tests whose p-value is at most this."""
         return np.count_nonzero(self.pairs["log_p"] <= math.log(pvalue)) / max(self.n_tests, 1)
 
     def table(self, tables: TwoTables, fdr: float) -> "pd.DataFrame":

@@ -155,12 +155,12 @@ def _tile(x: _Edge, y: _Edge) -> Matrix:
 
 def _fill_complete(tile: Matrix, x: _Edge, y: _Edge) -> None:
     """The entries between columns with no missing value, if one product is the least work."""
-    rows = np.flatnonzero(x.present.all(axis=1))
-    columns = np.flatnonzero(y.present.all(axis=1))
+    rows = np.flatnonzero(x.present.all(axis=1)).tolist()
+    columns = np.flatnonzero(y.present.all(axis=1)).tolist()
     n = x.values.shape[1]
     kernel = x.study.measures[0].kernel is not None
     cheaper = as_one_product(n, len(rows), len(columns), kernel=kernel, on_gpu=x.place.is_cuda)
-    if len(rows) and len(columns) and cheaper:
+    if rows and columns and cheaper:
         first = [x.dissimilarity(row, ALL, Place()) for row in rows]
         second = first if x is y else [y.dissimilarity(column, ALL, Place()) for column in columns]
         tile[np.ix_(rows, columns)] = many_pairs.correlations(first, second, x.place)
