@@ -10,7 +10,7 @@ Half of it is used, which for units of one sample is the samples' own dissimilar
 
 import numpy as np
 
-from gpudep.geometry.dissimilarity import Dissimilarity
+from gpudep.geometry.dissimilarity import ALL, Dissimilarity
 from gpudep.geometry.group_sums import FilledCells, sums_to_groups
 from gpudep.primitives.tiles import LABEL, Shifted
 from gpudep.runtime.arrays import (
@@ -18,6 +18,7 @@ from gpudep.runtime.arrays import (
     beside,
     device_of,
     diagonal,
+    joined,
     namespace,
     set_diagonal,
     sum_by_bin,
@@ -31,6 +32,8 @@ from gpudep.runtime.threads import serial_blas, spans, spread
 ROUNDING = 2.0**-46  # of a mean over many pairs, as a share of the largest
 SORTING_COST = 8  # of one sample for each unit, in dissimilarities
 ENOUGH_BANDS = 16  # of units. With them, little more than half of the pairs are computed
+TABLE_CELLS = 1 << 24  # distinct values times units
+FILLED_SHARE = 1 / 32  # of that table, from which matrix products beat visiting its filled cells
 BAND_PAIRS = 1 << 20  # fewer cost less than starting a band
 
 
@@ -84,7 +87,32 @@ def _sums(x: Dissimilarity, units: Codes, count: int) -> Array:
     is_line = x.points.shape[1] == 1 and x.metric == "cityblock" and x.kernel is None
     if is_line and SORTING_COST * x.n * count < values.n * len(cells.values):
         return _sums_by_sorting(x, units, count)
-    sums = xp.zeros((count, count), dtype=xp.float64, device=device_of(x.points))
+    shares_values = len(cells.values) >= 2 * values.n
+    if shares_values and values.n * count <= min(len(cells.values) / FILLED_SHARE, TABLE_CELLS):
+        sums = _sums_by_table(values, cells, count)
+    else:
+        sums = _sums_by_bands(values, cells, count)
+    own = Shifted(x, xp.zeros_like(x.points[:, 0])).diagonal()
+    within = diagonal(sums) - sum_by_bin(beside(units, own), own, count)
+    sums = xp.tril(sums)
+    sums = sums + sums.T
+    set_diagonal(sums, within)
+    return sums
+
+
+def _sums_by_table(values: Dissimilarity, cells: FilledCells, count: int) -> Array:
+    """Labels and counts: TᵀDT, where T says how often each unit holds each value."""
+    table = np.zeros((values.n, count))
+    table[cells.values, cells.groups] = cells.counts
+    table = beside(table, values.points)
+    bands = blocks(values.n, table, item_bytes=32 * values.n)
+    return table.T @ joined(spread(lambda rows: values.block(rows, ALL) @ table, bands))
+
+
+def _sums_by_bands(values: Dissimilarity, cells: FilledCells, count: int) -> Array:
+    """The lower triangle of the same, from the filled cells alone."""
+    xp = namespace(values.points)
+    sums = xp.zeros((count, count), dtype=xp.float64, device=device_of(values.points))
 
     def fill(band: slice) -> None:
         """A band of units meets only those up to its own."""
@@ -98,11 +126,6 @@ def _sums(x: Dissimilarity, units: Codes, count: int) -> Array:
     bands = min(values.n * len(cells.values) // BAND_PAIRS + 1, ENOUGH_BANDS)
     width = min(count // bands, batch_bytes(sums) // (16 * len(cells.values)))
     spread(fill, spans(count, width)[::-1], LABEL)
-    own = Shifted(x, xp.zeros_like(x.points[:, 0])).diagonal()
-    within = diagonal(sums) - sum_by_bin(beside(units, own), own, count)
-    sums = xp.tril(sums)
-    sums = sums + sums.T
-    set_diagonal(sums, within)
     return sums
 
 

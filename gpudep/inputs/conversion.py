@@ -15,12 +15,14 @@ from gpudep.inputs.containers import familiar, has_index, is_instance
 from gpudep.runtime.arrays import (
     Array,
     beside,
+    inverse,
     namespace,
     on_cuda,
     on_its_device,
     stays_in_its_library,
     to_numpy,
 )
+from gpudep.runtime.blocks import blocks
 from gpudep.runtime.groups import Codes
 from gpudep.runtime.memory import reserve
 
@@ -266,12 +268,21 @@ def _from_objects(array: NDArray[Any], name: str, discrete: bool) -> Sample:
 def distinct_rows(matrix: NDArray[Any]) -> tuple[Codes, Codes]:
     """Where each distinct row first appears, in that order, and each row's place in that list."""
     rows = np.ascontiguousarray(matrix + 0.0)  # -0.0 becomes 0.0
-    keys = rows[:, 0] if rows.shape[1] == 1 else rows.view(f"V{rows.shape[1] * 8}")[:, 0]
-    _, codes = np.unique(keys, return_inverse=True)
+    codes = np.unique(rows[:, 0], return_inverse=True)[1] if rows.shape[1] == 1 else _codes(rows)
     first = np.full(codes.max(initial=-1) + 1, len(codes))
     np.minimum.at(first, codes, np.arange(len(codes)))
     order = np.argsort(first)
     return first[order], np.argsort(order)[codes]
+
+
+def _codes(rows: NDArray[np.float64]) -> Codes:
+    """Equal rows get one code. `np.unique` would make three copies of them."""
+    keys = rows.view(f"V{rows.shape[1] * 8}")[:, 0]
+    order = np.argsort(keys)
+    differs = np.zeros(len(rows), dtype=bool)  # from the row before it in that order
+    for band in blocks(len(rows) - 1, rows, item_bytes=2 * keys.itemsize, in_cache=True):
+        differs[1:][band] = keys[order[1:][band]] != keys[order[band]]
+    return np.asarray(np.cumsum(differs)[inverse(order)])
 
 
 def _labels(name: str, matrix: NDArray[Any]) -> Sample:

@@ -62,7 +62,7 @@ class Strip(NamedTuple):
 
 
 def can_fill(*matrices: Shifted) -> bool:
-    """Whether the loops know the metrics. SciPy's cost so much that the definitions keep up."""
+    """Whether the loops know the metrics. They do not know SciPy's."""
     return all(matrix.norm is not None or matrix.d.metric == "precomputed" for matrix in matrices)
 
 

@@ -13,6 +13,8 @@ from gpudep.primitives.dispatch import registered
 from gpudep.primitives.tiles import LABEL, Shifted
 from gpudep.runtime.arrays import Array
 
+SCIPY_WORK = 500  # of one of its distances, as in `Layout.work`
+
 
 class StripSums(NamedTuple):
     """Of two matrices a and b. A last axis of 8 holds a vector whose lanes are yet to be added."""
@@ -92,30 +94,52 @@ def pair_sums(weights: Array, matrices: tuple[Shifted, ...]) -> Any:
 
 
 @tight_loop
-def _add_permuted(x: Layout, y: Layout, strip: Strip, scratch: Array, out: Array) -> None:
+def _add_tile(y: Layout, top: int, left: int, scratch: Array, out: Array) -> None:
+    """The products of x's tile, which is first in `scratch`, with y's in each of its orders."""
     x_tile = scratch[0]
     y_tile = scratch[1]
+    for resample in range(len(out)):
+        fill(y, resample, top, left, y_tile)
+        total = simd.splat(0.0)
+        columns = resample * y.effects.shape[1] + left
+        for i in range(SIDE):
+            effect = simd.splat(y.effects[resample, top + i])
+            row = simd.splat(0.0)
+            for j in range(0, SIDE, simd.LANES):
+                b = simd.load(y_tile, i * SIDE + j) - simd.load(y.effects, columns + j) - effect
+                row = row + simd.load(x_tile, i * SIDE + j) * b
+            total = total + row
+        out[resample] += simd.lane_sum(total)
+
+
+@tight_loop
+def _add_permuted(x: Layout, y: Layout, strip: Strip, scratch: Array, out: Array) -> None:
     for left in range(strip.first, strip.last, SIDE):
-        fill_lower(x, strip.top, left, x_tile)
-        for resample in range(len(out)):
-            fill(y, resample, strip.top, left, y_tile)
-            total = simd.splat(0.0)
-            columns = resample * y.effects.shape[1] + left
-            for i in range(SIDE):
-                effect = simd.splat(y.effects[resample, strip.top + i])
-                row = simd.splat(0.0)
-                for j in range(0, SIDE, simd.LANES):
-                    b = simd.load(y_tile, i * SIDE + j) - simd.load(y.effects, columns + j) - effect
-                    row = row + simd.load(x_tile, i * SIDE + j) * b
-                total = total + row
-            out[resample] += simd.lane_sum(total)
+        fill_lower(x, strip.top, left, scratch[0])
+        _add_tile(y, strip.top, left, scratch, out)
+
+
+def _add_permuted_by_scipy(a: Shifted, y: Layout, strip: Strip, scratch: Array, out: Array) -> None:
+    """The same for an x under one of SciPy's metrics. The resamples share its tiles."""
+    rows = slice(strip.top, strip.top + SIDE)
+    block = a.block(rows, slice(strip.first, strip.last))
+    block = np.tril(block, strip.top - strip.first - 1)  # below the whole matrix's diagonal
+    for left in range(strip.first, strip.last, SIDE):
+        tile = block[:, left - strip.first :][:, :SIDE]
+        height, width = tile.shape
+        scratch[0] = 0.0
+        scratch[0, :height, :width] = tile
+        _add_tile(y, strip.top, left, scratch, out)
 
 
 def permuted_pair_sums(index: Array, a: Shifted, b: Shifted) -> Array:
-    if not filling.can_fill(a, b):
+    if not filling.can_fill(b):
         return registered["permuted_pair_sums"](index, a, b)
     count = len(index)
-    x = laid_out(a)
     y = laid_out(b, index)
+    if not filling.can_fill(a):
+        work = SCIPY_WORK + count * y.work
+        return filling.summed_over_strips(partial(_add_permuted_by_scipy, a, y), y, work, count)
+    x = laid_out(a)
     work = x.work + count * y.work
     return filling.summed_over_strips(partial(_add_permuted, x, y), x, work, count)
