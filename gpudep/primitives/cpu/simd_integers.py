@@ -8,6 +8,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core.typing.templates import AbstractTemplate, infer_global
@@ -144,9 +145,29 @@ def _rough_products(context: Any, a: Any, b: Any, scale: Any, shift: Any) -> Any
     return _short(_short, _short, types.float32, types.float32), codegen
 
 
-def _conversion(given: Any, result: Any, emit: Callable[[Any, Any], Any]) -> Any:
+def _converts_by_lane(context: Any) -> bool:
+    """Whether the processor is an x86 without AVX-512. numba keys its cache by its features."""
+    triple, _, features = context.codegen().magic_tuple()
+    return triple.startswith("x86") and "+avx512dq" not in features
+
+
+def _to_floats(context: Any, builder: Any, a: Any) -> Any:
+    if not _converts_by_lane(context):
+        return builder.sitofp(a, _DOUBLES)
+
+    def bits(number: float) -> Any:
+        return _long.stored(int(np.float64(number).view(np.int64)))
+
+    # Each half becomes the low bits of a large float. Only the last addition rounds.
+    low = builder.or_(builder.and_(a, _long.stored(2**32 - 1)), bits(2.0**52))
+    high = builder.xor(builder.lshr(a, _long.stored(32)), bits(2.0**84 + 2.0**63))
+    high = builder.fsub(builder.bitcast(high, _DOUBLES), _DOUBLES(2.0**84 + 2.0**63 + 2.0**52))
+    return builder.fadd(high, builder.bitcast(low, _DOUBLES))
+
+
+def _conversion(given: Any, result: Any, emit: Callable[[Any, Any, Any], Any]) -> Any:
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return emit(builder, args[0])
+        return emit(context, builder, args[0])
 
     return intrinsic(lambda context, value: (result(given), codegen))
 
@@ -158,8 +179,8 @@ store_pairs: Any = intrinsic(_store_pairs)
 gather: Any = intrinsic(_gather)
 transpose: Any = intrinsic(_transpose)
 rough_products: Any = intrinsic(_rough_products)
-to_floats = _conversion(_long, vector, lambda builder, a: builder.sitofp(a, _DOUBLES))
-bits_of = _conversion(vector, _long, lambda builder, a: builder.bitcast(a, _long.stored))
+to_floats = _conversion(_long, vector, _to_floats)
+bits_of = _conversion(vector, _long, lambda _, builder, a: builder.bitcast(a, _long.stored))
 
 
 def _define(operation: Any, emit: Callable[[Any, Any, Any], Any]) -> None:
