@@ -31,13 +31,13 @@ def sampled_rows(smoothing: Smoothing) -> tuple[int, Smoothing]:
 
 @primitive
 def first_pass(x: Neighbours, y: Packed, smoothing: Smoothing) -> Callable[[Array], Crossings]:
-    """A function of `permuted_maxima`'s index. A body may report crossings that are not there."""
+    """A function of `PermutedMaxima`'s index. A body may report crossings that are not there."""
     spacing, sampled = sampled_rows(smoothing)
-    coarse = x._replace(rank=x.rank // spacing)
+    coarse_maxima = permuted_maxima(x._replace(rank=x.rank // spacing), y, sampled)
 
     def crossings(index: Array) -> Crossings:
         xp = namespace(index)
-        maxima = permuted_maxima(coarse, y, index, sampled, False)
+        maxima = coarse_maxima(index, False)
         crossed = maxima.cell != math.prod(sampled.shape) - 1
         return Crossings(maxima.statistic, xp.astype(crossed, xp.int64) * smoothing.shape[0])
 

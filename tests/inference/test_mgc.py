@@ -1,4 +1,5 @@
 import warnings
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,8 @@ from scipy.stats import beta, multiscale_graphcorr
 import gpudep
 from gpudep.geometry.measure import Measure
 from gpudep.inputs.conversion import as_sample
+from gpudep.primitives.cpu.banded_regions import Bands
+from gpudep.primitives.cuda import permuted_regions as on_gpu
 from gpudep.primitives.sampled_rows import first_pass, sampled_rows
 from gpudep.runtime.arrays import to_numpy
 from gpudep.statistics.mgc import exact
@@ -129,6 +132,25 @@ def test_every_backend_settles_permutations_from_sampled_rows(kind, backend, mon
     statistic = from_pairs(backend(x), backend(y))
     np.testing.assert_allclose(to_numpy(statistic.permuted(backend(index))), expected, atol=1e-9)
     assert statistic._first_pass is not None
+
+
+def test_x_is_cut_into_bands_once_for_all_batches():
+    index = np.argsort(np.random.default_rng(0).random((3, 300))).astype("i4")
+    with mock.patch.object(Bands, "of", wraps=Bands.of) as cut:
+        statistic = from_pairs(*relationship("independent", 300))
+        drawn = [statistic.permuted(row[None, :])[0] for row in index]
+        np.testing.assert_array_equal(statistic.permuted(index), drawn)
+    assert cut.call_count == 1
+
+
+def test_a_gpu_sorts_x_once_for_the_map_and_once_for_its_sampled_rows(stand_in, monkeypatch):
+    for name in ("FEWEST_ROWS", "FEWEST_PERMUTATIONS", "TRIALS"):
+        monkeypatch.setattr(exact, name, 1)
+    monkeypatch.setitem(exact.FEWEST_CELLS, "cuda", 0)
+    x, y = map(stand_in.asarray, relationship("independent", 40))
+    with mock.patch.object(on_gpu, "_by_rank", wraps=on_gpu._by_rank) as sort:
+        gpudep.mgc(x, y, n_resamples=20, rng=0)
+    assert sort.call_count == 2
 
 
 def test_sampled_rows_bound_the_map_from_above():

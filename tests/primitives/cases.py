@@ -71,7 +71,7 @@ def permuted_maxima(g):
         bowl = np.argsort(np.argsort(np.abs(x.samples.points[:, 0] - np.median(x.samples.points))))
         index[0] = y.distinct.codes[np.argsort(y.samples.points[:, 0])][bowl]
         smoothing = smoothing_of(x, y, x_scales, y_scales)
-        yield around, reverse, np.ascontiguousarray(index), smoothing, n < 100
+        yield (around, reverse, smoothing), (np.ascontiguousarray(index), n < 100)
 
 
 def _shifted_matrices(g, n):

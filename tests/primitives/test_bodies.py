@@ -11,6 +11,7 @@ from gpudep import primitives
 from gpudep.primitives import dispatch
 from gpudep.primitives.cuda import launcher
 from gpudep.primitives.level_correlations import level_correlations
+from gpudep.primitives.permuted_regions import permuted_maxima
 from gpudep.runtime.arrays import to_numpy
 from tests.primitives import cases
 
@@ -42,7 +43,10 @@ def assert_same(actual, expected):
 
 
 # `first_pass` gives bounds, which differ between bodies. The tests of MGC hold each to SciPy.
-@pytest.mark.parametrize("name", sorted(dispatch.registered.keys() - {"first_pass"}))
+RETURN_FUNCTIONS = {"first_pass", "permuted_maxima"}
+
+
+@pytest.mark.parametrize("name", sorted(dispatch.registered.keys() - RETURN_FUNCTIONS))
 def test_every_body_matches_its_definition(name, backend):
     if backend.name == "numpy":
         pytest.skip("the definition in NumPy is the reference")
@@ -52,6 +56,17 @@ def test_every_body_matches_its_definition(name, backend):
         with gpudep.array_api_only():
             expected = definition(*moved(args, np.asarray))
         assert_same(primitive(*moved(args, backend)), expected)
+
+
+def test_permuted_maxima_match_their_definition(backend):
+    if backend.name == "numpy":
+        pytest.skip("the definition in NumPy is the reference")
+    for matrices, (index, keep_maps) in cases.permuted_maxima(np.random.default_rng(0)):
+        maxima = permuted_maxima(*moved(matrices, backend))
+        for batch in (index, index[::-1].copy()):  # the second finds what the first left behind
+            with gpudep.array_api_only():
+                expected = permuted_maxima(*matrices)(batch, keep_maps)
+            assert_same(maxima(backend(batch), keep_maps), expected)
 
 
 @pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])

@@ -7,6 +7,7 @@ to n = 4,096, which averages out to about 1e-14 in a correlation.
 """
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +24,7 @@ from gpudep.primitives.cpu.regions import (
 )
 from gpudep.primitives.cpu.simd import LANES
 from gpudep.primitives.neighbours import Neighbours, Packed
-from gpudep.primitives.permuted_regions import Crossings
+from gpudep.primitives.permuted_regions import Crossings, PermutedMaxima
 from gpudep.primitives.regions import Maxima, Smoothing
 from gpudep.runtime.arrays import Array
 from gpudep.runtime.memory import can_spare
@@ -139,20 +140,16 @@ def _add_and_scan(
     pick_region(overall, runs, scan, b, out)
 
 
-def maxima_in_bands(
-    x: Neighbours,
-    y: Packed,
-    index: Array,
-    smoothing: Smoothing,
-    keep_maps: bool,
-    known: Crossings | None,
-) -> Maxima:
+def maxima_in_bands(x: Neighbours, y: Packed, smoothing: Smoothing) -> PermutedMaxima:
     bands = Bands.of(x.rank, smoothing)
     size = LANES * int(bands.stops[-1])
-    out = empty_maxima(len(index), smoothing, keep_maps)
+    spare: list[Array] = []  # room to file in is kept, since fresh pages cost as much as a pass
 
-    def fill(share: slice) -> None:
-        filed = simd.aligned_zeros(size).view(np.int64)
+    def fill(index: Array, known: Crossings | None, out: Maxima, share: slice) -> None:
+        try:
+            filed = spare.pop()
+        except IndexError:
+            filed = simd.aligned_zeros(size).view(np.int64)
         scan = Scan.of(smoothing, y.step)
         for b in range(share.start, share.stop):
             stop_if_failed()
@@ -163,10 +160,15 @@ def maxima_in_bands(
             overall = known.overall[b] if known else global_correlation(total * y.step, scan)
             cells = simd.aligned_zeros(bands.held_rows * bands.stride)
             _add_and_scan(filed, bands, used, cells, overall, scan, b, out)
+        spare.append(filed)
 
-    # Fresh pages cost as much as a pass, so each thread files all of its share in one place.
-    threads = workers.get()
-    while threads > 1 and not can_spare(threads * 8 * size, index, 2):
-        threads -= 1
-    spread(fill, spans(len(index), math.ceil(len(index) / threads)))
-    return out
+    def maxima(index: Array, keep_maps: bool, known: Crossings | None = None) -> Maxima:
+        threads = workers.get()
+        while threads > 1 and not can_spare((threads - len(spare)) * 8 * size, index, 2):
+            threads -= 1
+        out = empty_maxima(len(index), smoothing, keep_maps)
+        shares = spans(len(index), math.ceil(len(index) / threads))
+        spread(partial(fill, np.ascontiguousarray(index), known, out), shares)
+        return out
+
+    return maxima

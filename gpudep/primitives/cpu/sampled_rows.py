@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpudep.primitives.cpu import simd, simd_integers
-from gpudep.primitives.cpu.compiler import inline, tight_loop
+from gpudep.primitives.cpu.compiler import inline, summing_loop, tight_loop
 from gpudep.primitives.cpu.inner import permuted_inner
 from gpudep.primitives.cpu.regions import Scan, correlate_row, threshold_of
 from gpudep.primitives.neighbours import Neighbours, Packed
@@ -33,7 +33,6 @@ TILE = ROWS * COLUMNS
 LARGEST = 2.0**31 - 2.0**17  # of a value, so that its rank's bits cannot carry it past int32
 PRODUCT_SCALE = 2.0**-32  # which brings the product of two entries back within int32
 SECONDS_PER_PAIR = 0.5e-9
-CACHED_SAMPLES = 1200  # whose entries stay in the last cache, where prefetching only slows them
 
 
 class _Short(NamedTuple):
@@ -41,6 +40,7 @@ class _Short(NamedTuple):
 
     x: Array  # (panels, n, 8), ranked by sampled row
     y: Array  # (m, m). Both are padded with zeros to whole tiles
+    samples: Array  # (n,) the order of x's rows and columns
     x_mask: int
     y_mask: int
     raised_by: np.float32  # of each scaled product
@@ -66,12 +66,17 @@ def _short_entry(value: float, rank: int, bits: int) -> np.int64:
 
 
 @tight_loop
-def _lay_out_x(x: Neighbours, per_step: float, bits: int, values: Array, panels: Array) -> None:
-    for i in range(len(values)):
+def _lay_out_x(
+    x: Neighbours, position: Array, per_step: float, bits: int, values: Array, panels: Array
+) -> None:
+    """The panels have each sample's row and column at its `position`."""
+    for centre in range(len(values)):
+        i = position[centre]
         for s in range(len(values)):
-            j = x.order[i, s]
-            values[i, j] = x.distance[i, s]
-            panels[i >> 3, j, i & 7] = _short_entry(x.distance[i, s] * per_step, x.rank[i, s], bits)
+            j = position[x.order[centre, s]]
+            value = x.distance[centre, s]
+            values[centre, x.order[centre, s]] = value
+            panels[i >> 3, j, i & 7] = _short_entry(value * per_step, x.rank[centre, s], bits)
 
 
 @tight_loop
@@ -106,6 +111,17 @@ class _Split(NamedTuple):
         return cls(values, effects)
 
 
+@summing_loop
+def _permuted_dots(a: Array, b: Array, index: Array) -> Array:
+    dots = np.empty(len(index))
+    for row in range(len(index)):
+        total = 0.0
+        for i in range(len(a)):
+            total += a[i] * b[np.uint32(index[row, i])]
+        dots[row] = total
+    return dots
+
+
 @inline
 def _add(histogram: Array, pending: Array, at: int) -> None:
     for lane in range(COLUMNS):
@@ -120,10 +136,10 @@ def _add_products(short: _Short, points: Array, stride: int, work: _Work) -> Non
     m = short.y.shape[1]
     half = 0  # of `pending`, which takes this tile's products
     for i in range(n):
-        work.places[i] = ROWS * points[i]
+        work.places[i] = ROWS * points[short.samples[i]]
     for panel in range(len(short.x)):
         for row in range(2 * ROWS):
-            work.row_starts[row] = points[min(ROWS * panel + row, n - 1)] * m
+            work.row_starts[row] = work.places[min(ROWS * panel + row, n - 1)] // ROWS * m
         for first in range(0, m, COLUMNS):
             simd_integers.transpose(short.y, first, work.row_starts, work.panel, ROWS * first)
         for first in range(0, width, COLUMNS):
@@ -131,9 +147,8 @@ def _add_products(short: _Short, points: Array, stride: int, work: _Work) -> Non
             for step in range(ROWS):  # two columns at a time
                 j = np.uint64(first + 2 * step)
                 at = (panel * width + first) * ROWS + COLUMNS * step
-                if n > CACHED_SAMPLES:
-                    simd.prefetch(short.y, work.row_starts[ROWS + step] + min(first, m))
-                    simd.prefetch(short.x, at + 4 * TILE)
+                simd.prefetch(short.y, work.row_starts[ROWS + step] + min(first, m))
+                simd.prefetch(short.x, at + 4 * TILE)
                 a = simd_integers.load(short.x, at)
                 second = work.places[j + np.uint64(1)]
                 b = simd_integers.load_halves(work.panel, work.places[j], second)
@@ -178,6 +193,8 @@ class _UpperBounds:
         self.short = _Short(
             x=_int32_zeros(-(-n // ROWS), n + -n % COLUMNS, ROWS),
             y=_int32_zeros(m, m + -m % COLUMNS),
+            # In order from an outermost sample, the pairs of a tile tend to share a sampled row.
+            samples=x.order[x.order[0, -1]],
             x_mask=(1 << x_bits) - 1,
             y_mask=(1 << y.bits) - 1,
             raised_by=np.float32(error * PRODUCT_SCALE + 1.001),  # 1 for the cut to an integer
@@ -185,8 +202,9 @@ class _UpperBounds:
         x_values = np.empty((n, n))
         y_values = np.empty((m, m))
         coarse = x._replace(rank=x.rank // self.spacing)
+        position = np.argsort(self.short.samples)
         jobs = (
-            partial(_lay_out_x, coarse, 1 / x_step, x_bits, x_values, self.short.x),
+            partial(_lay_out_x, coarse, position, 1 / x_step, x_bits, x_values, self.short.x),
             partial(_lay_out_y, y, 1 / y_step, y_values, self.short.y),
         )
         spread(lambda job: job(), jobs)
@@ -196,7 +214,7 @@ class _UpperBounds:
         """The two parts of the matrices are orthogonal, and their products add up."""
         totals = permuted_inner(self.x.symmetric, self.y.symmetric, index)
         x_effects = self.x.effects - self.x.effects.mean()
-        totals += 2 * index.shape[1] * np.vecdot(self.y.effects[index], x_effects)
+        totals += 2 * index.shape[1] * _permuted_dots(x_effects, self.y.effects, index)
         x, y = (Scales(*(part[-1:] for part in side)) for side in (self.sampled.x, self.sampled.y))
         return local_correlations(totals[:, None, None], x, y)[:, 0, 0]
 

@@ -5,7 +5,7 @@ import math
 from gpudep.primitives.cuda.launcher import blocks, launch, limits
 from gpudep.primitives.cuda.regions import BYTES_PER_CELL, maxima_of_rows
 from gpudep.primitives.neighbours import Neighbours, Packed
-from gpudep.primitives.permuted_regions import Crossings
+from gpudep.primitives.permuted_regions import Crossings, PermutedMaxima
 from gpudep.primitives.regions import Maxima, Smoothing
 from gpudep.runtime.arrays import Array, contiguous, namespace
 from gpudep.runtime.memory import batch_bytes
@@ -43,16 +43,9 @@ def _fixed_point_scale(x_norm: float, y: Packed, n: int) -> float:
     return math.ldexp(1.0, 62 - math.frexp(x_norm * y_norm)[1])
 
 
-def permuted_maxima(
-    x: Neighbours,
-    y: Packed,
-    index: Array,
-    smoothing: Smoothing,
-    keep_maps: bool,
-    known: Crossings | None = None,
-) -> Maxima:
-    xp = namespace(index)
-    count, n = index.shape
+def permuted_maxima(x: Neighbours, y: Packed, smoothing: Smoothing) -> PermutedMaxima:
+    xp = namespace(x.distance)
+    n = x.order.shape[0]
     card = limits()
     rows, columns = smoothing.shape
     by_rank = _by_rank(x, rows)
@@ -62,19 +55,23 @@ def permuted_maxima(
     window = min(columns, room // 8)  # of the histogram's columns at a time
     staged = n if 8 * window + 2 * n <= room else 0  # entries of the permutation that fit too
     threads = min(MOST_THREADS, 32 * blocks(n * n // rows, 32 * PAIRS_PER_THREAD))
-    together = min(MOST_CELLS, batch_bytes(index) // BYTES_PER_CELL) // (rows * max(columns, 32))
 
-    def maxima(batch: slice) -> Maxima:
-        size = batch.stop - batch.start
+    def of_batch(index: Array, keep_maps: bool) -> Maxima:
+        count = index.shape[0]
         # The rows of one block: more where each has few pairs, if the card still stays busy.
-        band = max(1, min(8 * rows // n, size * rows // (16 * card.multiprocessors)))
-        sums = xp.empty((size, rows, columns), dtype=xp.float64)
-        data = (*by_rank, y.entries, y.entries.shape[0], y.bits, contiguous(index[batch]))
-        shape = (n, size, rows, columns, band, GROUP, window, staged)
+        band = max(1, min(8 * rows // n, count * rows // (16 * card.multiprocessors)))
+        sums = xp.empty((count, rows, columns), dtype=xp.float64)
+        data = (*by_rank, y.entries, y.entries.shape[0], y.bits, contiguous(index))
+        shape = (n, count, rows, columns, band, GROUP, window, staged)
         args = (*data, *shape, scale, y.step / scale, sums)
-        grid = GROUP * blocks(size, GROUP) * blocks(rows, band)
+        grid = GROUP * blocks(count, GROUP) * blocks(rows, band)
         shared = 8 * window + 2 * staged
         launch("permuted_regions.cu:rank_rows", grid, threads, args, shared)
         return maxima_of_rows(sums, smoothing, keep_maps)
 
-    return Maxima.of_batches([maxima(batch) for batch in spans(count, together)])
+    def maxima(index: Array, keep_maps: bool, known: Crossings | None = None) -> Maxima:
+        cells = min(MOST_CELLS, batch_bytes(index) // BYTES_PER_CELL)
+        batches = spans(index.shape[0], cells // (rows * max(columns, 32)))
+        return Maxima.of_batches([of_batch(index[batch], keep_maps) for batch in batches])
+
+    return maxima

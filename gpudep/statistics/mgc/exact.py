@@ -53,22 +53,19 @@ class FromPairs:
     """A permutation visits every pair of samples."""
 
     resample_bytes = 0
-    shares_work = True  # what a body derives from x serves a whole batch
+    shares_work = True  # the first pass lays out a band of x once for a whole batch
 
     def __init__(self, x: MgcVariable, y: MgcVariable) -> None:
         y_scales, self.y = y.packed
         x_scales, self.x = x.nearest_first()
         self.y_codes = y.distinct.codes
         self.smoothing = smoothing_of(x, y, x_scales, y_scales)
+        self.maxima = permuted_maxima(self.x, self.y, self.smoothing)
         self.resample_seconds = SECONDS_PER_PAIR * x.n**2
         rows, columns = self.smoothing.shape
         fewest_cells = FEWEST_CELLS[body_for(self.y_codes)]
         self._may_sample = rows >= FEWEST_ROWS and rows * columns >= fewest_cells
         self._first_pass: Callable[[Array], Crossings] | None = None
-
-    def maxima(self, codes: Array, keep_maps: bool, known: Crossings | None = None) -> Maxima:
-        """MGC where sample i has y's point `codes[b, i]`."""
-        return permuted_maxima(self.x, self.y, codes, self.smoothing, keep_maps, known)
 
     @cached_property
     def local_map(self) -> LocalMap:
