@@ -11,9 +11,8 @@ import pyarrow.csv
 from gpudep.io.tables.cells import MISSING_LABELS
 
 CHUNK_BYTES = 2**24
-ANY_BYTES = (
-    "surrogateescape"  # only the fields that are used have to be UTF-8, and Arrow checks them
-)
+# Only the fields that are used have to be UTF-8, and Arrow checks them.
+ANY_BYTES = "surrogateescape"
 _MISSING = [spelling for word in MISSING_LABELS if word for spelling in (word, word.upper())]
 
 

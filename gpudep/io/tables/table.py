@@ -144,12 +144,15 @@ class TextTable(Table):
         """About `size` characters at a time, or what makes one piece of a spool."""
         dialect = self._dialect
         names: Sequence[str] = ()  # of the last rows
-        for text in text_chunks(self.path, size or spool.PIECE_BYTES // 3, dialect.header_line):
-            lines = self._data_lines(
-                [line for line in text.split("\n") if not BLANK.fullmatch(line)]
-            )
+        size = size or spool.PIECE_BYTES // 4  # two characters can hold a value of eight bytes
+        for text in text_chunks(self.path, size, dialect.header_line):
+            # A quote without its pair opens or closes a cell of several lines.
+            lines = [s for s in text.split("\n") if not BLANK.fullmatch(s) or s.count('"') % 2]
+            lines = self._data_lines(lines)
+            if dialect.separator == " " or '"' in text:  # otherwise there is nothing to tidy
+                lines = [tidy(line, dialect.separator) for line in lines]
             if lines:
-                rows = Rows([tidy(line, dialect.separator) for line in lines], dialect, self.path)
+                rows = Rows(lines, dialect, self.path)
                 names = [*names, *cells.names(rows.cells([0])[-100:])][-100:]
                 yield rows
         for name in filter(is_total, names[-CLOSING_ROWS:]):

@@ -184,6 +184,19 @@ def test_quoted_cells_keep_their_separators_and_line_ends(tmp_path):
         read_metadata(save(tmp_path / "d.csv", as_text(frame, index=False) + "v,1\nw,,,2\n"))
 
 
+@pytest.mark.parametrize("last", ["late\n", "\nlate", "late\n,"])
+def test_a_quote_on_a_line_of_its_own_is_no_blank_row(tmp_path, last):
+    frame = pd.DataFrame({"id": list("pqrstu"), "y": range(6), "remark": [last, *"abcde"]})
+    table = read_metadata(save(tmp_path / "d.csv", as_text(frame, index=False)))
+    assert table.frame["remark"].tolist() == frame["remark"].tolist()
+
+
+def test_a_short_row_is_named_whatever_the_cells_above_it_hold(tmp_path):
+    text = 'id,y,remark\np,1,"a\nb"\nq,2,a\x1eb\nr,3\ns,4,c\nt,5,d\nu,6,e\nv,7,f\n'
+    with pytest.raises(ValueError, match="starts 'r,3' has 2 cells"):
+        read_metadata(save(tmp_path / "d.csv", text))
+
+
 def test_a_remark_of_several_lines_is_one_cell(tmp_path):
     data = save(
         tmp_path / "data.csv", 'id,a,b,remark\np,1,2,\nq,3,4,"late,\nredone"\nr,5,6,\ns,7,8,\n'
