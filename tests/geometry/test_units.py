@@ -54,6 +54,16 @@ def test_units_are_half_the_unbiased_energy_distance_apart(kind, count, backend,
     )
 
 
+def test_tied_values_too_many_for_a_table_give_the_same_distances(backend, monkeypatch):
+    monkeypatch.setattr("gpudep.geometry.units.TABLE_CELLS", 0)
+    units = np.arange(300) % 7
+    sample, measure, d = drawn("counts", 300, np.random.default_rng(0))
+    found = between_units(measure.of(Sample("x", backend(sample.values))), units)
+    np.testing.assert_allclose(
+        2 * found.unit * to_numpy(found.block()), naive_energy(d, units), atol=1e-11
+    )
+
+
 @pytest.mark.parametrize("strata", [None, np.arange(12) % 2])
 @pytest.mark.parametrize("test", [gpudep.dcor, gpudep.mgc])
 def test_units_get_the_ordinary_test_of_their_energy_distances(test, strata, device):
@@ -84,7 +94,9 @@ def test_units_of_one_sample_are_the_samples(test):
 
 @pytest.mark.parametrize("test", [gpudep.dcor, gpudep.hsic, gpudep.mgc])
 @pytest.mark.parametrize("shape", [(40,), (700,), (700, 2)])
-def test_units_that_hold_the_same_values_show_no_dependence(test, shape):
+@pytest.mark.parametrize("table_cells", [0, 10_000])
+def test_units_that_hold_the_same_values_show_no_dependence(test, shape, table_cells, monkeypatch):
+    monkeypatch.setattr("gpudep.geometry.units.TABLE_CELLS", table_cells)
     g = np.random.default_rng(3)
     values = g.normal(size=shape)
     x = np.concatenate([g.permutation(values) for _ in range(10)])

@@ -190,6 +190,15 @@ def test_landmarks_are_no_dependence_under_a_narrow_kernel(keywords):
     assert np.median(pvalues) > 0.15
 
 
+def test_two_variables_share_no_more_landmarks_than_chance_gives(monkeypatch):
+    """Under so narrow a kernel, nothing else tells their samples apart."""
+    monkeypatch.setattr(eigenfunctions, "DRAWS", 256)
+    narrow = partial(Dissimilarity, metric="euclidean", kernel="gaussian", bandwidth=0.01)
+    x, y = (Eigenfunctions.of(Variable.of(narrow(v), bias=False)) for v in normal(2, 5000, 2))
+    assert len(x.landmarks) == len(y.landmarks) == 192
+    assert len(np.intersect1d(x.landmarks, y.landmarks)) < 20  # 192² / 5000 = 7 on average
+
+
 def test_the_checksum_tells_variables_apart_whatever_their_units():
     x, y = normal(2, 100, 3)
     first, rescaled, other = (Dissimilarity(v, "euclidean").distinct for v in (x, 3 * x + 1, y))

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import gpudep
-from gpudep.runtime import devices, memory
+from gpudep.runtime import devices, memory, progress
 from gpudep.runtime.devices import DeviceError
 from gpudep.runtime.extras import require
 
@@ -89,3 +89,8 @@ def test_only_the_outermost_call_gives_a_pools_growth_back(monkeypatch):
                 held.append(held[-1] + devices.KEPT_POOL_BYTES)
         assert held[-1] == 100 + 2 * devices.KEPT_POOL_BYTES
     assert held[-1] == 100
+
+
+def test_one_of_many_tasks_draws_no_progress_bar_of_its_own():
+    with devices.Execution("cpu", progress=True).in_task():
+        assert progress.wanted.get() is False
