@@ -1,18 +1,17 @@
 """Samples in groups, such as strata, units or labels, and sums over those groups."""
 
+import math
 from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpudep.runtime.arrays import Array, beside, device_of, joined, namespace, to_numpy
+from gpudep.runtime.arrays import Array, beside, device_of, namespace, sum_by_bin
 
 # Integers on the host: each sample's group, counted from 0, or the positions of some samples.
 Codes: TypeAlias = NDArray[np.intp]
 
-# Sums come from a product with the groups' indicators, while those are this few and this small.
-MOST_INDICATORS = 128
-MOST_INDICATOR_CELLS = 1 << 22
+MOST_INDICATORS = 128  # groups whose sums come faster from a matrix product
 
 
 def or_one_group(groups: Codes | None, n: int) -> Codes:
@@ -67,19 +66,14 @@ def indicators(groups: Array, count: int) -> Array:
 
 
 def sums_by_group(values: Array, groups: Array, count: int) -> Array:
-    """(..., count) sums of (..., n) values. Each of the `count` groups has a sample."""
-    if count <= MOST_INDICATORS and count * groups.shape[0] <= MOST_INDICATOR_CELLS:
-        return values @ indicators(groups, count)
+    """(..., count) sums of (..., n) values."""
     xp = namespace(values)
-    codes = to_numpy(groups)
-    sums = []
-    summed = []  # the group of each sum
-    for members in members_by_size(codes):
-        taken = xp.take(values, beside(members.reshape(-1), values), axis=-1)
-        sums.append(xp.sum(xp.reshape(taken, (*values.shape[:-1], *members.shape)), axis=-1))
-        summed.append(codes[members[:, 0]])
-    in_order = np.argsort(np.concatenate(summed))
-    return xp.take(joined(sums, axis=-1), beside(in_order, values), axis=-1)
+    rows = math.prod(values.shape[:-1])
+    if count <= min(rows, MOST_INDICATORS):  # the indicators are then no larger than the values
+        return values @ indicators(groups, count)
+    row_starts = count * xp.arange(rows, dtype=xp.int64, device=device_of(values))
+    sums = sum_by_bin(row_starts[:, None] + groups, values, rows * count)
+    return xp.reshape(sums, (*values.shape[:-1], count))
 
 
 def means_by_group(values: Array, groups: Codes) -> Array:

@@ -211,10 +211,10 @@ def test_variables_without_a_test_are_named_and_no_option_is_ignored():
 def test_many_strata_are_the_same_as_few(monkeypatch):
     x = np.random.default_rng(0).normal(size=(800, 5))
     x[::7, 1] = np.nan
-    design = {"units": np.arange(800) // 2, "strata": np.arange(800) // 8, "covariates": x[:, 0]}
-    many = gpudep.pairwise(x[:, 1:], fdr=0.05, rng=0, **design)
-    monkeypatch.setattr("gpudep.runtime.groups.MOST_INDICATORS", 800)
+    design = {"units": np.arange(800) // 2, "strata": np.arange(800) // 200, "covariates": x[:, 0]}
     few = gpudep.pairwise(x[:, 1:], fdr=0.05, rng=0, **design)
+    monkeypatch.setattr("gpudep.runtime.groups.MOST_INDICATORS", 0)
+    many = gpudep.pairwise(x[:, 1:], fdr=0.05, rng=0, **design)
     pd.testing.assert_frame_equal(many, few, rtol=1e-3)
 
 
