@@ -113,7 +113,8 @@ def checked(
     largest_weight: Array,
 ) -> tuple[Array, Array]:
     """(F,) the formula's log p-values, corrected, and which of them need an exact tail instead."""
-    leading = np.arange(len(log_p)), np.argmax(cumulants.variance, axis=1)
+    largest = cumulants.variance >= (1 - TIED) * cumulants.variance.max(axis=1, keepdims=True)
+    leading = np.arange(len(log_p)), np.argmax(largest, axis=1)  # the first of those that tie
     variance, skewness, kurtosis = (cumulant[leading] for cumulant in cumulants)
     check = FormulaCheck(
         log_p=log_p,

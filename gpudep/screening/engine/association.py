@@ -24,12 +24,25 @@ from gpudep.screening.engine.embedded import DIAGONAL, PHI, ROUNDING, Embedded
 
 Vector = NDArray[np.float64]
 
+TIE_BREAK = 1e-8  # far above rounding, and far below any real difference of eigenvalues
 NEARLY_DIAGONAL = 1.001  # a matrix's norm over that of its diagonal
 MOST_FOR_EIGENVALUES = 16  # coordinates of y
 
 
 def _trace(matrices: Array) -> Array:
     return namespace(matrices).linalg.trace(matrices)
+
+
+def _principal_axes(scatter: Array) -> Array:
+    """(F, r, r) eigenvectors in columns, the principal one first.
+
+    Labels of equal size have tied eigenvalues, among whose axes rounding would choose. Stretching
+    each coordinate by a slightly different factor chooses instead, alike on every machine.
+    """
+    xp = namespace(scatter)
+    stretch = 1 + TIE_BREAK * xp.arange(scatter.shape[1], dtype=xp.float64)
+    _, axes = xp.linalg.eigh(scatter * stretch[:, None] * stretch)
+    return xp.flip(axes, axis=2)
 
 
 def _more_skewed(log_p: Vector, normal: Vector, factor: float) -> Vector:
@@ -141,7 +154,6 @@ class Association:
     def log_pvalues(self, seeds: Codes) -> tuple[Vector, NDArray[np.bool_]]:
         """(F,) log p-values, and which came from an exact tail, as `planning.tails` says."""
         y = self.x.y
-        xp = namespace(y.weights)
         formula = log_mixture_tails(self.value - self.mean, self.weights)
         log_p = formula.copy()
         by_tail = np.zeros(len(log_p), dtype=bool)
@@ -149,8 +161,7 @@ class Association:
         if not len(small):
             return log_p, by_tail
         features = beside(small, y.weights)
-        _, axes = xp.linalg.eigh(self.x.moments.scatter[features])
-        axes = xp.flip(axes, axis=2)  # the principal one first
+        axes = _principal_axes(self.x.moments.scatter[features])
         log_p[small], by_tail[small] = self._checked(formula[small], features, axes)
 
         doubtful = np.flatnonzero(by_tail)
