@@ -12,7 +12,7 @@
 | `blocks`            | an estimate from disjoint blocks, in linear time                     |
 | `strata_threshold`  | how far strata alone raise the map                                   |
 | `block_permutation` | exact null draws from a few permuted copies of each block            |
-| `subsample`         | null draws at the cost of a subsample's pairs                        |
+| `subsample`         | null draws at the cost of a subsample's pairs, on `decomposition`    |
 
 A *histogram* holds the sums of products of x's and y's centred distances by their pair of ranks.
 Cumulating it along both axes gives every local covariance. Permuting y changes nothing else.

@@ -1,40 +1,38 @@
 """Draws from the permutation distribution of MGC on a grid, at the cost of a subsample's pairs.
 
-At each scale a centred matrix is a mean, plus an effect of each row and of each column, plus a
-remainder. Under permutation the sum of products splits likewise (Hoeffding, 1951): the effects
-give a linear part of order 1/√n in a correlation, and the remainders a degenerate part of order
-1/n. A draw permutes a subsample and scales each part to the size it has in the whole sample.
+In the terms of `decomposition`, a draw for n samples from a subsample of m has four steps:
 
-A subsample misses the outliers that shape the tails. So both parts are also written in the few
-leading patterns of the effects, where a permutation of all n samples costs O(n), and that share
-of the subsample's draw is swapped for the whole sample's.
+1. Permute the subsample, and scale its sums so that their degenerate part has the whole's variance.
+2. Replace their constant by the whole sample's.
+3. Replace their linear part by one with the whole sample's variance.
+4. A subsample misses outliers. So replace what the patterns hold of both parts by its value under a
+   permutation of all n samples, which costs O(n).
 """
 
 import math
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from gpudep.primitives.binned import pair_histograms, unpacked
+from gpudep.primitives.binned import pair_histograms
 from gpudep.primitives.regions import Scales, smoothed_maxima
-from gpudep.runtime.arrays import (
-    Array,
-    beside,
-    device_of,
-    diagonal,
-    namespace,
-    sum_by_bin,
-    to_numpy,
-)
-from gpudep.runtime.blocks import blocks
+from gpudep.runtime.arrays import Array, beside, diagonal, namespace, to_numpy
 from gpudep.runtime.memory import reserve
 from gpudep.statistics.mgc.binning import Binned
+from gpudep.statistics.mgc.decomposition import (
+    DIAGONAL,
+    KINDS,
+    NEGLIGIBLE,
+    Decomposition,
+    Patterns,
+    diagonal_of,
+    side_by_side,
+)
 from gpudep.statistics.mgc.grid import STORED_SECONDS_PER_PAIR, GridCorrelation
 from gpudep.statistics.mgc.tile_sums import OwnSums, own_sums
 
-QUADRATIC_PATTERNS = 6  # in which the degenerate part is swapped
-PATTERNS = 16  # in which the linear part is
-NEGLIGIBLE = 1e-8  # of a local variance
+DEGENERATE_PATTERNS = 6  # q, in which step 4 replaces the degenerate part
+PATTERNS = 16  # r, in which it replaces the linear part
 
 
 def spread_subsample(key: Array, size: int) -> Array:
@@ -53,52 +51,6 @@ def spread_subsample(key: Array, size: int) -> Array:
     return beside(order[middles].astype(np.int32), key)
 
 
-@dataclass(frozen=True)
-class Decomposition:
-    """A centred matrix at each scale, split into three orthogonal parts."""
-
-    mean: Array  # (K,) times the root of the number of pairs
-    effects: Array  # (n, 3, K): row plus column effects, row less column, and room for a diagonal
-    remainder: Array  # (K,) the sum of its squares
-
-    @classmethod
-    def of(cls, sums: OwnSums, n: int, transposed: bool) -> "Decomposition":
-        xp = namespace(sums.squares)
-        bins = sums.squares.shape[0]
-        sign = -1 if transposed else 1
-        total = xp.cumulative_sum(sums.totals)
-        effects = xp.zeros((n, 3, bins), dtype=xp.float64, device=device_of(total))
-        squares = xp.cumulative_sum(sums.squares) - total**2 / (n * (n - 1))
-        for rows in blocks(n, total, item_bytes=64 * bins):
-            centre = xp.cumulative_sum(sums.as_centre[rows, :], axis=1) - total / n
-            neighbour = xp.cumulative_sum(sums.as_neighbour[rows, :], axis=1) - total / n
-            effects[rows, 0, :] = (centre + neighbour) / math.sqrt(2 * (n - 2))
-            effects[rows, 1, :] = sign * (centre - neighbour) / math.sqrt(2 * n)
-            squares -= xp.sum(effects[rows, ...] ** 2, axis=(0, 1))
-        return cls(total / math.sqrt(n * (n - 1)), effects, squares)
-
-
-def _flat(effects: Array) -> Array:
-    """(n, 3, K) effects as (n, 3 K) *features*, whose principal components are the *patterns*."""
-    return namespace(effects).reshape(effects, (effects.shape[0], -1))
-
-
-def _leading(gram: Array, weight: Array, count: int) -> Array:
-    """Coefficients that turn features with this Gram matrix into orthonormal leading patterns."""
-    scale = to_numpy(weight)[:, None]
-    sizes, axes = np.linalg.eigh(to_numpy(gram) * scale * scale.T)
-    kept = np.flatnonzero(sizes > NEGLIGIBLE * max(sizes[-1], 1))[::-1][:count]
-    return beside(scale * axes[:, kept] / np.sqrt(sizes[kept]), gram)
-
-
-def _orthonormal(patterns: Array) -> Array:
-    """The nearest centred, orthonormal columns, less any direction that the rows lack."""
-    patterns = patterns - namespace(patterns).mean(patterns, axis=0)
-    sizes, axes = np.linalg.eigh(to_numpy(patterns.T @ patterns))
-    root = np.where(sizes > NEGLIGIBLE, sizes, np.inf) ** -0.5
-    return patterns @ beside(axes * root @ axes.T, patterns)
-
-
 def _root_ratio(wanted: Array, found: Array, weight: Array) -> Array:
     """The factor that turns one sum of squares into another, or 0 where either is rounding."""
     xp = namespace(wanted)
@@ -106,106 +58,89 @@ def _root_ratio(wanted: Array, found: Array, weight: Array) -> Array:
     return xp.sqrt(xp.where(usable, wanted, 0.0) / xp.where(usable, found, 1.0))
 
 
-def _sandwiched(packed: Array, patterns: Array, bins: int) -> Array:
-    """(K, r, r) UᵀAU, where A keeps the entries up to each bin."""
-    xp = namespace(packed)
-    m, count = patterns.shape
-    out = xp.zeros((count, bins, count), dtype=xp.float64, device=device_of(packed))
-    for rows in blocks(m, packed, item_bytes=128 * m):
-        values, cells = unpacked(packed[rows, :])
-        height = values.shape[0]
-        cells += bins * xp.arange(height, dtype=xp.int64, device=device_of(packed))[:, None]
-        for column in range(count):
-            sums = sum_by_bin(cells, values * patterns[:, column], height * bins)
-            out[:, :, column] += patterns[rows, :].T @ xp.reshape(sums, (height, bins))
-    return xp.cumulative_sum(xp.permute_dims(out, (1, 0, 2)), axis=0)
+class SubsampleSide(NamedTuple):
+    """One variable's part in each step of a draw."""
 
+    matrix: Array  # 1: (m, m) the subsample's, packed
+    gain: Array  # 1: (K,) the factor on that matrix
+    own_mean: Array  # 2: (K,) the subsample's, times the gain
+    mean: Array  # 2: (K,) the whole sample's
+    own_effects: Array  # 3: (m, KINDS K) the subsample's, times the gain
+    effects: Array  # 3: (m, KINDS K) those that stand in for the whole sample's
+    patterns: Patterns  # 4
+    loadings: Array  # 4: (r, KINDS K) the whole sample's effects in the patterns
+    remainder: Array  # 4: (K, q, q) its remainder in the first q patterns
+    variance_ratio: float  # the whole sample's distance variance over the subsample's
 
-def _on_diagonal(patterns: Array, inner: Array) -> Array:
-    """(n, K) the centred diagonals of U M Uᵀ, for each scale's M in `inner`."""
-    xp = namespace(patterns)
-    n, count = patterns.shape
-    outer = xp.reshape(patterns[:, :, None] * patterns[:, None, :], (n, count * count))
-    return (outer - xp.mean(outer, axis=0)) @ xp.reshape(inner, (inner.shape[0], count * count)).T
-
-
-class SubsampleSide:
-    """One variable's part in the draws. y's matrix is `transposed`.
-
-    Attributes
-    ----------
-    matrix : (m, m) the subsample's packed matrix
-    gain : (K,) the factor on its remainder that gives the degenerate part its whole variance
-    mean, part_mean : (K,) the whole sample's mean, and the subsample's times the gain
-    patterns, near : (n, r) the orthonormal patterns, and (m, r) their nearest in the subsample
-    inner : (K, q, q) the remainder in the first q patterns
-    loadings : (r, 3 K) the effects in the patterns
-    linear : (m, 6 K) effects that stand in for the whole sample's, then the subsample's own
-    variance_ratio : the whole sample's distance variance over the subsample's
-    """
-
-    def __init__(
-        self, variable: Binned, sums: OwnSums, scales: Scales, size: int, transposed: bool
-    ) -> None:
+    @classmethod
+    def of(
+        cls, variable: Binned, sums: OwnSums, scales: Scales, m: int, transposed: bool
+    ) -> "SubsampleSide":
+        """y's matrix is `transposed`."""
         xp = namespace(variable.codes)
         n = variable.n
-        m = size
         chosen = spread_subsample(xp.take(variable.centres.means, variable.codes), m)
         subsample = variable.take(chosen)
-        self.matrix = subsample.matrix(transposed)
-        whole = Decomposition.of(sums, n, transposed)
-        part = Decomposition.of(own_sums(subsample), m, transposed)
-        growth = math.sqrt(n * (n - 3) / (m * (m - 3)))  # from the remainders' dimensions
-        ratio = _root_ratio(whole.remainder, part.remainder * growth**2, scales.weight)
-        self.gain = ratio * math.sqrt(growth)
-        self.variance_ratio = float(ratio[-1]) ** 2
-        self.mean = whole.mean
-        self.part_mean = part.mean * self.gain
+        matrix = subsample.matrix(transposed)
+        whole = Decomposition.of(sums, transposed)
+        part = Decomposition.of(own_sums(subsample), transposed)
 
-        features = _flat(whole.effects)
-        weight = xp.tile(scales.weight, (3,))
-        self.patterns = features @ _leading(features.T @ features, weight, QUADRATIC_PATTERNS)
-        self.near = _orthonormal(xp.take(self.patterns, chosen, axis=0))
-        self.inner = self._remainder(part) * (self.gain * math.sqrt(n / m))[:, None, None]
+        # The degenerate part's variance is the product of the two remainders' sums of squares,
+        # over their dimension, which goes as n (n - 3).
+        growth = math.sqrt(n * (n - 3) / (m * (m - 3)))
+        deviation_ratio = _root_ratio(whole.remainder, part.remainder * growth**2, scales.weight)
+        gain = deviation_ratio * math.sqrt(growth)
 
-        # A sample never meets itself, so the patterns' diagonal is taken out, as a linear term.
+        weight = xp.tile(scales.weight, (KINDS,))
+        first = Patterns.leading(side_by_side(whole.effects), weight, chosen, DEGENERATE_PATTERNS)
+        own_remainder = part.remainder_in(first.part, matrix) * gain[:, None, None]
+        remainder = own_remainder * math.sqrt(n / m)
+
+        # Step 4 pairs each sample with itself too. That term is linear, so it is taken off as one
+        # more kind of effect, which has opposite signs in x and y.
         sign = -1 if transposed else 1
-        whole.effects[:, 2, :] = _on_diagonal(self.patterns, sign * self.inner)
-        own = part.effects * self.gain
-        own[:, 2, :] = _on_diagonal(self.near, sign * math.sqrt(m / n) * self.inner)
-        standing_in = self._extend(_flat(whole.effects), weight, chosen)
-        # A linear part's variance falls with n - 1, and x and y each make up for half of that.
-        standing_in *= ((m - 1) / (n - 1)) ** 0.25
-        self.linear = xp.concat([standing_in, sign * _flat(own)], axis=1)
+        whole.effects[:, DIAGONAL, :] = sign * diagonal_of(first.whole, remainder)
+        own_effects = part.effects * gain
+        own_effects[:, DIAGONAL, :] = sign * diagonal_of(first.part, own_remainder)
 
-    def _remainder(self, part: Decomposition) -> Array:
-        """The subsample's, in its patterns. Mean and effects reach those only by their diagonal."""
-        m = self.near.shape[0]
-        near = self.near
-        mean = part.mean / math.sqrt(m * (m - 1))
-        additive = mean + part.effects[:, 0, :] * math.sqrt(2 / (m - 2))  # (m, K)
-        whole = _sandwiched(self.matrix, near, additive.shape[1])
-        return whole + (near.T * additive.T[:, None, :]) @ near
+        effects = side_by_side(whole.effects)
+        patterns = first.extended(effects, weight, chosen, PATTERNS)
+        loadings = patterns.whole.T @ effects
+        return cls(
+            matrix=matrix,
+            gain=gain,
+            own_mean=part.mean * gain,
+            mean=whole.mean,
+            own_effects=side_by_side(own_effects),
+            effects=_standing_in(effects, weight, chosen, patterns, loadings),
+            patterns=patterns,
+            loadings=loadings,
+            remainder=remainder,
+            variance_ratio=float(deviation_ratio[-1]) ** 2,
+        )
 
-    def _extend(self, features: Array, weight: Array, chosen: Array) -> Array:
-        """Add the linear part's patterns. Returns the chosen rows, resized to the whole's norms."""
-        xp = namespace(features)
-        first = self.patterns
-        near = self.near
-        gram = features.T @ features
-        known = first.T @ features  # (q, 3 K) what the first patterns hold of them
-        count = first.shape[1]
-        more = _leading(gram - known.T @ known, weight, PATTERNS - count)
-        self.patterns = xp.concat([first, features @ more - first @ (known @ more)], axis=1)
-        self.loadings = self.patterns.T @ features
-        rows = xp.take(self.patterns, chosen, axis=0)
-        others = rows[:, count:] - near @ (near.T @ rows[:, count:])
-        self.near = xp.concat([near, _orthonormal(others)], axis=1)
-        # What no pattern holds stays with the subsample, at the size it has in the whole sample.
-        rest = xp.take(features, chosen, axis=0) - rows @ self.loadings
-        rest = rest - xp.mean(rest, axis=0) - self.near @ (self.near.T @ rest)
-        left = diagonal(gram) - xp.sum(self.loadings**2, axis=0)
-        return self.near @ self.loadings + rest * _root_ratio(left, xp.sum(rest**2, axis=0), weight)
+
+def _standing_in(
+    effects: Array, weight: Array, chosen: Array, patterns: Patterns, loadings: Array
+) -> Array:
+    """The chosen rows of the effects, resized so that their linear part varies like the whole's."""
+    xp = namespace(effects)
+    n = effects.shape[0]
+    m = chosen.shape[0]
+    # What no pattern holds, made orthogonal to them in the subsample too.
+    rest = xp.take(effects, chosen, axis=0) - xp.take(patterns.whole, chosen, axis=0) @ loadings
+    rest = rest - xp.mean(rest, axis=0) - patterns.part @ (patterns.part.T @ rest)
+    squares_in_whole = diagonal(effects.T @ effects) - xp.sum(loadings**2, axis=0)
+    rest *= _root_ratio(squares_in_whole, xp.sum(rest**2, axis=0), weight)
+    # The variance is a product of sums of squares over n - 1. x and y each make up half of that.
+    return (patterns.part @ loadings + rest) * ((m - 1) / (n - 1)) ** 0.25
+
+
+def _permuted(values: Array, index: Array) -> Array:
+    """(B, rows, columns) the rows of `values` in each of B orders."""
+    xp = namespace(values)
+    taken = xp.take(values, xp.reshape(index, (-1,)), axis=0)
+    return xp.reshape(taken, (index.shape[0], *values.shape))
 
 
 class SubsampleDraws:
@@ -216,51 +151,50 @@ class SubsampleDraws:
         self.smoothing = statistic.smoothing
         self.size = size
         self.n = statistic.x.n
-        self.x = SubsampleSide(statistic.x, statistic.x_sums, self.smoothing.x, size, False)
-        self.y = SubsampleSide(statistic.y, statistic.y_sums, self.smoothing.y, size, True)
+        self.x = SubsampleSide.of(statistic.x, statistic.x_sums, self.smoothing.x, size, False)
+        self.y = SubsampleSide.of(statistic.y, statistic.y_sums, self.smoothing.y, size, True)
         self.shape = statistic.x.bins, statistic.y.bins
         self.observed = statistic.observed
         self.resample_seconds = 2 * STORED_SECONDS_PER_PAIR * size**2 + 2e-8 * self.n
         self.resample_bytes = 8 * (self.n * PATTERNS + 6 * size * self.shape[1]) + (1 << 18)
 
-    def _in_patterns(self, pairing: Array) -> Array:
-        """(B, K, L) sums of products, from the (B, r, r) products of x's patterns with y's."""
-        xp = namespace(pairing)
+    def _linear(self, x_effects: Array, y_effects: Array) -> Array:
+        """(B, K, L) from (rows, KINDS K) and (B, rows, KINDS L): summed over rows and kinds."""
+        xp = namespace(x_effects)
+        x_by_scale = xp.reshape(x_effects, (-1, self.shape[0]))
+        y_by_scale = xp.reshape(y_effects, (y_effects.shape[0], -1, self.shape[1]))
+        return x_by_scale.T @ y_by_scale
+
+    def _in_patterns(self, products: Array) -> Array:
+        """(B, K, L) both parts, from the (B, r, r) products P of x's patterns with y's."""
+        xp = namespace(products)
         x = self.x
         y = self.y
-        rows, columns = self.shape
-        left = xp.reshape(x.loadings, (-1, rows))
-        right = xp.reshape(pairing @ y.loadings, (pairing.shape[0], -1, columns))
-        first = pairing[:, None, : x.inner.shape[1], : y.inner.shape[1]]
-        moved = xp.reshape(first @ y.inner @ first.mT, (pairing.shape[0], columns, -1))
-        return left.T @ right + xp.reshape(x.inner, (rows, -1)) @ moved.mT
+        linear = self._linear(x.loadings, products @ y.loadings)
+        # The degenerate part is the sum of x's remainder times P (y's remainder) Pᵀ.
+        first = products[:, None, : x.remainder.shape[1], : y.remainder.shape[1]]
+        y_remainder = first @ y.remainder @ first.mT  # (B, L, q, q)
+        y_by_scale = xp.reshape(y_remainder, (products.shape[0], self.shape[1], -1))
+        return linear + xp.reshape(x.remainder, (self.shape[0], -1)) @ y_by_scale.mT
 
     def permuted(self, index: Array) -> Array:
         """(B,) statistics. Each row permutes the subsample's positions, then all samples'."""
         xp = namespace(index)
         x = self.x
         y = self.y
-        rows, columns = self.shape
-        count = index.shape[0]
         part = index[:, : self.size]  # (B, m)
         whole = index[:, self.size :] - self.size  # (B, n)
 
-        def moved(values: Array, index: Array, width: int) -> Array:
-            """(B, rest, width) the rows of `values` in each order."""
-            taken = xp.take(values, xp.reshape(index, (-1,)), axis=0)
-            return xp.reshape(taken, (count, values.shape[0] * values.shape[1] // width, width))
-
-        sums = pair_histograms(x.matrix, y.matrix, part, self.shape)
-        sums = xp.cumulative_sum(xp.cumulative_sum(sums, axis=2), axis=1)
+        histograms = pair_histograms(x.matrix, y.matrix, part, self.shape)  # step 1
+        sums = xp.cumulative_sum(xp.cumulative_sum(histograms, axis=2), axis=1)
         sums *= x.gain[:, None] * y.gain
-        # The whole sample's constant and linear parts take the place of the subsample's.
-        sums += x.mean[:, None] * y.mean - x.part_mean[:, None] * y.part_mean
-        sums += xp.reshape(x.linear, (-1, rows)).T @ moved(y.linear, part, columns)
-        patterns = y.patterns.shape[1]
-        if patterns and x.patterns.shape[1]:  # swap the subsample's share for the whole sample's
+        sums += x.mean[:, None] * y.mean - x.own_mean[:, None] * y.own_mean  # step 2
+        sums += self._linear(x.effects, _permuted(y.effects, part))  # step 3
+        sums -= self._linear(x.own_effects, _permuted(y.own_effects, part))
+        if x.loadings.shape[0] and y.loadings.shape[0]:  # step 4
             shrink = math.sqrt((self.size - 1) / (self.n - 1))
-            sums += self._in_patterns(x.patterns.T @ moved(y.patterns, whole, patterns))
-            sums -= self._in_patterns(shrink * x.near.T @ moved(y.near, part, patterns))
+            sums += self._in_patterns(x.patterns.whole.T @ _permuted(y.patterns.whole, whole))
+            sums -= self._in_patterns(shrink * x.patterns.part.T @ _permuted(y.patterns.part, part))
         # Back from cumulated sums to a histogram.
         sums[:, 1:, :] = sums[:, 1:, :] - sums[:, :-1, :]
         sums[:, :, 1:] = sums[:, :, 1:] - sums[:, :, :-1]
