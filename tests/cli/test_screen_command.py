@@ -148,6 +148,13 @@ def test_restart_discards_a_checkpoint(run, study):
     assert run(f"{SCREEN} --y dose --restart").code == 0
 
 
+def test_restart_does_not_discard_an_input_with_the_checkpoints_name(run, study):
+    samples = Path("samples.csv").rename("hits.csv.checkpoint")
+    outcome = run(f"screen genes.tsv --metadata {samples} --y dose --out hits.csv --restart")
+    assert "is an input" in outcome.err
+    assert samples.exists()
+
+
 def test_a_short_screen_of_large_data_does_not_pay_for_a_checkpoint(run, study, monkeypatch):
     monkeypatch.setattr("gpudep.screening.checkpoint.DIGEST_SECONDS", 1.0)
     monkeypatch.setattr("gpudep.screening.checkpoint.LONGEST_UNSAVED_SECONDS", 1e6)

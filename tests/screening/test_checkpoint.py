@@ -45,6 +45,41 @@ def test_a_screen_resumes_from_every_block_to_the_same_table(null, steps, tmp_pa
     pd.testing.assert_frame_equal(table, expected, check_exact=True)
 
 
+def test_a_screen_resumes_in_the_round_in_which_it_was_saved(tmp_path, monkeypatch):
+    g = np.random.default_rng(1)
+    x = g.normal(size=(90, 40)) + Y[:, None] * np.linspace(0, 1, 40)
+    monkeypatch.setattr(shards, "BLOCK_BYTES", x.nbytes // 4)
+    saved = []
+
+    def save_and_copy(self, state, *, now=False, save=checkpoint.Checkpoint.save):
+        save(self, state, now=True)
+        if state.stop > rounds.FIRST_ROUND:
+            saved.append(self.path.read_bytes())
+
+    path = tmp_path / "state"
+    options = {"fdr": 0.01, "null": "permutation", "rng": 0, "workers": 1, "checkpoint": path}
+    with monkeypatch.context() as patch:
+        patch.setattr(checkpoint.Checkpoint, "save", save_and_copy)
+        expected = gpudep.screen(x, Y, **options)
+    assert len(saved) > 4
+    for content in saved:
+        path.write_bytes(content)
+        pd.testing.assert_frame_equal(gpudep.screen(x, Y, **options), expected, check_exact=True)
+
+
+def test_a_block_leaves_its_input_alone_so_that_it_can_be_run_again(monkeypatch):
+    run_block = shards.run_block
+
+    def checked(engines, item):
+        before = item[1].records.tobytes()
+        updated = run_block(engines, item)
+        assert item[1].records.tobytes() == before != updated.tobytes()
+        return updated
+
+    monkeypatch.setattr(shards, "run_block", checked)
+    assert gpudep.screen(X, Y, null="permutation", rng=0)["significant"].any()
+
+
 @pytest.mark.parametrize(
     ("change", "cause"),
     [

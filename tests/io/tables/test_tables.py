@@ -184,6 +184,14 @@ def test_quoted_cells_keep_their_separators_and_line_ends(tmp_path):
         read_metadata(save(tmp_path / "d.csv", as_text(frame, index=False) + "v,1\nw,,,2\n"))
 
 
+def test_no_chunk_of_text_ends_within_a_cell(tmp_path, monkeypatch):
+    remarks = ["one\ntwo\nthree" if i % 5 == 0 else "none" for i in range(60)]
+    frame = pd.DataFrame({"id": range(60), "remark": remarks, "y": 1})
+    monkeypatch.setattr(spool, "PIECE_BYTES", 4)
+    table = read_metadata(save(tmp_path / "d.csv", as_text(frame, index=False)))
+    assert table.frame["remark"].tolist() == remarks
+
+
 @pytest.mark.parametrize("last", ["late\n", "\nlate", "late\n,"])
 def test_a_quote_on_a_line_of_its_own_is_no_blank_row(tmp_path, last):
     frame = pd.DataFrame({"id": list("pqrstu"), "y": range(6), "remark": [last, *"abcde"]})
