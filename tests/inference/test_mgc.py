@@ -12,6 +12,7 @@ from gpudep.geometry.measure import Measure
 from gpudep.inputs.conversion import as_sample
 from gpudep.primitives.cpu.banded_regions import Bands
 from gpudep.primitives.cuda import permuted_regions as on_gpu
+from gpudep.primitives.regions import Scales, Smoothing, smoothed_maxima
 from gpudep.primitives.sampled_rows import first_pass, sampled_rows
 from gpudep.runtime.arrays import to_numpy
 from gpudep.statistics.mgc import exact
@@ -76,6 +77,22 @@ def test_statistic_map_and_scale_are_scipys(kind, backend):
 def test_maps_larger_than_the_cache_are_scipys(kind, device):
     x, y = relationship(kind, 411)
     assert_agrees(gpudep.mgc(x, y, null=None, device=device), scipy_mgc(x, y))
+
+
+def test_a_few_ties_may_put_eight_neighbours_in_two_bands():
+    x, y = relationship("independent", 300)
+    x[:3] = x[3:6]
+    assert_agrees(gpudep.mgc(x, y, null=None), scipy_mgc(x, y))
+
+
+@pytest.mark.parametrize(("least_area", "statistic"), [(6, 0.5), (7, 0.0)])
+def test_a_region_of_just_the_least_area_counts(least_area, statistic, backend):
+    local = np.zeros((1, 6, 6))
+    local[0, 1:3, 1:4] = 0.5
+    histogram = np.diff(np.diff(local, axis=1, prepend=0), axis=2, prepend=0)
+    scales = Scales(backend(np.zeros(6)), backend(np.ones(6)), backend(np.arange(7)))
+    maxima = smoothed_maxima(backend(histogram), Smoothing(scales, scales, 0.1, least_area), False)
+    assert float(maxima.statistic[0]) == statistic
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -169,6 +186,18 @@ def test_sampled_rows_bound_the_map_from_above():
                 smoothing = statistic.smoothing._replace(floor=floor)
                 _, reach = first_pass(statistic.x, statistic.y, smoothing)(index[None, :])
                 assert bool(reach[0]) == crosses
+
+
+def test_a_reach_goes_on_to_the_first_sampled_row_that_stays_under_the_threshold():
+    statistic = from_pairs(*np.random.default_rng(0).normal(size=(2, 203)))
+    codes = statistic.y_codes[np.argsort(np.random.default_rng(1).random((100, 203)))]
+    spacing, _ = sampled_rows(statistic.smoothing)
+    maps = statistic.maxima(codes, True).maps
+    thresholds = np.maximum(maps[:, -1, -1], statistic.smoothing.floor) + 1e-9
+    crossing, rows = np.nonzero(maps[:, spacing - 1 :: spacing].max(axis=2) > thresholds[:, None])
+    _, reach = first_pass(statistic.x, statistic.y, statistic.smoothing)(codes)
+    assert len(rows) > 10
+    assert np.all(reach[crossing] >= (rows + 2) * spacing - 1)
 
 
 @pytest.mark.parametrize("n", [49, 151, 370])
