@@ -14,7 +14,7 @@ from gpudep.primitives.neighbours import MOST_POINTS
 from gpudep.primitives.permuted_regions import SECONDS_PER_PAIR, Crossings, permuted_maxima
 from gpudep.primitives.regions import Maxima, smoothed_maxima
 from gpudep.primitives.sampled_rows import first_pass
-from gpudep.runtime.arrays import Array, device_of, lookup, namespace
+from gpudep.runtime.arrays import Array, device_of, joined, lookup, namespace
 from gpudep.runtime.caching import cached_property
 from gpudep.runtime.memory import can_spare, reserve
 from gpudep.statistics.mgc.local_map import LocalMap
@@ -75,24 +75,33 @@ class FromPairs:
     def observed(self) -> float:
         return self.local_map.statistic
 
-    def _try_sampling(self, codes: Array) -> None:
-        """Skewed data, or strata that confound, cross the threshold under most permutations."""
+    def _crossings(self, codes: Array) -> Crossings | None:
+        """From the sampled rows, unless they do not pay. The first large batch decides."""
+        count, n = codes.shape
+        if self._first_pass is not None:
+            return self._first_pass(codes)
+        if not self._may_sample or count < FEWEST_PERMUTATIONS:
+            return None
         self._may_sample = False
-        if can_spare(FIRST_PASS_BYTES_PER_PAIR * codes.shape[1] ** 2, codes, 2):
-            candidate = first_pass(self.x, self.y, self.smoothing)
-            crossed = namespace(codes).count_nonzero(candidate(codes[:TRIALS, :]).reach)
-            if 2 * int(crossed) <= TRIALS:
-                self._first_pass = candidate
+        if not can_spare(FIRST_PASS_BYTES_PER_PAIR * n**2, codes, 2):
+            return None
+        candidate = first_pass(self.x, self.y, self.smoothing)
+        trials = candidate(codes[:TRIALS, :])
+        # Skewed data, or strata that confound, cross the threshold under most permutations.
+        if 2 * int(namespace(codes).count_nonzero(trials.reach)) > TRIALS:
+            return None
+        self._first_pass = candidate
+        rest = candidate(codes[TRIALS:, :])
+        return Crossings(joined([trials.overall, rest.overall]), joined([trials.reach, rest.reach]))
 
     def permuted(self, index: Array) -> Array:
         xp = namespace(index)
         untied = self.y.entries.shape[0] == index.shape[1]  # each sample is then its own point
         codes = xp.astype(index, xp.int32, copy=False) if untied else lookup(self.y_codes, index)
-        if self._may_sample and codes.shape[0] >= FEWEST_PERMUTATIONS:
-            self._try_sampling(codes)
-        if self._first_pass is None:
+        crossings = self._crossings(codes)
+        if crossings is None:
             return self.maxima(codes, False).statistic
-        overall, reach = self._first_pass(codes)
+        overall, reach = crossings
         crossed = reach > 0
         (unsettled,) = xp.nonzero(crossed)
         if unsettled.shape[0]:
