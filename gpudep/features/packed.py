@@ -58,4 +58,4 @@ def four_to_a_byte(codes: NDArray[np.uint8]) -> NDArray[np.uint8]:
     # The product gathers the low two bits of each of four bytes in the top one.
     gathered = codes.view("<u4") * np.uint32(0x01041040)
     gathered >>= 24
-    return gathered.astype(np.uint8)
+    return np.asarray(gathered, dtype=np.uint8)

@@ -77,7 +77,7 @@ class Pgen(Fileset):
 
 def _in_bed_coding(calls: NDArray[np.int8]) -> NDArray[np.uint8]:
     """From copies of the reference allele, or -9 for a missing call, to `Packed.codes`."""
-    codes = four_to_a_byte(calls.view(np.uint8) & 3)  # -9 becomes 3
+    codes = four_to_a_byte(calls.view(np.uint8) & np.uint8(3))  # -9 becomes 3
     high_bits = (codes >> 1) & 0x55
     low_bits = codes & 0x55
     return np.asarray(2 * (low_bits ^ high_bits) | high_bits)  # 0, 1, 2, 3 become 0, 2, 3, 1
