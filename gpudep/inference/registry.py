@@ -9,8 +9,9 @@ a statistic:
 2. Add `"name": IndependenceTest("Title", TheClass)` to `TESTS`.
 
 tests/inference/test_registry.py does this for Mantel's test. Its p-values come from permutations,
-which keep to the strata. Covariates, `markers` and `screen_many` need an embedding, so they take
-only Dcor and HSIC.
+which keep to the strata, so the class may ignore `strata` at some cost in power. Its arrays are
+CuPy's on a GPU. Covariates, `markers`, `screen_many` and `pairwise(fdr=)` need an embedding, so
+they take only Dcor and HSIC.
 """
 
 from collections.abc import Callable

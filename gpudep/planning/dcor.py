@@ -1,4 +1,8 @@
-"""The rules by which `dcor`, `hsic` and the tests built on them choose a method and a null."""
+"""The rules by which `dcor`, `hsic` and the tests built on them choose a method and a null.
+
+*Orbits* are groups of up to 64 samples. Moving y only within them gives an exact null whose
+resamples together cost one pass over the pairs (`nulls/orbits.py`).
+"""
 
 import math
 from collections.abc import Callable
@@ -172,8 +176,9 @@ METHODS: tuple[Rule[Facts], ...] = (
 
 ORBITS: Rule[Facts] = Rule(
     "orbit-permutation",
-    f"a permutation takes over {_CHEAP} and one pass over the pairs less than {WORTH_ORBITS} of "
-    "them, or the method is the embedding, and orbits keep nine tenths of the freedom to permute",
+    f"plain permutation is slow (the method is the embedding, or each takes over {_CHEAP} and "
+    f"{WORTH_ORBITS} cost more than one pass over the pairs), and moving samples only within small "
+    "groups keeps nine tenths of the freedom to permute",
     lambda facts: facts.suits_orbits,
     f"{RESOLUTION}, or far below 0.01 if the dependence rests on one sample",
 )

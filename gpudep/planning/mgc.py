@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 from gpudep.planning.rules import RESOLUTION, Rule, always
 
-# The largest n whose pairs "auto" still ...
-PERMUTES_FULLY = 2_000
-IS_EXACT = 4_000
-PERMUTES_ALL_PAIRS = 10_000
+PERMUTES_FULLY = 2_000  # samples, up to which every permutation is drawn
+IS_EXACT = 4_000  # up to which every scale is tried
+PERMUTES_ALL_PAIRS = 10_000  # up to which plain permutation is affordable, if it stops early
 NARROW_COLUMNS = 100  # beyond these, y's distances cost more than the rest of a permutation
 
 SUBSAMPLE_SIZES = (1024, 2048)  # the first that passes its check is used
-# With fewer active samples, or fewer meetings of x's with y's, the null is too coarse a lattice.
+# *Active* samples carry a variable's distance variance, and one of x's *meets* one of y's when a
+# permutation pairs them. With fewer of either, the null is too coarse a lattice.
 FEWEST_ACTIVE = 8
 FEWEST_MEETING = 50
 VARIANCE_RATIO = 1.5  # the most by which a subsample's distance variance may miss the whole's
@@ -219,7 +219,8 @@ NULLS: tuple[Rule[Facts], ...] = (
         "a subsample represents the data, there are no strata, and the method is the grid or was "
         f"left to choose at n up to {IS_EXACT:,}",
         _takes_subsample,
-        "it tests the statistic on a grid of scales, and is approximate, validated to 0.001",
+        "the p-value is that of MGC on a grid of scales, whatever the method. It is approximate, "
+        "and validated to 0.001",
     ),
     Rule(
         "permutation",

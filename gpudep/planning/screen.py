@@ -1,4 +1,4 @@
-"""How a screen finds its p-values. `nulls/tails/formula.py` has the check of each feature."""
+"""How a screen finds its p-values. `tails.py` has the rules for each feature."""
 
 from typing import NamedTuple
 
@@ -26,6 +26,11 @@ MOST_GROWTH = 8  # from one round to the next, since a fitted tail may end a tes
 class Facts(NamedTuple):
     embeddable: bool  # whether the test is Dcor of its dissimilarities
     is_mgc: bool
+
+    @property
+    def has_tail(self) -> bool:
+        """Whether embedded Dcor may stand in for the statistic where permutations run out."""
+        return self.embeddable or self.is_mgc
 
 
 NULLS: tuple[Rule[Facts], ...] = (

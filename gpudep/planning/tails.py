@@ -1,5 +1,6 @@
 """How each feature of a screen gets its p-value: from the formula, or from an exact tail.
 
+The formula is the weighted chi-square of `nulls/tails/formula.py`, which the table calls "chi2".
 The facts are (F,) arrays. The limits come from comparing the formula with simulation, on real and
 simulated designs.
 """

@@ -4,6 +4,10 @@ After t resamples of which g reached the observed value, h / (t + h - g) is a p-
 chooses to stop (Besag and Clifford, 1991; Fischer and Ramdas, 2025). A test closes when g reaches
 h, or when it is a hit at the end of a round. Each round's length follows from the counts alone, so
 that no split of the work can change the table.
+
+Significance rests on that p-value, called the *bound*, since it is too large for a hit that stopped
+early. The table reports a hit's *estimate* instead, which is the p-value of the embedded statistic.
+Without permutations the two are the same.
 """
 
 import math
@@ -57,8 +61,8 @@ def log_pvalues(records: Records, fdr: float) -> NDArray[np.float64]:
     return np.where(are_hits(bounds, fdr), np.fmin(bounds, estimate), bounds)
 
 
-def conduct(state: State, null: str | None, fdr: float, run: RunStep) -> None:
-    """Take a screen from any state to its end."""
+def conduct(state: State, null: str | None, fdr: float, run: RunStep, *, has_tail: bool) -> None:
+    """Take a screen from any state to its end. `has_tail` is that of `planning.screen.Facts`."""
     records = state.records
     unseen = records["status"] == Status.UNSEEN
     if null == COMBINED:
@@ -68,7 +72,8 @@ def conduct(state: State, null: str | None, fdr: float, run: RunStep) -> None:
     elif null == "permutation":
         run(Step(describe=True), unseen)
         _permute_in_rounds(state, fdr, run, combined=False)
-        _go_beyond_the_resamples(records, fdr, run)
+        if has_tail:
+            _go_beyond_the_resamples(records, fdr, run)
     else:
         run(Step(describe=True, estimate=null == "chi2"), unseen)
         records["log_bound"] = records["log_estimate"]

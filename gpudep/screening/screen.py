@@ -93,8 +93,9 @@ def screen(
     metric : str, callable or a pair (for features, for y)
         As in `dcor`. `("euclidean", "discrete")` declares integer codes in y to be labels.
     null : {"auto", "permutation", None}
-        "auto" takes a weighted chi-square where a check says that it holds, and otherwise an
-        exact tail. "permutation" permutes every feature. None computes the statistics alone.
+        For Dcor and HSIC, "auto" takes a weighted chi-square where a check says that it holds, and
+        otherwise an exact tail. For MGC it combines that with permutations. "permutation" permutes
+        every feature. None computes the statistics alone.
     layer, use_raw
         Which matrix of an AnnData to test.
     rng : int or numpy.random.Generator, optional
@@ -137,12 +138,13 @@ def screen(
     file = checkpoint if isinstance(checkpoint, Checkpoint) else Checkpoint(checkpoint)
     if file.from_format_1 and (strata is not None or units is not None):
         file.start_again(study_of(features, y, replace(request, standardise=False)), settings)
-    if file.from_format_1:  # the screen goes on as it was begun
+    if file.from_format_1:  # a checkpoint of gpudep 0.1, whose screen goes on as it was begun
         request = replace(request, standardise=False)
         null = null and "permutation"
         kinship = None if isinstance(kinship, str) else kinship
 
-    chosen = choose(NULLS, Facts(named_test(test).is_dcor, test == "mgc"), null).name
+    facts = Facts(named_test(test).is_dcor, test == "mgc")
+    chosen = choose(NULLS, facts, null).name
     with execution.on_host():
         study = replace(study_of(features, y, request), seed=draw_seed(rng))
     if client is None:
@@ -161,7 +163,8 @@ def screen(
     for caution in warned:
         warnings.warn(caution, stacklevel=2)
 
-    conduct(state, chosen, fdr, step_runner(parts, state, execution, client, file))
+    run = step_runner(parts, state, execution, client, file)
+    conduct(state, chosen, fdr, run, has_tail=facts.has_tail)
     in_no_part = state.records["status"] == Status.UNSEEN
     state.records["status"][in_no_part] = Status.UNTESTABLE_WITHIN_SEX
     file.save(state, now=True)

@@ -43,6 +43,12 @@ def test_screen_has_it(xy):
     assert table["significant"].tolist() == [True, False]
 
 
+def test_a_screens_pvalues_are_those_of_its_own_permutations(xy):
+    x, _ = xy
+    table = gpudep.screen(x, x, test="mantel", rng=0)
+    assert table["pvalue"].iloc[0] == pytest.approx(20 / (table["n_resamples"].iloc[0] + 20))
+
+
 def test_pairwise_has_it(xy):
     matrix = gpudep.pairwise(np.column_stack(xy), test="mantel")
     assert matrix.iloc[0, 1] == pytest.approx(mantel(*xy))

@@ -53,7 +53,7 @@ def test_a_result_explains_itself():
     result = pickle.loads(pickle.dumps(gpudep.dcor(x, y, n_resamples=9)))
     lines = result.explain().splitlines()
     assert lines[0].startswith("method: exact, because all pairs take at most")
-    assert lines[2].startswith("null: orbit-permutation, because a permutation takes over")
+    assert lines[2].startswith("null: orbit-permutation, because plain permutation is slow")
     assert any(line.startswith("  Not chi2-matched") and "dominate" in line for line in lines)
     assert lines[-1].startswith("data: 2,600 samples")
 

@@ -53,7 +53,10 @@ class Adjusted(NamedTuple):
 
 
 def without_extremes(values: Matrix) -> Matrix:
-    """Each column's largest and smallest value moved in to the next. Unbiased Dcor is the same."""
+    """Columns clipped to their second smallest and second largest values.
+
+    For one column, that leaves unbiased Dcor as it is.
+    """
     ordered = np.partition(values, (1, len(values) - 2), axis=0)
     return np.asarray(np.clip(values, ordered[1], ordered[-2]))
 

@@ -73,7 +73,7 @@ class Phenotype:
         return self.regression.sizes
 
     @property
-    def inflation(self) -> float:
+    def variance_factor(self) -> float:
         """What the covariances lost to the regression, as a factor."""
         return float(1 + self.regression.basis.shape[1] / max(self.regression.degrees, 1))
 

@@ -107,7 +107,7 @@ class Association:
     @cached_property
     def mean(self) -> Array:
         """(F,): of T under the null."""
-        return _trace(self._scatter) * self._kept_variance * self.x.y.inflation
+        return _trace(self._scatter) * self._kept_variance * self.x.y.variance_factor
 
     def statistic(self) -> Vector:
         """The correlation of the two adjusted kernels, less its mean under the null."""
@@ -146,7 +146,7 @@ class Association:
     def weights(self) -> Array:
         """(F, r q): of the chi-squares."""
         xp = namespace(self._scatter)
-        scale = self._kept_variance * self.x.y.inflation
+        scale = self._kept_variance * self.x.y.variance_factor
         of_x = xp.maximum(xp.linalg.eigvalsh(self._scatter), 0.0) * scale[:, None]
         of_y = xp.maximum(self._y_eigenvalues(), 0.0)
         return xp.reshape(of_x[:, :, None] * of_y[:, None, :], (of_x.shape[0], -1))
@@ -189,13 +189,13 @@ class Association:
         for start, stop, own in zip(entries.starts[:-1], entries.starts[1:], axes, strict=True):
             rotated[start:stop] = entries.coordinates[start:stop] @ own
         # Regression changes T's variance, which permutation alone would not (Zhou et al., 2018).
-        factor = to_numpy(ratio(self._free_mean, _trace(self._scatter) * y.inflation))[chosen]
+        factor = to_numpy(ratio(self._free_mean, _trace(self._scatter) * y.variance_factor))[chosen]
         return log_tails(
             replace(entries, coordinates=rotated),
             y.for_tails.points,
             y.for_tails.diagonal,
             y.regression.strata,
-            factor=factor if y.inflation > 1 else np.ones(len(chosen)),
+            factor=factor if y.variance_factor > 1 else np.ones(len(chosen)),
             guess=guess,
             seeds=seeds,
             ceiling=to_numpy(self.value)[chosen] if y.for_tails.retied else None,

@@ -24,7 +24,9 @@ class LimitLaw(NamedTuple):
     """What the nulls of `nulls.chi_square` need to know of a correlation."""
 
     matrices: list[Array]  # with about the eigenvalues of the centred matrices over their norms
-    dominance: float  # about the excess kurtosis of the sums over samples that it takes as normal
+    # The product of the two matrices' kurtoses, over n. It is large when a few samples carry the
+    # statistic, and the law then fails.
+    dominance: float
     size: float  # the number of samples, in effect
     mean: float  # over all permutations
     unit: float  # the standard deviation over √2

@@ -65,7 +65,11 @@ def nearest_neighbours(distances: Matrix, entries: Matrix) -> Matrix:
 
 
 def local_covariances(a: Matrix, b: Matrix) -> Matrix:
-    """Step 2: (K, L) the sum of A[i, j] B[j, i], less the product of the two sums over n²."""
+    """Step 2: (K, L) the sum of A[i, j] B[j, i], less the product of the two sums over n².
+
+    B is transposed, as in the papers: a pair counts at scale (k, l) if i is among j's k nearest
+    neighbours in x, and j among i's l nearest in y.
+    """
     n = a.shape[1]
     products: Matrix = np.tensordot(a, b, axes=([1, 2], [2, 1]))
     kept_sums: Matrix = np.outer(a.sum(axis=(1, 2)), b.sum(axis=(1, 2)))
