@@ -27,6 +27,7 @@ from gpudep.runtime.arrays import Array
 # What a node of the tree holds, of the values of y below it.
 COUNT = 0
 SUM = 1
+TREE_STEPS = 16  # a sample's way through the tree costs about as much as passing so many levels
 
 
 @inline
@@ -55,25 +56,44 @@ def _add_to_tree(tree: Array, level: int, value: float) -> float:
     return float(distances)
 
 
+@inline
+def _pairs_in_tally(tally: Array, y: Array) -> float:
+    """Σ L_ij over pairs of different samples, of which `tally` are at each of the values y."""
+    total = 0.0
+    for level, inward in ((0, 1), (len(y) - 1, -1)):
+        beyond = 0.0  # samples further from 0, with which a pair has this value's size
+        while y[level] != 0:
+            total += abs(y[level]) * tally[level] * (tally[level] - 1 + 2 * beyond)
+            beyond += tally[level]
+            level += inward
+    return total
+
+
 @loop
 def _distance_sweep(x: Array, edges: Array, taken: Array, y: Array, labels: bool) -> float:
     """Σ K_ij L_ij for the distances of the values x, and those of the values y or their labels."""
+    # A genotype has so few levels that it is cheaper to pass over all of y's after each.
+    by_tree = not labels and len(x) * len(y) > TREE_STEPS * (edges[-1] - edges[0])
+    nodes = 2 << math.ceil(math.log2(len(y)))
     total = 0.0
     for level, inward in ((0, 1), (len(x) - 1, -1)):
         if x[level] == 0:
             continue
-        tree = np.zeros((2 << math.ceil(math.log2(len(y))), 2))
+        tree = np.zeros((nodes if by_tree else 0, 2))
+        tally = np.zeros(0 if by_tree else len(y))
         pairs = 0.0  # Σ L_ij among the samples passed
         sizes = 0.0  # Σ|y| over them
         while x[level] != 0:
             for y_level in taken[edges[level] - edges[0] : edges[level + 1] - edges[0]]:
-                if labels:  # the nodes only count each label
-                    pairs += 2 * tree[y_level, COUNT]
-                    tree[y_level, COUNT] += 1
-                else:
+                if by_tree:
                     pairs += tree[1, COUNT] * abs(y[y_level]) + sizes
                     pairs -= _add_to_tree(tree, y_level, y[y_level])
                     sizes += abs(y[y_level])
+                else:
+                    pairs += 2 * tally[y_level]  # those with the same label
+                    tally[y_level] += 1
+            if not (by_tree or labels):
+                pairs = _pairs_in_tally(tally, y)
             total += abs(x[level] - x[level + inward]) * pairs
             level += inward
     return total
