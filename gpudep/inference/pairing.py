@@ -71,6 +71,8 @@ def paired(
     first, second = names
     if x is None or y is None:
         raise TypeError(f"{first if x is None else second} must be an array of samples, not None")
+
+    # 1. Keep the samples that have every variable.
     by_name = dict(zip((first, second, "z"), measures, strict=False))
     square = [name for name in by_name if by_name[name].precomputed]
     columns = {} if design.covariates is None else _named_apart(design.covariates)
@@ -87,6 +89,8 @@ def paired(
             f"{first} and {second} need at least {fewest} complete samples for this test, "
             f"not {complete}"
         )
+
+    # 2. With units, x keeps a row for each sample, and all else gets one for each unit.
     strata = label_codes(samples.get("strata"))
     units = label_codes(samples.get("units"))
     check_design(samples[second], strata, units)
@@ -110,6 +114,7 @@ def paired(
         strata = sample_strata = None
     seed = draw_seed(design.rng)
 
+    # 3. Move to the device, and measure the dissimilarities.
     with execution.running((x, y, z), cpu_seconds(sizes["n"])) as place:
 
         def measured(name: str, strata: Codes | None) -> Dissimilarity:

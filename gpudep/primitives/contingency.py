@@ -1,7 +1,7 @@
 """Contingency tables under a batch of permutations, and MGC's sums of products from them."""
 
 from gpudep.primitives.dispatch import primitive
-from gpudep.primitives.neighbours import Packed
+from gpudep.primitives.neighbours import PackedRanks
 from gpudep.runtime.arrays import Array, device_of, diagonal, lookup, namespace, sum_by_bin
 
 
@@ -20,7 +20,9 @@ def contingency_tables(
 
 
 @primitive
-def table_histograms(tables: Array, x: Packed, y: Packed, shape: tuple[int, int]) -> Array:
+def table_histograms(
+    tables: Array, x: PackedRanks, y: PackedRanks, shape: tuple[int, int]
+) -> Array:
     """(B, *shape) sums of `x[a, a'] * y[c', c]` by their two ranks, over pairs of distinct samples.
 
     `tables[b, a, c]` samples have the points a and c. It is cheaper if y has fewer points.

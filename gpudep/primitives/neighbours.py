@@ -21,7 +21,7 @@ class Neighbours(NamedTuple):
         return int(namespace(self.rank).max(self.rank[:, -1])) + 1
 
 
-class Packed(NamedTuple):
+class PackedRanks(NamedTuple):
     """A matrix of centred distances and their ranks, so that one load gives both."""
 
     entries: Array  # int64: the distance in units of `step`, above `bits` bits of rank
@@ -53,7 +53,7 @@ def reverse_neighbours(
 
     Point c stands for `counts[c]` samples, and no sample is paired with itself. Returns
     (2, scales) sums, of A[c, i] by its rank and of A[c, i] * A[i, c] by the larger of the two
-    ranks, and the entries of a `Packed` whose [c, i] is A[i, c], or none if `step` is 0.
+    ranks, and the entries of a `PackedRanks` whose [c, i] is A[i, c], or none if `step` is 0.
     """
     xp = namespace(means)
     m = means.shape[0]

@@ -3,7 +3,7 @@
 from typing import NamedTuple, Protocol
 
 from gpudep.primitives.dispatch import primitive
-from gpudep.primitives.neighbours import Neighbours, Packed
+from gpudep.primitives.neighbours import Neighbours, PackedRanks
 from gpudep.primitives.regions import Maxima, Smoothing, smoothed_maxima
 from gpudep.runtime.arrays import Array, device_of, inverse, namespace, submatrix, sum_by_bin
 from gpudep.runtime.blocks import blocks
@@ -29,7 +29,7 @@ class PermutedMaxima(Protocol):
 
 
 @primitive
-def permuted_maxima(x: Neighbours, y: Packed, smoothing: Smoothing) -> PermutedMaxima:
+def permuted_maxima(x: Neighbours, y: PackedRanks, smoothing: Smoothing) -> PermutedMaxima:
     """Lay out x once for all batches. It is already centred, and 0 from each sample to itself."""
     xp = namespace(x.distance)
     n = x.order.shape[0]

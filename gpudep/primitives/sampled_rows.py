@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable
 
 from gpudep.primitives.dispatch import primitive
-from gpudep.primitives.neighbours import Neighbours, Packed
+from gpudep.primitives.neighbours import Neighbours, PackedRanks
 from gpudep.primitives.permuted_regions import Crossings, permuted_maxima
 from gpudep.primitives.regions import Scales, Smoothing
 from gpudep.runtime.arrays import Array, beside, device_of, namespace
@@ -30,7 +30,7 @@ def sampled_rows(smoothing: Smoothing) -> tuple[int, Smoothing]:
 
 
 @primitive
-def first_pass(x: Neighbours, y: Packed, smoothing: Smoothing) -> Callable[[Array], Crossings]:
+def first_pass(x: Neighbours, y: PackedRanks, smoothing: Smoothing) -> Callable[[Array], Crossings]:
     """A function of `PermutedMaxima`'s index. A body may report crossings that are not there."""
     spacing, sampled = sampled_rows(smoothing)
     coarse_maxima = permuted_maxima(x._replace(rank=x.rank // spacing), y, sampled)

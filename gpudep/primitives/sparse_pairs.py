@@ -7,7 +7,7 @@ and column, whose sums by y's rank are known, and what that does twice to a pair
 from typing import NamedTuple
 
 from gpudep.primitives.dispatch import primitive
-from gpudep.primitives.neighbours import Packed
+from gpudep.primitives.neighbours import PackedRanks
 from gpudep.runtime.arrays import (
     Array,
     device_of,
@@ -23,12 +23,12 @@ from gpudep.runtime.blocks import blocks
 class Margins(NamedTuple):
     """For one sample of each of y's points, the sums by rank of its pairs with all the others."""
 
-    rows: Array  # (m, L) along its row of the `Packed`
+    rows: Array  # (m, L) along its row of the `PackedRanks`
     columns: Array  # (m, L)
     total: Array  # (L,) over all samples
 
     @classmethod
-    def of(cls, y: Packed, counts: Array, scales: int) -> "Margins":
+    def of(cls, y: PackedRanks, counts: Array, scales: int) -> "Margins":
         xp = namespace(counts)
         m = counts.shape[0]
         point = xp.arange(m, dtype=xp.int64, device=device_of(counts))
@@ -50,8 +50,8 @@ class Margins(NamedTuple):
 def sparse_histogram(
     x_points: Array,
     y_points: Array,
-    x: Packed,
-    y: Packed,
+    x: PackedRanks,
+    y: PackedRanks,
     margins: Margins,
     baseline: int,
     x_scales: int,

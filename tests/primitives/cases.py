@@ -12,7 +12,7 @@ from gpudep.geometry.dissimilarity import Dissimilarity
 from gpudep.geometry.measure import Measure
 from gpudep.inputs.conversion import as_sample
 from gpudep.primitives.distances import NORMS
-from gpudep.primitives.neighbours import Packed
+from gpudep.primitives.neighbours import PackedRanks
 from gpudep.primitives.neighbours import sorted_neighbours as sort_rows
 from gpudep.primitives.regions import Scales, Smoothing
 from gpudep.primitives.tiles import KERNELS, Shifted
@@ -180,7 +180,7 @@ def contingency_tables(g):
 def table_histograms(g):
     def matrix(m, scales):
         packed = g.integers(-(2**50), 2**50, (m, m)) * 16 + g.integers(scales, size=(m, m))
-        return Packed(packed, 2.0**-50, 4)
+        return PackedRanks(packed, 2.0**-50, 4)
 
     for columns, scales in ((4, 3), (10, 9)):
         tables = g.poisson(0.7, (5, 13, columns)).astype(float)

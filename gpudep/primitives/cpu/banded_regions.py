@@ -23,7 +23,7 @@ from gpudep.primitives.cpu.regions import (
     stride_of,
 )
 from gpudep.primitives.cpu.simd import LANES
-from gpudep.primitives.neighbours import Neighbours, Packed
+from gpudep.primitives.neighbours import Neighbours, PackedRanks
 from gpudep.primitives.permuted_regions import Crossings, PermutedMaxima
 from gpudep.primitives.regions import Maxima, Smoothing
 from gpudep.runtime.arrays import Array
@@ -74,7 +74,7 @@ def _assign_slots(bands: Array, stops: Array, slots: Array) -> None:
 
 @tight_loop
 def _file_products(
-    x: Neighbours, y: Packed, points: Array, bands: Bands, stop: int, filed: Array
+    x: Neighbours, y: PackedRanks, points: Array, bands: Bands, stop: int, filed: Array
 ) -> float:
     """The first pass, for the slots before `stop`. Returns their sum, in units of y's step."""
     n = len(points)
@@ -140,7 +140,7 @@ def _add_and_scan(
     pick_region(overall, runs, scan, b, out)
 
 
-def maxima_in_bands(x: Neighbours, y: Packed, smoothing: Smoothing) -> PermutedMaxima:
+def maxima_in_bands(x: Neighbours, y: PackedRanks, smoothing: Smoothing) -> PermutedMaxima:
     bands = Bands.of(x.rank, smoothing)
     size = LANES * int(bands.stops[-1])
     spare: list[Array] = []  # room to file in is kept, since fresh pages cost as much as a pass

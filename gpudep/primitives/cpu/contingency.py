@@ -4,7 +4,7 @@ import numpy as np
 
 from gpudep.primitives.cpu import simd
 from gpudep.primitives.cpu.compiler import inline, loop, tight_loop
-from gpudep.primitives.neighbours import Packed
+from gpudep.primitives.neighbours import PackedRanks
 from gpudep.runtime.arrays import Array
 
 AT_ONCE = 4  # columns of a table, whose vectors stay in registers
@@ -47,7 +47,9 @@ def _add_columns(
 
 
 @tight_loop
-def _add_histograms(tables: Array, x: Packed, y: Packed, sums: Array, seen: Array) -> None:
+def _add_histograms(
+    tables: Array, x: PackedRanks, y: PackedRanks, sums: Array, seen: Array
+) -> None:
     """`seen[c, l]` sums y's distances of rank l between c and the samples of one point of x."""
     x_mask = (1 << x.bits) - 1
     y_mask = (1 << y.bits) - 1
@@ -70,7 +72,9 @@ def _add_histograms(tables: Array, x: Packed, y: Packed, sums: Array, seen: Arra
                     _add_columns(tables[b], c, x.entries[a], x.bits, seen, l, sums[b])
 
 
-def table_histograms(tables: Array, x: Packed, y: Packed, shape: tuple[int, int]) -> Array:
+def table_histograms(
+    tables: Array, x: PackedRanks, y: PackedRanks, shape: tuple[int, int]
+) -> Array:
     stride = shape[1] + -shape[1] % simd.LANES  # whole vectors
     sums = simd.aligned_zeros(len(tables), shape[0], stride)
     padded = simd.padded(tables, AT_ONCE, np.float64)

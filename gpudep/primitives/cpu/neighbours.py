@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpudep.primitives.cpu.compiler import tight_loop
-from gpudep.primitives.neighbours import Neighbours, Packed
+from gpudep.primitives.neighbours import Neighbours, PackedRanks
 from gpudep.runtime.arrays import Array
 from gpudep.runtime.threads import spans, spread
 
@@ -34,7 +34,7 @@ def _mirror(
     bottom: int,
     tile: Array,
     sums: Array,
-    out: Packed,
+    out: PackedRanks,
 ) -> None:
     means, counts, ranks = points
     m = len(means)
@@ -70,7 +70,7 @@ def reverse_neighbours(
 ) -> tuple[Array, Array]:
     m = len(means)
     ranks = np.empty((m, m), dtype=np.uint16)
-    out = Packed(np.empty((m if step else 0, m), dtype=np.int64), step, bits)
+    out = PackedRanks(np.empty((m if step else 0, m), dtype=np.int64), step, bits)
     # Tasks of a fixed size, so that the sums are added in one order for any number of workers.
     tasks = spans(m, TILE * -(-PAIRS_PER_TASK // (TILE * m)))
 

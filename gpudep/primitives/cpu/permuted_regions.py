@@ -9,7 +9,7 @@ from gpudep.primitives.cpu.banded_regions import maxima_in_bands
 from gpudep.primitives.cpu.compiler import inline, summing_loop, tight_loop
 from gpudep.primitives.cpu.regions import Scan, empty_maxima, global_correlation, scan_map
 from gpudep.primitives.cpu.simd import LANES
-from gpudep.primitives.neighbours import Neighbours, Packed
+from gpudep.primitives.neighbours import Neighbours, PackedRanks
 from gpudep.primitives.permuted_regions import SECONDS_PER_PAIR, Crossings, PermutedMaxima
 from gpudep.primitives.regions import Maxima, Smoothing
 from gpudep.runtime.arrays import Array
@@ -42,7 +42,9 @@ def _add_pair(distance: float, row_start: int, entry: int, bits: int, histogram:
 
 
 @inline
-def _add_products(x: _BySample, y: Packed, points: Array, stride: int, histogram: Array) -> None:
+def _add_products(
+    x: _BySample, y: PackedRanks, points: Array, stride: int, histogram: Array
+) -> None:
     """In units of y's step. Fetching the next rows early gives 4x on matrices beyond the cache."""
     n = len(points)
     m = len(y.entries)
@@ -73,14 +75,14 @@ def _sum(values: Array) -> float:
 
 @tight_loop
 def _add_and_scan(
-    x: _BySample, y: Packed, index: Array, histogram: Array, scan: Scan, out: Maxima
+    x: _BySample, y: PackedRanks, index: Array, histogram: Array, scan: Scan, out: Maxima
 ) -> None:
     for b in range(len(index)):
         _add_products(x, y, index[b], len(scan.sums), histogram)
         scan_map(histogram, global_correlation(_sum(histogram) * y.step, scan), scan, b, out)
 
 
-def _maxima_in_one_pass(x: Neighbours, y: Packed, smoothing: Smoothing) -> PermutedMaxima:
+def _maxima_in_one_pass(x: Neighbours, y: PackedRanks, smoothing: Smoothing) -> PermutedMaxima:
     by_sample = _BySample(np.empty_like(x.distance), np.empty_like(x.rank))
     _unsort(x, by_sample)
 
@@ -98,7 +100,7 @@ def _maxima_in_one_pass(x: Neighbours, y: Packed, smoothing: Smoothing) -> Permu
     return maxima
 
 
-def permuted_maxima(x: Neighbours, y: Packed, smoothing: Smoothing) -> PermutedMaxima:
+def permuted_maxima(x: Neighbours, y: PackedRanks, smoothing: Smoothing) -> PermutedMaxima:
     rows, columns = smoothing.shape
     if rows * columns > CACHED_CELLS and rows > FEW_ROWS:
         return maxima_in_bands(x, y, smoothing)

@@ -18,7 +18,7 @@ from gpudep.primitives.cpu import simd, simd_integers
 from gpudep.primitives.cpu.compiler import inline, summing_loop, tight_loop
 from gpudep.primitives.cpu.inner import permuted_inner
 from gpudep.primitives.cpu.regions import Scan, correlate_row, threshold_of
-from gpudep.primitives.neighbours import Neighbours, Packed
+from gpudep.primitives.neighbours import Neighbours, PackedRanks
 from gpudep.primitives.permuted_regions import Crossings
 from gpudep.primitives.regions import Scales, Smoothing, local_correlations
 from gpudep.primitives.sampled_rows import sampled_rows
@@ -80,7 +80,7 @@ def _lay_out_x(
 
 
 @tight_loop
-def _lay_out_y(y: Packed, per_step: float, values: Array, short: Array) -> None:
+def _lay_out_y(y: PackedRanks, per_step: float, values: Array, short: Array) -> None:
     for i in range(len(values)):
         for j in range(len(values)):
             values[i, j] = (y.entries[i, j] >> y.bits) * y.step
@@ -178,7 +178,7 @@ def _find_crossings(short: _Short, index: Array, work: _Work, scan: Scan, out: C
 
 
 class _UpperBounds:
-    def __init__(self, x: Neighbours, y: Packed, smoothing: Smoothing) -> None:
+    def __init__(self, x: Neighbours, y: PackedRanks, smoothing: Smoothing) -> None:
         n = len(x.order)
         m = len(y.entries)
         self.spacing, self.sampled = sampled_rows(smoothing)
@@ -242,5 +242,5 @@ class _UpperBounds:
         return Crossings(overall, np.where(rows, (rows + 1) * self.spacing - 1, 0))
 
 
-def first_pass(x: Neighbours, y: Packed, smoothing: Smoothing) -> Callable[[Array], Crossings]:
+def first_pass(x: Neighbours, y: PackedRanks, smoothing: Smoothing) -> Callable[[Array], Crossings]:
     return _UpperBounds(x, y, smoothing)

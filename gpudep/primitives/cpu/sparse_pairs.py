@@ -3,14 +3,20 @@
 import numpy as np
 
 from gpudep.primitives.cpu.compiler import loop
-from gpudep.primitives.neighbours import Packed
+from gpudep.primitives.neighbours import PackedRanks
 from gpudep.primitives.sparse_pairs import Margins
 from gpudep.runtime.arrays import Array
 
 
 @loop
 def _add(
-    x_points: Array, y_points: Array, x: Packed, y: Packed, margins: Margins, base: int, out: Array
+    x_points: Array,
+    y_points: Array,
+    x: PackedRanks,
+    y: PackedRanks,
+    margins: Margins,
+    base: int,
+    out: Array,
 ) -> None:
     m = len(x.entries)
     scales = out.shape[1]
@@ -52,8 +58,8 @@ def _add(
 def sparse_histogram(
     x_points: Array,
     y_points: Array,
-    x: Packed,
-    y: Packed,
+    x: PackedRanks,
+    y: PackedRanks,
     margins: Margins,
     baseline: int,
     x_scales: int,

@@ -4,7 +4,7 @@ import math
 
 from gpudep.primitives.cuda.launcher import blocks, launch, limits
 from gpudep.primitives.cuda.regions import BYTES_PER_CELL, maxima_of_rows
-from gpudep.primitives.neighbours import Neighbours, Packed
+from gpudep.primitives.neighbours import Neighbours, PackedRanks
 from gpudep.primitives.permuted_regions import Crossings, PermutedMaxima
 from gpudep.primitives.regions import Maxima, Smoothing
 from gpudep.runtime.arrays import Array, contiguous, namespace
@@ -33,7 +33,7 @@ def _norm(values: Array) -> float:
     return math.sqrt(float(values.ravel() @ values.ravel()))
 
 
-def _fixed_point_scale(x_norm: float, y: Packed, n: int) -> float:
+def _fixed_point_scale(x_norm: float, y: PackedRanks, n: int) -> float:
     """The power of two that keeps any sum of products below 2⁶², by Cauchy and Schwarz."""
     xp = namespace(y.entries)
     largest = 2.0 ** (63 - y.bits)
@@ -43,7 +43,7 @@ def _fixed_point_scale(x_norm: float, y: Packed, n: int) -> float:
     return math.ldexp(1.0, 62 - math.frexp(x_norm * y_norm)[1])
 
 
-def permuted_maxima(x: Neighbours, y: Packed, smoothing: Smoothing) -> PermutedMaxima:
+def permuted_maxima(x: Neighbours, y: PackedRanks, smoothing: Smoothing) -> PermutedMaxima:
     xp = namespace(x.distance)
     n = x.order.shape[0]
     card = limits()

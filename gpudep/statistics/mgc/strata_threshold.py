@@ -13,7 +13,7 @@ import numpy as np
 from gpudep.geometry.dissimilarity import Dissimilarity
 from gpudep.geometry.group_sums import FilledCells
 from gpudep.geometry.metrics import row_keys
-from gpudep.primitives.neighbours import Packed
+from gpudep.primitives.neighbours import PackedRanks
 from gpudep.primitives.regions import Scales, local_correlations
 from gpudep.runtime.arrays import Array, beside, lookup, namespace, submatrix, sum_by_bin, to_numpy
 from gpudep.runtime.groups import Codes, renumbered
@@ -32,7 +32,7 @@ class StratumSums(NamedTuple):
     scales: Scales
 
     @classmethod
-    def of(cls, scales: Scales, matrix: Packed, points: Codes, strata: Codes) -> "StratumSums":
+    def of(cls, scales: Scales, matrix: PackedRanks, points: Codes, strata: Codes) -> "StratumSums":
         """From the matrix between the points, and each sample's point and stratum."""
         xp = namespace(matrix.entries)
         sizes = np.bincount(strata)

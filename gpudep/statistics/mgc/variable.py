@@ -7,7 +7,7 @@ import numpy as np
 from gpudep.geometry.dissimilarity import Dissimilarity, Distinct
 from gpudep.geometry.ranks import neighbours
 from gpudep.inputs.conversion import distinct_rows
-from gpudep.primitives.neighbours import Neighbours, Packed, reverse_neighbours
+from gpudep.primitives.neighbours import Neighbours, PackedRanks, reverse_neighbours
 from gpudep.primitives.regions import Scales, Smoothing
 from gpudep.runtime.arrays import Array, beside, device_of, lookup, namespace, to_numpy
 from gpudep.runtime.blocks import blocks
@@ -81,7 +81,7 @@ class MgcVariable:
         return scales_from(sums[0, :], sums[1, :], self.n), around
 
     @cached_property
-    def packed(self) -> tuple[Scales, Packed]:
+    def packed(self) -> tuple[Scales, PackedRanks]:
         """y's matrix B between the points, transposed: [c, i] is c as a neighbour of i."""
         counts = self.distinct.counts
         xp = namespace(counts)
@@ -97,7 +97,7 @@ class MgcVariable:
         extent = 3 * max(float(xp.max(around.distance)), -float(xp.min(around.distance)))
         step = math.ldexp(1.0, math.frexp(extent)[1] + bits - 63)  # the finest that fits int64
         sums, entries = reverse_neighbours(around, means, counts, ranks, step, bits)
-        return scales_from(sums[0, :], sums[1, :], self.n), Packed(entries, step, bits)
+        return scales_from(sums[0, :], sums[1, :], self.n), PackedRanks(entries, step, bits)
 
     def _neighbours(self, members: Dissimilarity, points: Array) -> Neighbours:
         """Ranked by distance, and then centred within strata. Member c is at `points[c]`."""
